@@ -1,0 +1,1 @@
+"""rnnbench's own asv benchmarks."""

@@ -1,0 +1,9 @@
+"""One benchmark per metric, each with one parameter: the series id. RNNBENCH_SUITE picks the suite."""
+
+import os
+
+from rnnbench.measure.tracking import track_series
+
+from .suites import series_ids
+
+Benchmarks = track_series(series_ids(os.environ.get("RNNBENCH_SUITE") or "quick"))

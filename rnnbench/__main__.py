@@ -1,0 +1,3 @@
+from rnnbench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What to compute: cases, their numbers, named workloads and series ids."""

@@ -1,0 +1,70 @@
+"""The numbers of a case."""
+
+import math
+import os
+
+import numpy as np
+
+from rnnbench.cases.case import GATES, Case
+from rnnbench.cases.formats import Format
+from rnnbench.errors import UsageError
+
+Arrays = dict[str, np.ndarray]
+
+LIMIT_VARIABLE = "RNNBENCH_MAX_GB"
+DEFAULT_LIMIT_GB = 8.0
+
+
+def draw_arrays(case: Case, dtype: Format) -> Arrays:
+    """The weights, `x`, the initial state and the cotangents (`grad_output`, …), rounded to `dtype`.
+
+    `RandomState` has a frozen stream, so the numbers are the same on every version of numpy.
+    """
+    require_room(case)
+    random = np.random.RandomState(case.seed)
+    arrays = {
+        name: case.weight_scale * _weight(case, shape, random)
+        for name, shape in case.weight_shapes().items()
+    }
+    for name, shape in case.input_shapes().items():
+        arrays[name] = random.standard_normal(shape)
+    for name in case.state_names:
+        state = arrays[name].reshape(-1)
+        if state.size > 1 and abs(np.sign(state).sum()) == state.size:
+            state[0] = -state[0]
+    for name, shape in case.output_shapes().items():
+        arrays[f"grad_{name}"] = random.standard_normal(shape)
+    # Passing through float32 lets a program in any precision read exactly the same numbers.
+    return {
+        name: dtype.round(a.astype(np.float32).astype(np.float64)) for name, a in arrays.items()
+    }
+
+
+def _weight(case: Case, shape: tuple[int, ...], random: np.random.RandomState) -> np.ndarray:
+    if case.init == "uniform":
+        bound = 1 / math.sqrt(case.hidden_size)
+        return random.uniform(-bound, bound, shape)
+    if len(shape) == 1:
+        return np.zeros(shape)
+    block = min(shape[0], case.hidden_size)  # one identity matrix for each gate
+    return np.tile(np.eye(block, shape[1]), (shape[0] // block, 1))
+
+
+def require_room(case: Case) -> None:
+    """Refuse a case that would not fit, from its sizes alone."""
+    gates, stack = len(GATES[case.cell]), case.num_layers * case.directions
+    widest = max(case.input_size, case.directions * case.hidden_size)
+    weights = stack * gates * case.hidden_size * (widest + case.hidden_size)
+    per_row = stack * case.hidden_size * (5 * gates + 12) + 10 * case.input_size
+    per_step = 8 * case.batch * per_row + 4000 * stack  # the second term is Python's own objects
+    needed = (case.seq_len * per_step + 8 * 12 * weights) / 1e9
+    setting = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
+    try:
+        limit = float(setting)
+    except ValueError:
+        raise UsageError(f"{LIMIT_VARIABLE} must be a number of GB, got {setting!r}") from None
+    if needed > limit:
+        raise UsageError(
+            f"this case needs about {needed:,.1f} GB of memory and the limit is {limit:g} GB; "
+            f"use a smaller case, or raise the limit with {LIMIT_VARIABLE}={math.ceil(needed)}"
+        )

@@ -1,0 +1,61 @@
+"""Series ids and metrics: the names under which results are stored. They never change meaning."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rnnbench.errors import UsageError
+
+DTYPES = ("float64", "float32", "float16", "bfloat16")
+UNITS = {
+    "train_time": "seconds",
+    "inference_time": "seconds",
+    "compile_time": "seconds",
+    "memory": "bytes",
+    "grad_error": "relative error",
+    "output_error": "relative error",
+    "drift": "floors",
+}
+METRICS = tuple(UNITS)
+ERROR_METRICS = ("grad_error", "output_error", "drift")
+ROUND_METRICS = ("train_time", "inference_time")  # measured in many short rounds
+MODEL_CELL = "model"  # stands for the cell in the id of a whole model
+BENCHMARK_PREFIX = "rnn.track_"
+
+Filters = Mapping[str, Sequence[str]]  # the names wanted for each of FILTERS; none means all
+
+
+class Series(NamedTuple):
+    cell: str
+    variant: str
+    workload: str
+    dtype: str
+    device: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Series":
+        parts = text.split("/")
+        if len(parts) != len(cls._fields):
+            raise UsageError(f"a series id is {'/'.join(cls._fields)}, got {text!r}")
+        return cls(*parts)
+
+    def matches(self, filters: Filters) -> bool:
+        return all(v in (filters.get(name) or [v]) for name, v in zip(self._fields, self))
+
+
+FILTERS = (*Series._fields, "metric")
+
+
+def metric_of(benchmark: str) -> str | None:
+    """The metric behind an asv benchmark's name; None for a benchmark that is not rnnbench's."""
+    name = benchmark.partition("@")[0]
+    metric = name.removeprefix(BENCHMARK_PREFIX)
+    return metric if metric != name and metric in UNITS else None
+
+
+def require_device_name(device: str) -> None:
+    if not re.fullmatch(r"cpu|(cuda|mps|xpu)(:\d+)?", device):
+        raise UsageError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N, mps, xpu")

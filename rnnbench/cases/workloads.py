@@ -1,0 +1,56 @@
+"""Named shapes. Stored results refer to them, so add a name rather than change one."""
+
+import hashlib
+import json
+from typing import Any
+
+from rnnbench.cases.case import SIZES, Case
+
+
+def _shape(*sizes: int, **options: Any) -> dict[str, Any]:
+    return dict(zip(SIZES, sizes), **options)
+
+
+WORKLOADS = {
+    "tiny": _shape(8, 4, 8, 16),
+    "small": _shape(24, 8, 16, 32),
+    "odd": _shape(7, 3, 5, 13),
+    "medium": _shape(32, 16, 32, 64),
+    # One option each.
+    "dropout-1": _shape(5, 2, 3, 4, num_layers=2, dropout=1.0),
+    "bidirectional": _shape(12, 4, 8, 16, num_layers=2, bidirectional=True),
+    "projected": _shape(12, 4, 8, 16, num_layers=2, proj_size=6),
+    "batch-first": _shape(12, 4, 8, 16, batch_first=True),
+    "strided": _shape(12, 4, 8, 16, contiguous=False),
+    "fixed-state": _shape(8, 4, 8, 16, no_grad=("x", "h0", "c0")),
+    # From the field.
+    "relu-identity": _shape(100, 64, 1, 20, init="identity", bias=False),
+    "fastrnns": _shape(100, 64, 512, 512),
+    "word-lm": _shape(35, 20, 200, 200, num_layers=2),
+    "word-lm-650": _shape(35, 20, 650, 650, num_layers=2),
+    "imdb": _shape(150, 64, 125, 100),
+    "streaming": _shape(1, 1, 512, 512),
+    "ragged": _shape(300, 32, 64, 64, lengths=[300 - 150 * row // 31 for row in range(32)]),
+    "ragged-padded": _shape(300, 32, 64, 64),
+    "long": _shape(2048, 4, 8, 16),
+}
+DEFAULT_WORKLOAD = "medium"  # for a target that comes with no shape
+
+
+def workload_case(cell: str, shape: dict[str, Any]) -> Case:
+    """The case of a workload for one cell. A workload may name `c0`, which only an LSTM has."""
+    no_grad = [name for name in shape.get("no_grad", ()) if name != "c0" or cell == "lstm"]
+    return Case(cell, **{**shape, "no_grad": no_grad})
+
+
+def fingerprint(case: Case) -> str:
+    return hashlib.sha256(json.dumps(case.given(), sort_keys=True).encode()).hexdigest()[:6]
+
+
+def workload_name(case: Case) -> str:
+    """A name that only this shape has."""
+    for name, shape in WORKLOADS.items():
+        if json.dumps(shape, sort_keys=True) == json.dumps(case.given(), sort_keys=True):
+            return name
+    sizes = f"t{case.seq_len}-b{case.batch}-i{case.input_size}-h{case.hidden_size}"
+    return sizes if len(case.given()) == len(SIZES) else f"{sizes}-{fingerprint(case)}"

@@ -1,0 +1,33 @@
+"""Questions to git, which may be absent."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+
+def ask_git(folder: Path, *arguments: str, text_in: str = "") -> str | None:
+    """What git prints, or None where it is missing or fails. It writes nothing, not even its index."""
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            capture_output=True,
+            input=text_in.encode(),
+            env={**os.environ, "GIT_OPTIONAL_LOCKS": "0"},
+        )
+    except OSError:
+        return None
+    return done.stdout.decode(errors="replace").rstrip("\n") if done.returncode == 0 else None
+
+
+def resolve_commit(folder: Path, name: str) -> str | None:
+    return ask_git(folder, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+
+
+def commit_url(folder: Path) -> str:
+    """The web address that shows a commit of `origin` once its hash is appended, or ""."""
+    remote = ask_git(folder, "remote", "get-url", "origin") or ""
+    found = re.fullmatch(
+        r"(?:https://(?:[^/]*@)?|git@)([\w.-]+)[:/]([\w./-]+?)(?:\.git)?/?", remote
+    )
+    return f"https://{found[1]}/{found[2]}/commit/" if found else ""

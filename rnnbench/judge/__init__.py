@@ -1,0 +1,1 @@
+"""The exact answer, the rounding floor, and the diagnosis of what differs."""

@@ -1,0 +1,132 @@
+"""`check`: an implementation against the exact answer."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from rnnbench.cases.arrays import draw_arrays
+from rnnbench.cases.case import Case
+from rnnbench.cases.formats import Format, format_of
+from rnnbench.errors import require_choice
+from rnnbench.judge.binding import Load, MisfitError, name_of, takes_case
+from rnnbench.judge.calling import Subject
+from rnnbench.judge.devices import absence, describe_environment, parse_device, tf32_allowed
+from rnnbench.judge.discrepancy import limit_for
+from rnnbench.judge.dropout import judge_training
+from rnnbench.judge.failures import failure_report
+from rnnbench.judge.fit import Problem
+from rnnbench.judge.isolation import isolated
+from rnnbench.judge.report import Report
+from rnnbench.judge.verdict import judge
+from rnnbench.variants.registry import VARIANTS
+
+CALLS = 3  # compilers change the graph after the first calls, and repeats expose kept state
+
+
+def check(
+    impl: Any,
+    case: Case,
+    *,
+    device: str | torch.device = "cpu",
+    dtype: str | torch.dtype = "float32",
+    load: Load | None = None,
+) -> Report:
+    """Hold an implementation's outputs and gradients against the exact answer to `case`.
+
+    `impl` is a variant's name, a layer module, a cell module, or a function
+    `impl(x, state, weights) -> (output, state)`. For a module with parameter names of its own,
+    `load(weights)` returns its parameters by name as torch expressions of torch's weights.
+    """
+    _require_arguments(impl, case, load)
+    place, stored = parse_device(device), format_of(dtype)
+    subject = Subject(impl, case, place, getattr(torch, stored.name), load)
+    problem = Problem(case, draw_arrays(case, stored), stored, stored)
+    if reason := absence(place):
+        report = Report("unsupported", reason=reason)
+    else:
+        try:
+            with isolated(place):
+                report = _check(subject, replace(problem, precision=_precision(subject, stored)))
+        except MisfitError:
+            raise
+        except Exception as error:
+            report = failure_report(error)
+    return replace(
+        report,
+        limit=report.limit or limit_for(stored),
+        subject=name_of(impl),
+        case=case,
+        dtype=stored.name,
+        device=str(place),
+        environment=report.environment or describe_environment(place),
+    )
+
+
+def _require_arguments(impl: Any, case: Case, load: Load | None) -> None:
+    if not isinstance(case, Case):
+        raise TypeError(f"case must be an rnnbench.Case, got {type(case).__name__}")
+    if isinstance(impl, str):
+        require_choice("variant", impl, VARIANTS)
+    elif isinstance(impl, type):
+        raise TypeError(f"{impl.__name__} is a class; pass an instance of it")
+    elif not callable(impl):
+        raise TypeError(f"impl must be a variant's name, a module or a function, got {impl!r}")
+    if load is not None and not (isinstance(impl, nn.Module) and callable(load)):
+        raise TypeError("load is a function, and only for a module; others get the weights as is")
+
+
+def _precision(subject: Subject, stored: Format) -> Format:
+    narrowing = isinstance(subject.impl, str) and VARIANTS[subject.impl].precision
+    return format_of(narrowing(subject.device, subject.dtype)) if narrowing else stored
+
+
+def _check(subject: Subject, problem: Problem) -> Report:
+    if not subject.case.has_random_dropout:
+        return _against_oracle(subject, problem)
+    plain = problem.supposing(case=replace(subject.case, dropout=0.0))
+    if isinstance(subject.impl, nn.Module):
+        # cuDNN has no backward pass in evaluation mode.
+        quiet, backward = replace(subject, training=False), subject.device.type != "cuda"
+        report = _against_oracle(quiet, plain, backward)
+    elif isinstance(subject.impl, str) or takes_case(subject.impl):
+        report = _against_oracle(replace(subject, case=plain.case), plain)
+    else:
+        reason = (
+            "Its dropout can't be switched off. Give it a `case` parameter and read the rate there."
+        )
+        return judge_training(subject, plain) or Report("inconclusive", reason=reason)
+    if not report:
+        return replace(report, reason=f"With dropout off: {report.reason}")
+    training = judge_training(subject, plain)
+    if training is None or (report.cause == "relu-at-zero" and training.verdict == "inconclusive"):
+        return report
+    return replace(training, tensors={**report.tensors, **training.tensors})
+
+
+def _against_oracle(subject: Subject, problem: Problem, backward: bool = True) -> Report:
+    with subject.bound(problem.arrays) as bound:
+        calls = [subject.call(bound, problem.arrays, backward=backward)]
+        while len(calls) < CALLS and not calls[-1].mutated:
+            calls.append(subject.call(bound, problem.arrays, backward=backward))
+        kernel, environment = calls[-1].kernel, describe_environment(subject.device)
+        allowed = tf32_allowed(subject.device, kernel)
+    report = judge(
+        problem,
+        [call.results for call in calls],
+        detached=frozenset().union(*(call.detached for call in calls)) - _constant(subject.case),
+        mutated=calls[-1].mutated,
+        rerun=lambda arrays: subject.once(arrays, backward=backward),
+        tf32_allowed=allowed,
+    )
+    worst = max(tensor.relative_error for tensor in report.tensors.values())
+    if report and problem.precision != problem.dtype and worst < problem.precision.roundoff / 1000:
+        raise NotImplementedError(f"nothing was computed in {problem.precision.name}")
+    return replace(report, details={**report.details, "kernel": kernel}, environment=environment)
+
+
+def _constant(case: Case) -> set[str]:
+    """The outputs that rightly have no graph: those behind which no tensor needs a gradient."""
+    needed = {name.removeprefix("grad_") for name in case.result_shapes()} - set(case.output_names)
+    return {"c_n"} if all("weight_hr" in name for name in needed) else set()

@@ -1,0 +1,132 @@
+"""Gradients against central differences, for functions that have no exact answer.
+
+Each tensor is probed along a few random directions, so the cost grows with the number of tensors
+and not with the number of their elements.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnbench.cases.arrays import Arrays
+from rnnbench.cases.formats import FORMATS, Format
+from rnnbench.judge.diagnose import common_factor
+from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, largest
+from rnnbench.judge.report import Report
+
+LIMIT = 16.0
+_DIRECTIONS = 3
+_SHRINK = 4  # the second step is this much shorter than the first
+
+# Takes the tensors; gives the loss, and the size of what was added up to make it.
+Loss = Callable[[Arrays], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """Derivatives along each direction."""
+
+    claimed: np.ndarray
+    measured: np.ndarray
+    floor: float
+    noise: float  # the part of the floor that is the loss's own rounding
+
+    @property
+    def scale(self) -> float:
+        return max(largest(self.claimed), largest(self.measured))
+
+    def within(self, share: float) -> bool:
+        """Whether the floor is below this share of the derivative, or there is no derivative."""
+        return self.floor <= share * self.scale or max(self.scale, self.floor) <= LIMIT * self.noise
+
+
+@np.errstate(all="ignore")
+def against_differences(
+    loss: Loss, point: Arrays, gradients: Results, precision: Format = FORMATS["float64"]
+) -> Report:
+    """`gradients` has `grad_NAME` for each tensor of `point` that is to be checked."""
+    random, centre = np.random.RandomState(0), loss(point)
+    step = 2 * precision.roundoff ** (1 / 3)
+    probes = {}
+    for key, gradient in gradients.items():
+        name = key.removeprefix("grad_")
+        directions = random.standard_normal((_DIRECTIONS, *point[name].shape))
+        tried = []
+        for factor in (1, 1e-2, 1e-4):  # shorter steps pass between kinks
+            tried.append(
+                _probe(loss, point, centre, name, gradient, directions, step * factor, precision)
+            )
+            if tried[-1].within(1e-6):
+                break
+        probes[key] = min(tried, key=lambda probe: probe.floor)
+    tensors = {}
+    for name, probe in probes.items():
+        error = largest(probe.claimed - probe.measured)
+        tensors[name] = Discrepancy.of(error, probe.floor, error / (probe.scale or 1.0))
+    if off := beyond(tensors, LIMIT):
+        cause, reason = _cause({name: probes[name] for name in off})
+        return Report("wrong", cause, reason, tensors, LIMIT)
+    if vague := [name for name, probe in probes.items() if not probe.within(0.01 / LIMIT)]:
+        reason = (
+            f"Finite differences don't settle for {_names(vague)}: the loss has a kink at this "
+            "point (such as a ReLU input of exactly 0), or is chaotic. Try other inputs or weights, "
+            "or a shorter sequence."
+        )
+        return Report("inconclusive", None, reason, tensors, LIMIT)
+    return Report("ok", tensors=tensors, limit=LIMIT)
+
+
+def _probe(
+    loss: Loss,
+    point: Arrays,
+    centre: tuple[float, float],
+    name: str,
+    gradient: np.ndarray | None,
+    directions: np.ndarray,
+    step: float,
+    precision: Format,
+) -> _Probe:
+    value = point[name]
+    step *= min(max(float(np.sqrt(np.mean(value**2))), 0.01), 100.0)
+    steps = np.array([step, step / _SHRINK])
+    values = np.array(
+        [
+            [[loss(point | {name: value + sign * h * v})[0] for sign in (1, -1)] for h in steps]
+            for v in directions
+        ]
+    )
+    long, short = ((values[..., 0] - values[..., 1]) / (2 * steps)).T
+    # The gap between the two one-sided slopes shrinks with the step, except at a kink.
+    long_gap, short_gap = ((values.sum(axis=2) - 2 * centre[0]) / steps).T
+    kink = largest(short_gap - long_gap / _SHRINK)
+    claimed = np.array([0.0 if gradient is None else (gradient * v).sum() for v in directions])
+    noise = 4 * precision.roundoff * centre[1] / steps[1]
+    # A backward pass may hold float32 constants, which is no fault of its formulas.
+    constants = FORMATS["float32"].roundoff * largest(claimed)
+    floor = largest(long - short) + kink + noise + constants
+    if largest(long - short) + kink > 0.1 * largest(short) > LIMIT * noise:
+        floor += largest(claimed)  # so far from linear that the differences bound nothing
+    return _Probe(claimed, short, floor, noise)
+
+
+def _cause(off: dict[str, _Probe]) -> tuple[str, str]:
+    if silent := [name for name, probe in off.items() if not probe.claimed.any()]:
+        rest = _names([name for name in off if name not in silent])
+        also = f" The gradients of {rest} are wrong too." if rest else ""
+        return (
+            "missing-gradient",
+            f"The loss depends on {_names(silent)}, but no gradient comes.{also}",
+        )
+    claimed = {name: probe.claimed for name, probe in off.items()}
+    measured = {name: probe.measured for name, probe in off.items()}
+    if factor := common_factor(claimed, measured, {n: LIMIT * p.floor for n, p in off.items()}):
+        return (
+            "scaled-gradient",
+            f"The gradients of {_names(off)} are {factor:.6g} times the true ones.",
+        )
+    return "backward-mismatch", f"The gradients of {_names(off)} disagree with finite differences."
+
+
+def _names(keys: "list[str] | dict[str, _Probe]") -> str:
+    return ", ".join(key.removeprefix("grad_") for key in keys)

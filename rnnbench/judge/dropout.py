@@ -1,0 +1,100 @@
+"""Dropout at a rate strictly between 0 and 1, which has no exact answer."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rnnbench.judge import oracle
+from rnnbench.judge.calling import Subject
+from rnnbench.judge.differences import against_differences
+from rnnbench.judge.discrepancy import largest
+from rnnbench.judge.fit import Fit, Problem
+from rnnbench.judge.report import Report
+
+_SAMPLES = 16
+
+
+def judge_training(subject: Subject, plain: Problem) -> Report | None:
+    """What is amiss with dropout on, if anything. `plain` is the problem without dropout."""
+    arrays, names = plain.arrays, subject.case.output_names
+    with subject.bound(arrays) as bound:
+        first, second = subject.call(bound, arrays), subject.call(bound, arrays)
+        samples: Any = [
+            subject.call(bound, arrays, backward=False, seed=seed).results
+            for seed in range(_SAMPLES)
+        ]
+    if first.mutated:
+        return Report("wrong", "mutated-input", f"The call changed {', '.join(first.mutated)}.")
+    if not all(value is None or np.isfinite(value).all() for value in first.results.values()):
+        return Report("wrong", "non-finite", "NaN or infinity appears once dropout is on.")
+    fit = Fit(plain, {name: first.results[name] for name in names})
+    allowed = fit.limit * fit.tensors["output"].floor
+    if largest(samples[0]["output"] - second.results["output"]) > allowed:
+        reason = "Equal calls dropped different units, with the random state replayed."
+        return Report("wrong", "nondeterministic", reason)
+    if reason := _misapplied(subject, plain, samples, fit):
+        return Report("wrong", "forward-mismatch", reason)
+    report = _by_differences(replace(subject, dtype=torch.float64), plain)
+    return None if report else report
+
+
+def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) -> str:
+    """Hold the outputs under many masks against the oracle's under masks of its own."""
+    case, exact = subject.case, plain.trace.outputs
+    first_layer = slice(case.directions)
+    moved = largest(samples[0]["h_n"][first_layer] - exact["h_n"][first_layer])
+    if moved > fit.limit * fit.tensors["h_n"].floor:
+        return "In training, the first layer's state changes; dropout belongs only between layers."
+    random = np.random.RandomState(0)
+    shape = (case.num_layers - 1, case.seq_len, case.batch, case.directions * case.output_size)
+
+    def oracle_output(masks: np.ndarray) -> np.ndarray:
+        return oracle.forward(case, plain.arrays, dropout=[1.0, *masks]).outputs["output"]
+
+    kept = (random.uniform(size=shape) >= case.dropout for _ in samples)
+    expected = [oracle_output(mask / (1 - case.dropout)) for mask in kept]
+    got = [sample["output"] for sample in samples]
+    floor = fit.tensors["output"].floor
+    moves = [
+        [largest(value - exact["output"]) / floor for value in side] for side in (got, expected)
+    ]
+    if max(moves[0]) < fit.limit / 2 and np.median(moves[1]) > 2 * fit.limit:
+        return f"In training, the output is the same as without dropout, though the rate is {case.dropout}."
+    # How much of the lower layers' signal arrives, and how much noise comes with it.
+    signal = exact["output"] - oracle_output(np.zeros(shape))
+    energy = float((signal**2).sum())
+    if largest(signal) < 4 * fit.limit * floor:
+        return ""
+    for statistic in (lambda d: (d * signal).sum(), lambda d: np.sqrt((d * d).sum() * energy)):
+        a, b = (
+            np.array([statistic(v - exact["output"]) / energy for v in s]) for s in (got, expected)
+        )
+        spread = np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / _SAMPLES)
+        if signal.size >= 32 and abs(a.mean() - b.mean()) > 7 * spread + 0.05:
+            return (
+                f"Over {_SAMPLES} masks, the output does not vary as with a dropout of "
+                f"{case.dropout}: check the rate, and the scaling by 1 / (1 − rate)."
+            )
+    return ""
+
+
+def _by_differences(subject: Subject, plain: Problem) -> Report:
+    arrays = plain.arrays
+
+    def loss(point: Any) -> tuple[float, float]:
+        outputs: Any = subject.once(point, backward=False)
+        terms = [outputs[name] * arrays[f"grad_{name}"] for name in outputs]
+        return sum(term.sum() for term in terms), sum(np.linalg.norm(term) for term in terms)
+
+    try:
+        results = subject.once(arrays)
+    except (RuntimeError, TypeError, AssertionError):
+        reason = (
+            "Gradients under random dropout are checked by finite differences in float64, in which "
+            "this implementation does not run. Use a dropout of 0 or 1."
+        )
+        return Report("inconclusive", reason=reason)
+    gradients = {name: value for name, value in results.items() if name.startswith("grad_")}
+    return against_differences(loss, arrays, gradients)

@@ -1,0 +1,104 @@
+"""From the results of an implementation to a verdict. It needs no torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rnnbench.cases.arrays import Arrays, draw_arrays
+from rnnbench.cases.case import Case
+from rnnbench.cases.formats import Format
+from rnnbench.judge.diagnose import Evidence, diagnose
+from rnnbench.judge.discrepancy import Results, largest
+from rnnbench.judge.fit import Fit, Problem
+from rnnbench.judge.locate import along_time, locate
+from rnnbench.judge.report import Report
+
+_VAGUE = ("backward-mismatch", "reduced-precision", "narrow-accumulation")
+_WAYS_OUT = "Use a shorter sequence, a smaller weight_scale or a wider dtype."
+
+
+@np.errstate(all="ignore")
+def judge(
+    problem: Problem,
+    calls: Sequence[Results],
+    *,
+    detached: frozenset[str] = frozenset(),
+    mutated: Sequence[str] = (),
+    rerun: Callable[[Arrays], Results] | None = None,
+    tf32_allowed: bool = False,
+) -> Report:
+    """`calls` are the results of equal calls; the worst of them is reported."""
+    distinct = [calls[0], *(call for call in calls[1:] if not _identical(call, calls[0]))]
+    fit = max((Fit(problem, call) for call in distinct), key=lambda fit: fit.drift)
+    report = Report(
+        "ok", tensors=fit.tensors, limit=fit.limit, details={"along_time": along_time(fit)}
+    )
+
+    def found(verdict: str, cause: str | None, reason: str, **details: object) -> Report:
+        details = {**report.details, **details}
+        return replace(report, verdict=verdict, cause=cause, reason=reason.strip(), details=details)
+
+    if mutated:
+        return found("wrong", "mutated-input", f"The call changed {', '.join(mutated)}.")
+    none = [name for name in fit.off if fit.got[name] is None]
+    if not (detached or none) and (doubt := _doubt(fit)):
+        return found("inconclusive", None, doubt)
+    if not fit.off and not detached:
+        return report
+    where, located = locate(fit)
+    if broken := [n for n, v in fit.got.items() if v is not None and not np.isfinite(v).all()]:
+        reason = f"NaN or infinity in {', '.join(broken)}. {where}"
+        return found("wrong", "non-finite", reason, **located)
+    if unsteady := [name for name in fit.off if _varies(fit, name, distinct)]:
+        reason = (
+            f"Equal calls gave different {', '.join(unsteady)}, with the random state replayed."
+        )
+        return found("wrong", "nondeterministic", reason)
+    diagnosis = diagnose(Evidence(fit, detached, rerun))
+    by_flag = diagnosis.cause == "reduced-precision" and diagnosis.details["format"] == "tf32"
+    if diagnosis.cause == "relu-at-zero" or (by_flag and tf32_allowed):
+        return found("convention", diagnosis.cause, diagnosis.reason, **diagnosis.details)
+    if fit.unsettled and diagnosis.cause in _VAGUE:
+        reason = (
+            "Many ReLU inputs are within rounding of 0, and the side that they took could explain "
+            "the difference. Use a wider dtype, one layer or a smaller case."
+        )
+        return found("inconclusive", None, reason)
+    reason = f"{diagnosis.reason} {where}"
+    return found("wrong", diagnosis.cause, reason, **located, **diagnosis.details)
+
+
+def judge_answer(case: Case, answer: Arrays, dtype: Format, precision: Format) -> Report:
+    """Judge what another program computed, in `precision`, from a case exported in `dtype`."""
+    if case.has_random_dropout:
+        reason = "Another program's dropout masks can't be replayed. Use a dropout of 0 or 1."
+        return Report("inconclusive", reason=reason, case=case, dtype=precision.name)
+    problem = Problem(case, draw_arrays(case, dtype), dtype, precision)
+    results = {name: answer[name].astype(np.float64) for name in case.result_shapes()}
+    return replace(judge(problem, [results]), case=case, dtype=precision.name)
+
+
+def _identical(a: Results, b: Results) -> bool:
+    return all(np.array_equal(a[name], b[name]) for name in a)  # type: ignore[arg-type]
+
+
+def _varies(fit: Fit, name: str, calls: Sequence[Results]) -> bool:
+    values = [0 * fit.exact[name] if (value := call[name]) is None else value for call in calls]
+    allowed = fit.limit * fit.tensors[name].floor
+    return any(largest(value - values[0]) > allowed for value in values[1:])
+
+
+def _doubt(fit: Fit) -> str:
+    """Why this case can't tell right from wrong, if it can't."""
+    precision = fit.problem.precision.name
+    if fit.overflows:
+        return f"The exact values come too near to what {precision} can hold. {_WAYS_OUT}"
+    if set(fit.off) - set(fit.chaotic):
+        return ""
+    if names := fit.chaotic or fit.blurred:
+        return (
+            f"Rounding in {precision} alone moves {', '.join(names[:4])} so far that a fault would "
+            f"pass unseen: the recurrence amplifies it. {_WAYS_OUT}"
+        )
+    return ""

@@ -1,0 +1,1 @@
+"""What runs inside a benchmark. It needs only torch and numpy."""

@@ -1,0 +1,183 @@
+"""Measures one metric of one series, inside a process that asv started for it."""
+
+import gc
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rnnbench.cases.case import CELLS
+from rnnbench.cases.series import DTYPES, ERROR_METRICS, MODEL_CELL, Series
+from rnnbench.cases.variant_names import COMPILING
+from rnnbench.cases.workloads import WORKLOADS, fingerprint
+from rnnbench.errors import UsageError
+from rnnbench.hardware import thread_count
+from rnnbench.judge.borrow import converted
+from rnnbench.judge.calling import Subject
+from rnnbench.judge.check import check
+from rnnbench.judge.check_model import check_model
+from rnnbench.judge.devices import absence, describe_environment, parse_device
+from rnnbench.judge.failures import failure_report
+from rnnbench.judge.model_run import Model, map_tensors
+from rnnbench.judge.report import ADVICE, Report
+from rnnbench.measure import timing
+from rnnbench.measure.memory import added_peak
+from rnnbench.measure.passes import Passes, layer_passes, model_passes
+from rnnbench.measure.plan import METHOD, Plan
+from rnnbench.measure.targets import instantiate, load_target
+from rnnbench.store.records import Entry
+from rnnbench.variants.registry import VARIANTS
+from rnnbench.variants.versions import import_lazy_parts
+from rnnbench.verdicts import STATUS
+
+
+@dataclass(frozen=True)
+class _Ready:
+    judge: Callable[[], Report]
+    passes: Callable[[], AbstractContextManager[Passes]]
+    shape: str = ""
+
+
+def preload(plan: Plan) -> None:
+    """Runs before forking, so it must start neither CUDA nor a thread."""
+    variants = {Series.parse(series).variant for series in plan.series}
+    import_lazy_parts(with_dynamo=bool(variants & {"checkpointed", *COMPILING}))
+    describe_environment(torch.device("cpu"))
+    gc.freeze()  # or each fork's first collection would touch, and so copy, every object
+
+
+def measure(plan: Plan, metric: str, series_id: str) -> Entry:
+    """An entry of the stored record. One judgement gives all three error metrics."""
+    series = Series.parse(series_id)
+    device = parse_device(series.device)
+    torch.set_num_threads(thread_count())
+    torch.manual_seed(0)
+    entry: Entry = {"method": METHOD, "environment": describe_environment(device)}
+    if series.variant in plan.targets:  # what a command needs to measure it again
+        entry |= {
+            "target": plan.targets[series.variant],
+            "case": plan.workloads.get(series.workload),
+        }
+    try:
+        if reason := absence(device):
+            entry["absent"] = True
+            raise NotImplementedError(reason)
+        ready = _prepare(plan, series, device)
+        if metric not in ERROR_METRICS:
+            return entry | {"metrics": {metric: _cost(ready, metric, device)}}
+        entry["shape"] = ready.shape
+        report = ready.judge()
+    except Exception as error:
+        report = failure_report(error)
+    if metric not in ERROR_METRICS:
+        return entry | {"metrics": {metric: {"verdict": report.verdict, "reason": report.reason}}}
+    return entry | _judgement(report)
+
+
+def _prepare(plan: Plan, series: Series, device: torch.device) -> _Ready:
+    known = (
+        series.cell in (*CELLS, MODEL_CELL)
+        and series.variant in (*VARIANTS, *plan.targets)
+        and (series.workload in (*WORKLOADS, *plan.workloads) or series.cell == MODEL_CELL)
+        and series.dtype in DTYPES
+    )
+    if not known:
+        raise NotImplementedError("this commit does not know the series")
+    root = Path(os.environ.get("RNNBENCH_ROOT") or os.environ.get("ASV_CONF_DIR", "."))
+    installed = bool(os.environ.get("RNNBENCH_INSTALLED"))
+    found = load_target(plan.targets.get(series.variant, series.variant), root, installed)
+    dtype = getattr(torch, series.dtype)
+    if series.cell == MODEL_CELL:
+        model = _model(found(), device, dtype)
+        judge = partial(check_model, model.module, *model.inputs, loss=model.loss)
+        return _Ready(judge, partial(model_passes, model))
+    case = plan.case(series)
+    impl = instantiate(found, case)
+    return _Ready(
+        partial(check, impl, case, device=device, dtype=dtype),
+        partial(layer_passes, Subject(impl, case, device, dtype)),
+        fingerprint(case),
+    )
+
+
+def _model(made: Any, device: torch.device, dtype: torch.dtype) -> Model:
+    if isinstance(made, (tuple, list)):
+        made = {"model": made[0], "inputs": made[1:]}
+    if not isinstance(made, dict) or not {"model", "inputs"} <= made.keys():
+        raise UsageError("a model's function returns (model, *inputs), or a dict with those keys")
+
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
+        return converted(tensor, device, dtype).requires_grad_(tensor.requires_grad)
+
+    inputs = made["inputs"] if isinstance(made["inputs"], (tuple, list)) else [made["inputs"]]
+    return Model(
+        made["model"].to(device, dtype), map_tensors(moved, tuple(inputs)), made.get("loss")
+    )
+
+
+def _cost(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
+    wait = timing.synchroniser(device)
+    if metric == "compile_time":
+        return {"value": _compile_time(ready, wait)}
+    with ready.passes() as passes:
+        if metric == "memory":
+            for _ in range(timing.WARM_CALLS):
+                passes.train()
+            return {"value": added_peak(passes.train, device)}
+        gc.disable()
+        call = passes.train if metric == "train_time" else passes.infer
+        samples, number = timing.time_round(call, wait)
+    return {
+        "value": min(samples),
+        "rounds": [samples],
+        "number": number,
+        "yardstick": timing.yardstick(),
+    }
+
+
+def _compile_time(ready: _Ready, wait: Callable[[], None]) -> float:
+    """Building and the first training steps, with an empty cache, less those steps once warm."""
+    with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath(cache)
+        start = time.perf_counter()
+        with ready.passes() as passes:
+            timing.sample(passes.train, wait, timing.WARM_CALLS)
+            cold = time.perf_counter() - start
+            warm = min(timing.sample(passes.train, wait) for _ in range(timing.SAMPLES))
+    return max(0.0, cold - timing.WARM_CALLS * warm)
+
+
+def _judgement(report: Report) -> Entry:
+    details = dict(report.details)
+    entry: Entry = {
+        "verdict": report.verdict,
+        "cause": report.cause,
+        "reason": report.reason,
+        "kernel": details.pop("kernel", None),
+    }
+    if report.environment:  # as it was inside a variant's switches
+        entry["environment"] = report.environment
+    if report.verdict in STATUS:
+        return entry | {
+            "metrics": {metric: {"verdict": report.verdict} for metric in ERROR_METRICS}
+        }
+    keys = ("error", "floor", "relative_error")
+    tensors = {name: [float(f"{t[key]:.3g}") for key in keys] for name, t in report.tensors.items()}
+    entry["report"] = {"limit": report.limit, "tensors": tensors, "details": details}
+    if report.cause:
+        entry["report"]["advice"] = ADVICE[report.cause]
+    values = {"drift": report.drift}
+    for metric, of_gradients in (("grad_error", True), ("output_error", False)):
+        kind = [t for name, t in report.tensors.items() if name.startswith("grad_") == of_gradients]
+        if kind or not report.tensors:
+            values[metric] = max((tensor.relative_error for tensor in kind), default=report.drift)
+    unmeasured = {"verdict": "unsupported", "reason": "this check yields no such error"}
+    metrics = {m: {"value": values[m]} if m in values else unmeasured for m in ERROR_METRICS}
+    return entry | {"metrics": metrics}

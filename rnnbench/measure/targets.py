@@ -1,0 +1,91 @@
+"""Finds the implementation that a TARGET names: a variant, `package.module:name` or `file.py:name`."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rnnbench.cases.case import Case
+from rnnbench.errors import UsageError, one_line
+from rnnbench.variants.registry import VARIANTS
+
+
+def load_target(target: str, root: Path, installed: bool = False) -> Any:
+    """Paths and modules are looked up under `root` first, unless the project is `installed`."""
+    place, _, name = target.rpartition(":")
+    if not place:
+        if target in VARIANTS:
+            return target
+        raise UsageError(
+            f"unknown target {target!r}; write file.py:name, package.module:name or one of "
+            + ", ".join(VARIANTS)
+        )
+    is_file = place.lower().endswith(".py")
+    if is_file and not (root / place).is_file():
+        raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
+    folders = [(root / place).parent] * is_file + [root, root / "src"]
+    at = len(sys.path) if installed and not is_file else 0
+    sys.path[at:at] = [str(folder) for folder in folders if str(folder) not in sys.path[:3]]
+    caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # leave the tree as it is
+    try:
+        found = _import_file(root / place) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"can't import {place}: {one_line(error)}. Fix that, or install what it needs; "
+            "a target is file.py:name or package.module:name"
+        ) from error
+    finally:
+        sys.dont_write_bytecode = caching
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [
+                key for key, value in vars(found).items() if callable(value) and key[0] != "_"
+            ]
+            raise UsageError(
+                f"{place} has no {name}; it has {', '.join(public[-20:]) or 'nothing'}"
+            )
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{target} is of type {type(found).__name__}; name a module or a function")
+    return found
+
+
+def _import_file(path: Path) -> Any:
+    top = path.resolve().parent
+    while (top / "__init__.py").is_file():
+        top = top.parent
+    if top != path.resolve().parent:  # inside a package, where it may use relative imports
+        sys.path.insert(0, str(top))
+        return importlib.import_module(
+            ".".join(path.resolve().relative_to(top).with_suffix("").parts)
+        )
+    name = f"rnnbench_target_{path.stem}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec: Any = importlib.util.spec_from_file_location(name, path, loader=loader)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def instantiate(found: Any, case: Case) -> Any:
+    """Build a class as `cls(input_size, hidden_size, **options)`. Anything else is ready."""
+    if not isinstance(found, type):
+        return found
+    options = case.layer_options()
+    parameters = inspect.signature(found).parameters
+    if case.cell == "rnn_relu" and ("nonlinearity" in parameters or issubclass(found, nn.RNN)):
+        options["nonlinearity"] = "relu"
+    try:
+        return found(case.input_size, case.hidden_size, **options)
+    except TypeError as error:
+        if lacking := [name for name in options if f"keyword argument '{name}'" in str(error)]:
+            raise NotImplementedError(f"{found.__name__} takes no argument {lacking[0]}") from None
+        raise UsageError(
+            f"can't build {found.__name__}(input_size, hidden_size): {error}. "
+            "Give it that signature, or name an instance"
+        ) from error

@@ -1,0 +1,78 @@
+"""Turns a plan into asv benchmarks. This module loads without torch."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Series
+from rnnbench.cases.variant_names import COMPILING
+from rnnbench.measure.plan import MARKER, METHOD, ROUNDS, TIMEOUT, Plan, project_plan
+from rnnbench.verdicts import STATUS
+
+
+def track(
+    variants: Mapping[str, Sequence[str]] | None = None,
+    *,
+    workloads: Mapping[str, dict[str, Any]] | Sequence[str] | None = None,
+    models: Mapping[str, str] | None = None,
+    dtypes: Sequence[str] = ("float32",),
+) -> type:
+    """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
+
+    `variants` maps a name to `(cell, target)`. `workloads` maps a name to `Case`'s arguments, or
+    lists built-in ones. `models` maps a name to the target of a function that returns
+    `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for `check_model`.
+    """
+    return benchmarks_for(project_plan(variants or {}, workloads, models, dtypes))
+
+
+def track_series(series: Sequence[str]) -> type:
+    """The asv benchmarks for built-in series, by id. One that this commit doesn't know is skipped."""
+    return benchmarks_for(Plan(list(series)))
+
+
+def metrics_of(plan: Plan) -> list[str]:
+    compiles = any(Series.parse(series).variant in COMPILING for series in plan.series)
+    return [metric for metric in METRICS if compiles or metric != "compile_time"]
+
+
+def describe(plan: Plan, metric: str) -> dict[str, Any]:
+    """A benchmark as asv's discovery lists it."""
+    return {
+        "name": BENCHMARK_PREFIX + metric,
+        "pretty_name": metric,
+        "params": [[repr(series) for series in plan.series]],
+        "param_names": ["series"],
+        "unit": UNITS[metric],
+        "version": METHOD,
+        "timeout": TIMEOUT,
+        "rounds": ROUNDS if metric in ROUND_METRICS else 1,
+        "type": "track",
+        "code": "",
+    }
+
+
+def benchmarks_for(plan: Plan) -> type:
+    if sys.argv[1:2] == ["run_server"]:  # asv's fork server: what it imports, every fork inherits
+        from rnnbench.measure.probes import preload
+
+        preload(plan)
+    methods = {f"track_{metric}": _benchmark(plan, metric) for metric in metrics_of(plan)}
+    return type("Benchmarks", (), {"plan": plan, **methods})
+
+
+def _benchmark(plan: Plan, metric: str) -> Callable[[Any, str], float | None]:
+    def run(self: Any, series: str) -> float | None:
+        from rnnbench.measure.probes import measure
+
+        entry = measure(plan, metric, series)
+        print(f"\n{MARKER}{json.dumps(entry)}", flush=True)
+        measured = entry["metrics"][metric]
+        absent = {"failed": None, "skipped": float("nan")}
+        return absent.get(STATUS.get(measured.get("verdict", ""), ""), measured.get("value"))
+
+    facts = describe(plan, metric)
+    vars(run).update({key: facts[key] for key in facts.keys() - {"name", "code", "params"}})
+    vars(run).update(benchmark_name=facts["name"], params=[list(plan.series)])
+    return run

@@ -1,0 +1,1 @@
+"""Drives asv: its environments, its fork server, and a plugin for plain `asv run`."""

@@ -1,0 +1,112 @@
+"""One environment with a fork server, ready to measure the series of a plan."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from asv import runner, util
+from asv.config import Config
+
+from rnnbench.cases.series import Series
+from rnnbench.measure.plan import Plan
+from rnnbench.measure.tracking import describe
+from rnnbench.runner import installer
+from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
+from rnnbench.runner.ledger import Ledger
+from rnnbench.runner.needs import install_needs
+from rnnbench.store.files import keep_out_of_git
+from rnnbench.store.location import read_config
+
+
+class UnavailableError(Exception):
+    """An environment can't be made or started. The others can still run."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    plan: Plan
+    ledger: Ledger
+    server: Any
+    timeout: float
+
+    def measure(self, metric: str, series: str) -> dict[str, Any]:
+        return self.ledger.measure(metric, *self._address(metric, series))
+
+    def present(self) -> list[str]:
+        """The plan's series, less those on a GPU that isn't here."""
+        on_gpu = [series for series in self.plan.series if Series.parse(series).device != "cpu"]
+        if on_gpu and len(on_gpu) < len(self.plan.series):
+            self.ledger.judge(*self._address("drift", on_gpu[0]))
+        return [s for s in self.plan.series if Series.parse(s).device not in self.ledger.absent]
+
+    def _address(self, metric: str, series: str) -> tuple[dict[str, Any], Any, int]:
+        benchmark = describe(self.plan, metric) | {"timeout": self.timeout}
+        return benchmark, self.server, self.plan.series.index(series)
+
+
+@contextmanager
+def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
+        path = Path(scratch, "plan.json")
+        path.write_text(json.dumps(asdict(plan)))
+        env.variables |= {"RNNBENCH_PLAN": str(path), "RNNBENCH_SCRATCH": scratch}
+        server = runner.ForkServer(env, PACKAGE / "runner" / "planned")
+        try:
+            started, output = server.preimport()
+            if not started or "Traceback" in output:
+                raise UnavailableError(
+                    f"{env.name} does not start: {output.strip().splitlines()[-1]}"
+                )
+            yield Bench(plan, ledger, server, timeout)
+        finally:
+            server.interrupt()  # or it would print what it said while closing
+            server.close()
+            server.server_proc.stdin.close()
+
+
+def asv_config(root: Path, index_url: str | None, place: str) -> Any:
+    """The project's configuration, with environments in a `place` of their own: plain asv may be
+    installing commits into the usual one.
+    """
+    given = read_config(root)
+    conf = Config.from_json({"repo": ".", "project": "project", "env_dir": ".asv/env", **given})
+    keep_out_of_git(root / conf.env_dir)
+    conf.env_dir = str(root / conf.env_dir / place)
+    conf.index_url = index_url
+    return conf
+
+
+def torch_environment(conf: Any, version: str) -> TorchEnvironment:
+    try:
+        version = installer.newest_torch(conf.index_url) if version == "latest" else version
+        env = TorchEnvironment(conf, installer.current_python(), {"torch": version}, {})
+        env.create()
+    except (util.UserError, installer.InstallError) as error:
+        raise UnavailableError(str(error)) from None
+    return env
+
+
+def working_environment(root: Path, plan: Plan, version: str | None, index_url: str | None) -> Any:
+    """An environment that measures the working tree: this one, or one with another torch."""
+    env: Any
+    if version is None:
+        env = CurrentEnvironment()
+    else:
+        env = torch_environment(asv_config(root, index_url, "working"), version)
+        try:
+            if plan.targets:
+                install_needs(env.folder, root, with_project=False)
+        except installer.InstallError as error:
+            raise UnavailableError(
+                f"a dependency does not install beside torch {version}: {error}"
+            ) from None
+    env.variables |= {
+        "RNNBENCH_PACKAGE": str(PACKAGE),
+        "RNNBENCH_ROOT": str(root),
+        "RNNBENCH_INSTALLED": "",
+    }
+    return env

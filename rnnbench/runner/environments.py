@@ -1,0 +1,168 @@
+"""asv environments: the current one, and one per torch version."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.environment import Environment, get_env_name
+
+import rnnbench
+from rnnbench.errors import UsageError
+from rnnbench.hardware import core_count, cpu_model, thread_count
+from rnnbench.runner import installer
+from rnnbench.runner.needs import install_needs, is_package
+from rnnbench.store.files import locked
+
+PACKAGE = Path(rnnbench.__file__).resolve().parent
+RUNNER = "asv_runner==0.3.2"
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def launch(python: str, args: list[str], variables: dict[str, str], **options: Any) -> Any:
+    """`Environment.run`, through the launcher, which ties a fork server's life to ours."""
+    threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork
+    options["env"] = {**options.get("env", os.environ), **threads, **variables}
+    options["env"].pop("PYTHONPATH", None)
+    command = [python, "-P", str(PACKAGE / "runner" / "launch.py"), *args]
+    if not options.get("return_popen"):
+        return util.check_output(command, **options)
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, env=options["env"], process_group=0, **pipes)
+
+
+def outline(env: Any) -> dict[str, Any]:
+    """What can be said of an environment without starting it."""
+    folder = getattr(env, "folder", None)
+    found = installer.installed(folder) if folder else metadata.distributions()
+    files = [Path(str(d.locate_file("torch/version.py"))) for d in found if d.name == "torch"]
+    text = files[0].read_text() if files and files[0].exists() else ""
+    version = re.search(r"__version__ = '(.+)'", text)  # unlike the metadata, it has the build
+    return {
+        "torch": version[1] if version else env.requirements.get("torch"),
+        "cpu": cpu_model(),
+        "cores": core_count(),
+        "threads": thread_count(),
+    }
+
+
+class CurrentEnvironment:
+    """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path."""
+
+    def __init__(self) -> None:
+        try:
+            torch = metadata.version("torch")
+        except metadata.PackageNotFoundError:
+            raise UsageError("torch is not installed here; install it, or pass --torch") from None
+        self.python = installer.current_python()
+        self.requirements = {"torch": torch}
+        self.name = get_env_name("existing", self.python, self.requirements, {})
+        self.env_vars: dict[str, str] = {}
+        self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE)}
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        return launch(sys.executable, args, self.variables, **options)
+
+
+class TorchEnvironment(Environment):
+    """A virtual environment with one version of torch, and a Python and a numpy that suit it.
+
+    rnnbench's own commits are installed into it. For any other project, or with no commit, the
+    running rnnbench is lent to it, so that it need not be on a package index.
+    """
+
+    tool_name = "rnnbench"
+    matches_python_fallback = False
+
+    def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
+        if not requirements.get("torch"):
+            raise util.UserError(
+                'asv.conf.json must pin torch: "matrix": {"req": {"torch": ["2.13.0"]}}'
+            )
+        self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
+        self._requirements = requirements
+        super().__init__(
+            conf, installer.python_for(requirements["torch"], python), requirements, tagged_env_vars
+        )
+        self.folder = Path(self._path)
+        self.variables: dict[str, str] = {}
+        self._own_commits = conf.project == "rnnbench"
+        self.build_failure = ""
+
+    @classmethod
+    def matches(cls, python: str) -> bool:
+        return python[:1].isdigit()
+
+    @property
+    def name(self) -> str:
+        """Builds of one version from different indexes are different environments."""
+        index = "-" + hashlib.sha256(self._index.encode()).hexdigest()[:6] if self._index else ""
+        return str(super().name) + index
+
+    @property
+    def dir_name(self) -> str:
+        return self.name
+
+    def check_presence(self) -> bool:
+        return (self.folder / "asv-env-info.json").exists() and (
+            self.folder / "bin/python"
+        ).exists()
+
+    def create(self) -> None:
+        with locked(self.folder.parent):
+            try:
+                super().create()
+            except installer.InstallError as error:
+                torch = self._requirements["torch"]
+                raise util.UserError(f"can't install torch {torch}: {error}") from None
+
+    def _setup(self) -> None:
+        installer.create(self.folder, self._python)
+        pins = {name.removeprefix("pip+"): version for name, version in self._requirements.items()}
+        wanted = [f"{name}=={version}" if version else name for name, version in pins.items()]
+        index = []
+        if self._index:  # torch itself must come from there; what it needs may come from anywhere
+            torch = f"torch=={pins['torch']}"
+            installer.pip(self.folder, "install", "--no-deps", "--index-url", self._index, torch)
+            index = ["--extra-index-url", self._index]
+        numpy = installer.numpy_for(pins["torch"])
+        installer.pip(self.folder, "install", *index, *wanted, numpy, RUNNER, "setuptools")
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        if self.installed_commit_hash == commit_hash:
+            return
+        self._set_installed_commit_hash(None)
+        self.checkout_project(repo, commit_hash)
+        self.build_failure = ""
+        try:
+            self._install_checkout()
+        except installer.InstallError as error:
+            self.build_failure = f"commit {commit_hash[:8]} does not build or install: {error}"
+            log.error(self.build_failure)
+            raise util.ProcessError(["install"], 1, "", str(error)) from None
+        self._set_installed_commit_hash(commit_hash)
+
+    @property
+    def _root(self) -> Path:
+        return Path(self._build_root, self._repo_subdir)
+
+    def _install_checkout(self) -> None:
+        if self._own_commits:
+            installer.install_anew(self.folder, self._root)
+        else:
+            install_needs(self.folder, self._root, with_project=True)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        variables = {**self._global_env_vars, "RNNBENCH_ROOT": str(self._root)}
+        variables["PATH"] = os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", "")])
+        if not self._own_commits:
+            variables["RNNBENCH_PACKAGE"] = str(PACKAGE)
+        if is_package(self._root):
+            variables["RNNBENCH_INSTALLED"] = "1"
+        return launch(str(self.folder / "bin/python"), args, variables | self.variables, **options)

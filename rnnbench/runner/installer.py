@@ -1,0 +1,105 @@
+"""Makes virtual environments and installs into them, with uv where there is one, else with pip."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from rnnbench.errors import UsageError
+
+# The newest Python for which each torch has wheels, by the first torch that allows it.
+_NEWEST_PYTHON = [((2, 9), None), ((2, 5), (3, 13)), ((2, 2), (3, 12)), ((0, 0), (3, 11))]
+_PIP_SETTINGS = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
+
+
+class InstallError(Exception):
+    """Its message ends with what the installer said."""
+
+
+def release(torch: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)\.(\d+)(\.\d+)?[\w.+]*", torch)
+    if not found:
+        raise UsageError(f"{torch!r} is no torch version; write one such as 2.13.0, or latest")
+    return int(found[1]), int(found[2])
+
+
+def python_for(torch: str, wanted: str) -> str:
+    newest = next(python for first, python in _NEWEST_PYTHON if release(torch) >= first)
+    too_new = newest and tuple(map(int, wanted.split(".")[:2])) > newest
+    return "{}.{}".format(*newest) if newest and too_new else wanted
+
+
+def numpy_for(torch: str) -> str:
+    return "numpy<2" if release(torch) < (2, 3) else "numpy"
+
+
+def current_python() -> str:
+    return "{}.{}".format(*sys.version_info)
+
+
+def _uv() -> str | None:
+    return shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
+
+
+def _call(command: Sequence[object], text_in: str = "") -> str:
+    # uv doesn't read pip's settings, but who has set them means them.
+    settings = {
+        new: ",".join(os.environ.get(old, "").split()) for old, new in _PIP_SETTINGS.items()
+    }
+    environment = {name: value for name, value in settings.items() if value} | dict(os.environ)
+    environment.pop("PYTHONPATH", None)
+    done = subprocess.run(
+        list(map(str, command)), input=text_in, capture_output=True, text=True, env=environment
+    )
+    if done.returncode:
+        said = " ".join(re.sub(r"[─-▶×]", " ", done.stderr or done.stdout).split())
+        raise InstallError(re.sub(r"//[^/@\s]+@", "//***@", said[-500:]))
+    return done.stdout
+
+
+def create(folder: Path, python: str) -> None:
+    interpreter = sys.executable if python == current_python() else f"python{python}"
+    if uv := _uv():
+        _call([uv, "venv", "--quiet", "--no-project", "--python", interpreter, folder])
+    elif shutil.which(interpreter):
+        _call([interpreter, "-m", "venv", folder])
+    else:
+        raise InstallError(f"this torch needs Python {python}; install it, or install uv")
+
+
+def pip(folder: Path, verb: str, *arguments: object) -> None:
+    python = folder / "bin" / "python"
+    if uv := _uv():
+        _call([uv, "pip", verb, "--quiet", "--python", python, *arguments])
+    else:
+        _call([python, "-m", "pip", verb, "--quiet", *["-y"] * (verb == "uninstall"), *arguments])
+
+
+def install_anew(folder: Path, project: Path, *options: str) -> None:
+    """Without its dependencies. Every commit lies at the same path, and may have the same version."""
+    pip(folder, "install", "--no-deps", "--force-reinstall", *options, project)
+
+
+def installed(folder: Path) -> list[metadata.Distribution]:
+    return list(metadata.distributions(path=list(map(str, folder.glob("lib/*/site-packages")))))
+
+
+def newest_torch(index_url: str | None) -> str:
+    index = ["--index-url", index_url] if index_url else []
+    command = [
+        _uv() or "uv",
+        "pip",
+        "compile",
+        "--no-deps",
+        "--python",
+        sys.executable,
+        *index,
+        "-",
+    ]
+    found = re.search(r"^torch==(\S+)", _call(command, "torch"), re.MULTILINE)
+    assert found
+    return found[1]

@@ -1,0 +1,144 @@
+"""Collects what one build's benchmarks report, whoever drives them: `rnnbench run` or plain asv."""
+
+import json
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from asv import runner, util
+
+from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, ROUND_METRICS, Series
+from rnnbench.cases.variant_names import COMPILING
+from rnnbench.hardware import gpu_model
+from rnnbench.measure.plan import MARKER, METHOD, ROUNDS
+from rnnbench.store.records import Entry
+from rnnbench.verdicts import STATUS
+
+# Kept before the plugin replaces it.
+run_single: Callable[..., Any] = runner._run_benchmark_single_param
+
+NOISY = 0.10  # a result gets a note when its median round is this much slower than its best
+
+
+def has_metric(series: str, metric: str) -> bool:
+    return metric != "compile_time" or Series.parse(series).variant in COMPILING
+
+
+class Ledger:
+    """Every series is judged first, and once, so that each of its rows carries the verdict."""
+
+    def __init__(self, environment: dict[str, Any]) -> None:
+        """`environment` stands in the entry of a series that dies before it can describe its own."""
+        self.entries: dict[str, Entry] = {}
+        self.absent: dict[str, Entry] = {}  # by device
+        self.unsaved: set[str] = set()
+        self._errors: dict[str, dict[str, Any]] = {}
+        self._fatal: dict[str, str] = {}  # why a series is not tried again
+        self._environment = environment
+
+    def judge(self, benchmark: dict[str, Any], spawner: Any, index: int, **options: Any) -> Entry:
+        series = series_at(benchmark, index)
+        if series not in self.entries:
+            device = Series.parse(series).device
+            drift = {**benchmark, "name": BENCHMARK_PREFIX + "drift"}
+            told = dict(self.absent.get(device) or self._ask(drift, spawner, index, options))
+            if told.get("absent"):
+                self.absent[device] = dict(told)
+                del told["absent"]
+            self._errors[series] = told.pop("metrics")
+            self.entries[series] = self._new_entry(series, "") | told
+        return self.entries[series]
+
+    def measure(
+        self, metric: str, benchmark: dict[str, Any], spawner: Any, index: int, **options: Any
+    ) -> dict[str, Any]:
+        """Measure the metric, or for a time one more round of it, and return all that is known."""
+        entry = self.judge(benchmark, spawner, index, **options)
+        series, known = entry["series"], entry["metrics"].get(metric)
+        if known is not None and (metric not in ROUND_METRICS or "verdict" in known):
+            return known
+        if metric in ERROR_METRICS:
+            measured = self._errors[series].get(metric, {"verdict": entry["verdict"]})
+        elif entry["verdict"] in STATUS:
+            measured = {"verdict": entry["verdict"]}
+        elif series in self._fatal:
+            measured = {"verdict": "error", "reason": self._fatal[series]}
+        else:
+            told = self._ask(benchmark, spawner, index, options)
+            measured = told["metrics"].get(metric) or {"verdict": "error", "reason": told["reason"]}
+        if "rounds" in measured:
+            measured = with_round(known, measured)
+        entry["metrics"][metric] = measured
+        self.unsaved.add(series)
+        return measured
+
+    def fail(self, series: str, metric: str, reason: str) -> None:
+        entry = self.entries.setdefault(series, self._new_entry(series, reason))
+        entry["metrics"][metric] = {"verdict": "error"}
+        self.unsaved.add(series)
+
+    def take_unsaved(self) -> list[Entry]:
+        entries = [entry for series, entry in self.entries.items() if series in self.unsaved]
+        self.unsaved = set()
+        return entries
+
+    def _new_entry(self, series: str, reason: str) -> Entry:
+        gpu = gpu_model() if Series.parse(series).device.startswith("cuda") else None
+        return {
+            "series": series,
+            "method": METHOD,
+            "measured_at": time.time_ns() // 10**6,
+            "verdict": "error",
+            "cause": None,
+            "reason": reason,
+            "environment": {**self._environment, "gpu": gpu or None},
+            "metrics": {},
+        }
+
+    def _ask(self, benchmark: dict[str, Any], spawner: Any, index: int, options: Any) -> Entry:
+        options = {"profile": False, "extra_params": {}, "cwd": None, **options}
+        result = run_single(benchmark, spawner, index, **options)
+        said = [line for line in result.stderr.splitlines() if line.startswith(MARKER)]
+        if said and not result.errcode:
+            told: Entry = json.loads(said[-1].removeprefix(MARKER))
+            return told
+        reason = _death(result.errcode, result.stderr, benchmark["timeout"])
+        self._fatal[series_at(benchmark, index)] = reason
+        return {"reason": reason, "metrics": {}}
+
+
+def series_at(benchmark: dict[str, Any], index: int) -> str:
+    return str(benchmark["params"][0][index][1:-1])
+
+
+def with_round(known: dict[str, Any] | None, new: dict[str, Any]) -> dict[str, Any]:
+    rounds = (known["rounds"] if known else []) + new["rounds"]
+    best = [min(samples) for samples in rounds]
+    merged = {
+        "value": min(best),
+        "rounds": rounds,
+        "number": new["number"],
+        "yardstick": min(new["yardstick"], (known or new)["yardstick"]),
+        "noise": round(statistics.median_high(best) / min(best) - 1, 4),
+    }
+    if len(rounds) < ROUNDS:
+        merged["note"] = f"only {len(rounds)} of {ROUNDS} rounds were measured"
+        merged["noise"] = max(merged["noise"], NOISY)
+    elif merged["noise"] > NOISY:
+        merged["note"] = f"noisy: the median round was {merged['noise']:.0%} slower than the best"
+    return merged
+
+
+def _death(code: int, output: str, timeout: float) -> str:
+    if code == util.TIMEOUT_RETCODE:
+        return f"it hung: timed out after {timeout:g} s"
+    if -code in list(signal.Signals):
+        hint = {
+            signal.SIGSEGV: ", a segmentation fault",
+            signal.SIGKILL: ", as when memory runs out",
+        }
+        return f"it crashed with {signal.Signals(-code).name}{hint.get(signal.Signals(-code), '')}"
+    last = output.strip().rpartition("\n")[2][:300]
+    return f"its process exited with status {code}: {last}"

@@ -1,0 +1,66 @@
+"""Installs what a user's project needs, with torch held at the version under test."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rnnbench.runner import installer
+
+_PROVIDED = re.compile(r"\s*(torch|rnnbench)(?![\w.-])", re.IGNORECASE)
+
+
+def _pyproject(root: Path) -> dict[str, Any]:
+    path = root / "pyproject.toml"
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise installer.InstallError(f"can't read pyproject.toml: {error}") from None
+
+
+def is_package(root: Path) -> bool:
+    """A pyproject.toml that only lists dependencies or configures tools doesn't make one."""
+    return (root / "setup.py").exists() or "build-system" in _pyproject(root)
+
+
+def install_needs(folder: Path, root: Path, with_project: bool) -> None:
+    """Its requirements.txt and declared dependencies, and if asked for, the project itself."""
+    pyproject = _pyproject(root)
+    needs = [
+        *pyproject.get("project", {}).get("dependencies", []),
+        *_lines(root / "requirements.txt"),
+    ]
+    if with_project and is_package(root):
+        # No isolated build: an extension must be compiled against the torch that it will run on.
+        _install(folder, pyproject.get("build-system", {}).get("requires", ["wheel"]))
+        installer.install_anew(folder, root, "--no-build-isolation")
+        for distribution in installer.installed(folder):
+            if root.resolve().as_uri() in (distribution.read_text("direct_url.json") or ""):
+                needs += [need for need in distribution.requires or [] if "extra ==" not in need]
+    _install(folder, needs)
+
+
+def _lines(path: Path) -> list[str]:
+    """A requirements file's lines, with the files that it includes, and without the project itself."""
+    if not path.is_file():
+        return []
+    lines = []
+    for line in path.read_text(encoding="utf-8-sig").replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash=\S+", "", line).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
+            lines += _lines(path.parent / included[1])
+        elif local := re.fullmatch(r"(?:-e\s+)?(\.{1,2}/[^/].*)", line):
+            lines.append((path.parent / local[1]).resolve().as_uri())
+        elif not re.fullmatch(r"(-e\s+)?\./?(\[.*\])?|-c.*", line):
+            lines.append(line)
+    return lines
+
+
+def _install(folder: Path, needs: Iterable[str]) -> None:
+    if not (wanted := [need for need in needs if need and not _PROVIDED.match(need)]):
+        return
+    torch = next(d.version for d in installer.installed(folder) if d.name == "torch")
+    listing = folder / "needs.txt"
+    listing.write_text("\n".join([*wanted, f"torch=={torch}", installer.numpy_for(torch)]))
+    installer.pip(folder, "install", "-r", listing)

@@ -1,0 +1,1 @@
+"""The benchmark folder of `rnnbench run`, which is told its series instead of listing them."""

@@ -1,0 +1,118 @@
+"""`rnnbench run`: measures a plan in each environment, and saves as it goes."""
+
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from rnnbench import hardware
+from rnnbench.cases.series import METRICS, ROUND_METRICS
+from rnnbench.errors import UsageError
+from rnnbench.measure.plan import ROUNDS, TIMEOUT, Plan
+from rnnbench.measure.tracking import describe, metrics_of
+from rnnbench.runner.bench import Bench, UnavailableError, open_bench, working_environment
+from rnnbench.runner.environments import outline
+from rnnbench.runner.ledger import Ledger, has_metric
+from rnnbench.runner.source import working_source
+from rnnbench.store.files import keep_out_of_git
+from rnnbench.store.records import Entry
+from rnnbench.store.save import Run, Source, save, save_benchmarks, save_machine
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path
+    results: Path
+    metrics: Sequence[str] = METRICS
+    machine: str | None = None
+    index_url: str | None = None
+    timeout: float = TIMEOUT
+    devices_asked_for: bool = False  # then one that is absent gives skipped rows, not none
+
+    def __post_init__(self) -> None:
+        if self.machine is not None and not re.fullmatch(r"\w[\w .+-]*", self.machine):
+            raise UsageError(
+                f"the machine name {self.machine!r} may hold only letters, digits, spaces and . _ + -"
+            )
+
+    def machine_facts(self) -> dict[str, str]:
+        return {
+            "machine": self.machine or hardware.machine_name(),
+            "arch": platform.machine(),
+            "cpu": hardware.cpu_model(),
+            "num_cpu": str(hardware.core_count()),
+            "os": platform.system(),
+        }
+
+    def store(self, env: Any, source: Source, entries: Sequence[Entry]) -> None:
+        params = {**self.machine_facts(), "python": env.python, **env.requirements}
+        save(self.results, Run(source, env.name, params, env.requirements), entries)
+
+    def prepare_folder(self, plan: Plan) -> None:
+        own = self.root / ".asv"
+        if own in self.results.absolute().parents:
+            keep_out_of_git(own)
+        save_machine(self.results, self.machine_facts())
+        benchmarks = [describe(plan, metric) for metric in metrics_of(plan)]
+        save_benchmarks(self.results, {benchmark["name"]: benchmark for benchmark in benchmarks})
+
+
+@dataclass
+class Outcome:
+    source: Source
+    entries: dict[str, list[Entry]] = field(default_factory=dict)  # by environment
+    unavailable: list[str] = field(default_factory=list)
+
+
+def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
+    """With no `versions`, in the current environment."""
+    outcome = Outcome(working_source(settings.root, plan, [settings.results]))
+    settings.prepare_folder(plan)
+    for version in versions or [None]:  # type: ignore[list-item]
+        try:
+            if version:
+                print(f"Preparing torch {version}", file=sys.stderr)
+            env = working_environment(settings.root, plan, version, settings.index_url)
+            with open_bench(env, plan, Ledger(outline(env)), settings.timeout) as bench:
+                _measure(bench, env, settings, outcome)
+            outcome.entries[env.name] = [e for e in bench.ledger.entries.values() if e["metrics"]]
+        except UnavailableError as error:
+            print(f"rnnbench: {error}", file=sys.stderr)
+            outcome.unavailable.append(version or "current")
+    return outcome
+
+
+def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> None:
+    """A first pass measures everything once. The later rounds only sharpen the times."""
+
+    def flush() -> None:
+        if outcome.source.kind == "commit":  # the tree may have been edited since the run began
+            outcome.source = working_source(settings.root, bench.plan, [settings.results])
+        if entries := bench.ledger.take_unsaved():
+            settings.store(env, outcome.source, entries)
+
+    series = list(bench.plan.series) if settings.devices_asked_for else bench.present()
+    metrics = [metric for metric in reversed(METRICS) if metric in settings.metrics]
+    timed = [metric for metric in metrics if metric in ROUND_METRICS]
+    rounds = ROUNDS if timed else 1
+    label = f"torch {env.requirements['torch']}"
+    pause = 0.1 if sys.stderr.isatty() else 15  # a log needs few updates
+    with tqdm(total=len(series) * rounds, desc=label, unit="step", mininterval=pause) as bar:
+        try:
+            for number in range(rounds):
+                for one in series:
+                    for metric in timed if number else metrics:
+                        if has_metric(one, metric):
+                            bench.measure(metric, one)
+                    if not number:
+                        flush()
+                    bar.update()
+                flush()
+        except BaseException:
+            flush()
+            raise

@@ -1,0 +1,133 @@
+"""From a suite, a target or a project's benchmark file, and filters, to the series to measure."""
+
+import hashlib
+import itertools
+import re
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+from rnnbench.cases.case import CELLS, Case
+from rnnbench.cases.series import DTYPES, METRICS, MODEL_CELL, Filters, Series, require_device_name
+from rnnbench.cases.variant_names import applies
+from rnnbench.cases.workloads import WORKLOADS, workload_name
+from rnnbench.errors import UsageError, one_line, require_choice
+from rnnbench.measure.plan import Plan, project_plan
+from rnnbench.runner.ledger import has_metric
+from rnnbench.store.location import read_config
+
+
+def suite_series(name: str) -> list[Series]:
+    from rnnbench.benchmarks.suites import series_ids
+
+    return [Series.parse(text) for text in series_ids(name)]
+
+
+def target_plan(target: str, case: Case) -> Plan:
+    name = re.sub(r"[^\w.+-]", "_", target.rpartition(":")[2]).lstrip(".+-")
+    if ":" in target and name in {series.variant for series in suite_series("full")}:
+        name = f"own-{name}"
+    return project_plan({name: (case.cell, target)}, {workload_name(case): case.given()})
+
+
+def project_benchmarks(root: Path) -> Plan | None:
+    """The plan in the benchmark file of a user's project, where `root` is one."""
+    config = read_config(root)
+    if not config or config.get("project") == "rnnbench":
+        return None
+    plans = []
+    for path in sorted((root / config.get("benchmark_dir", "benchmarks")).rglob("*.py")):
+        if re.search(rb"\brnnbench\b", text := path.read_bytes()) and b"track(" in text:
+            try:
+                found = [
+                    getattr(value, "plan", None) for value in runpy.run_path(str(path)).values()
+                ]
+            except Exception as error:
+                why = error if isinstance(error, UsageError) else one_line(error)
+                raise UsageError(f"{path.relative_to(root)}: {why}") from None
+            plans += [plan for plan in found if isinstance(plan, Plan)]
+    if len(plans) > 1:
+        raise UsageError("rnnbench.track is called more than once; put all variants in one call")
+    return plans[0] if plans else None
+
+
+def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) -> Plan:
+    """Filters narrow a target's or the project's plan, or else a suite: `quick` by default.
+
+    Without a suite, a variant and a workload that are both named are measured in any combination.
+    """
+    own = own or (None if suite else project_benchmarks(root))
+    _require_known(filters, own)
+    if own:
+        offered = [Series.parse(text) for text in own.series]
+        offered = _in_dtypes(offered, filters.get("dtype"))
+    elif not suite and filters.get("variant") and filters.get("workload"):
+        offered = _combinations(filters)
+    else:
+        offered = suite_series(suite or "quick")
+    if devices := filters.get("device"):
+        offered = [s._replace(device=d) for d in devices for s in offered if s.device == _like(d)]
+    metrics = filters.get("metric") or METRICS
+    chosen = [
+        s for s in offered if s.matches(filters) and any(has_metric(str(s), m) for m in metrics)
+    ]
+    if not chosen:
+        raise UsageError(_nothing(filters, suite, bool(own)))
+    return (own or Plan([])).narrowed(list(dict.fromkeys(chosen)))
+
+
+def in_shard(plan: Plan, shard: tuple[int, int]) -> Plan:
+    """Shards count from 1. A series stays in its shard whatever else is selected."""
+    number, count = shard
+    series = [Series.parse(text) for text in plan.series]
+    digests = (int(hashlib.sha256(text.encode()).hexdigest(), 16) for text in plan.series)
+    return plan.narrowed([s for s, digest in zip(series, digests) if digest % count == number - 1])
+
+
+def _like(device: str) -> str:
+    """The device under which a suite lists the series for this one."""
+    return "cuda" if device.startswith("cuda") else "cpu"
+
+
+def _in_dtypes(series: list[Series], dtypes: Sequence[str] | None) -> list[Series]:
+    return [one._replace(dtype=dtype) for dtype in dtypes for one in series] if dtypes else series
+
+
+def _combinations(filters: Filters) -> list[Series]:
+    axes = filters.get("cell") or CELLS, filters["variant"], filters["workload"]
+    product = itertools.product(*axes, filters.get("dtype") or ["float32"], ("cpu", "cuda"))
+    return [
+        series
+        for series in itertools.starmap(Series, product)
+        if applies(series.variant, series.cell)
+        and (series.cell == "lstm" or "proj_size" not in WORKLOADS[series.workload])
+    ]
+
+
+def _require_known(filters: Filters, own: Plan | None) -> None:
+    series = [Series.parse(text) for text in own.series] if own else suite_series("full")
+    choices = {
+        "cell": [*CELLS, *({MODEL_CELL} & {one.cell for one in series})],
+        "variant": dict.fromkeys(one.variant for one in series),
+        "workload": dict.fromkeys(one.workload for one in series) if own else WORKLOADS,
+        "dtype": DTYPES,
+        "metric": METRICS,
+    }
+    for name, valid in choices.items():
+        for given in filters.get(name) or ():
+            require_choice(name, given, valid)
+    for device in filters.get("device") or ():
+        require_device_name(device)
+
+
+def _nothing(filters: Filters, suite: str | None, own: bool) -> str:
+    asked = " ".join(
+        f"--{name} {value}" for name, values in filters.items() for value in values or ()
+    )
+    if not own:
+        for larger in ("standard", "full"):
+            if larger != suite and any(series.matches(filters) for series in suite_series(larger)):
+                return (
+                    f"nothing in the {suite or 'quick'} suite matches {asked}; add --suite {larger}"
+                )
+    return f"nothing matches {asked}; drop a filter, or see the choices with --dry-run"

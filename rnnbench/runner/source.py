@@ -1,0 +1,67 @@
+"""Says which code a run measures, so that nothing passes for a commit that it isn't."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rnnbench.git import ask_git, commit_url, resolve_commit
+from rnnbench.measure.plan import Plan
+from rnnbench.runner.environments import PACKAGE
+from rnnbench.store.save import Source
+
+
+def commit_source(folder: Path, commit: str) -> Source:
+    facts = ask_git(folder, "log", "-1", "--format=%at %s", commit, "--") or "0 "
+    seconds, _, subject = facts.partition(" ")
+    url = commit_url(folder)
+    return Source("commit", commit, int(seconds) * 1000, subject, url and url + commit)
+
+
+def fresh_source(kind: str, subject: str = "") -> Source:
+    return Source(kind, secrets.token_hex(20), time.time_ns() // 10**6, subject)
+
+
+def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
+    """The working tree at `root`. What lies under `outputs` does not make it dirty."""
+    top, head = ask_git(root, "rev-parse", "--show-toplevel"), resolve_commit(root, "HEAD")
+    if top is None or head is None:
+        return fresh_source("none")
+    files = [_target_file(root, target) for target in plan.targets.values() if ":" in target]
+    if not files and not (Path(top) / "rnnbench/cases").is_dir():
+        return fresh_source("none")
+    if not all(path and path.resolve().is_relative_to(top) for path in files):
+        return fresh_source("none")
+    if _changed(Path(top), [*outputs, root / ".asv"]):
+        return fresh_source("dirty", f"uncommitted changes on {head[:8]}")
+    tracked = all(ask_git(root, "ls-files", "--error-unmatch", "--", str(path)) for path in files)
+    if not tracked or not (files or _is_running_package(Path(top) / "rnnbench")):
+        return fresh_source("none")
+    return commit_source(root, head)
+
+
+def _target_file(root: Path, target: str) -> Path | None:
+    place = target.rpartition(":")[0]
+    stem = place.replace(".", "/")
+    names = [
+        place,
+        *(f"{base}{stem}{end}" for base in ("", "src/") for end in (".py", "/__init__.py")),
+    ]
+    return next((root / name for name in names if (root / name).is_file()), None)
+
+
+def _changed(top: Path, outputs: Sequence[Path]) -> bool:
+    inside = [p.resolve() for p in outputs if top in p.resolve().parents]
+    excluded = [f":(exclude,literal){path.relative_to(top)}" for path in inside]
+    excluded.append(":(exclude,glob)**/__pycache__/**")
+    return (
+        ask_git(top, "status", "--porcelain", "--untracked-files=all", "--", ".", *excluded) != ""
+    )
+
+
+def _is_running_package(folder: Path) -> bool:
+    """Whether the rnnbench in use is this checkout's, in place or installed from it."""
+    twins = ((path, PACKAGE / path.relative_to(folder)) for path in folder.rglob("*.py"))
+    return folder == PACKAGE or all(
+        b.is_file() and a.read_bytes() == b.read_bytes() for a, b in twins
+    )

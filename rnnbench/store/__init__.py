@@ -1,0 +1,1 @@
+"""The results folder: the only thing that passes from measuring to reading."""

@@ -1,0 +1,35 @@
+"""Where results live, and the asv configuration that says so."""
+
+from pathlib import Path
+from typing import Any
+
+import json5
+
+from rnnbench.errors import UsageError
+
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+DEFAULT_RESULTS = ".asv/results"
+
+
+def config_path(folder: Path) -> Path | None:
+    return next((folder / name for name in CONFIG_NAMES if (folder / name).is_file()), None)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The folder's asv configuration, which may hold comments. Empty where there is none."""
+    if (path := config_path(folder)) is None:
+        return {}
+    try:
+        config = json5.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UsageError(f"can't read {path.name}: {error}") from None
+    if not isinstance(config, dict):
+        raise UsageError(f"{path.name} must hold one JSON object")
+    return config
+
+
+def results_folder(given: Path | None) -> Path:
+    if given is not None:
+        return given
+    config = read_config(Path())
+    return Path(config.get("results_dir", "results") if config else DEFAULT_RESULTS)

@@ -1,0 +1,25 @@
+"""Numbers as people read them."""
+
+import math
+
+_SCALES = {
+    "seconds": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B")],
+}
+
+
+def scale_for(value: float, unit: str) -> tuple[float, str]:
+    """The divisor and the symbol with which `value` has one to three digits before the point."""
+    scales = _SCALES.get(unit, [(1.0, "")])
+    return next((scale for scale in scales if abs(value) >= 0.9995 * scale[0]), scales[-1])
+
+
+def readable(value: float, unit: str = "") -> str:
+    if math.isnan(value):
+        return "–"
+    divisor, symbol = scale_for(value, unit)
+    return f"{value / divisor:.3g} {symbol}".strip()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"

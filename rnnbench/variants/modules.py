@@ -1,0 +1,101 @@
+"""Variants made of torch's own layers and cells."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rnnbench.cases.case import Case
+from rnnbench.variants import versions
+from rnnbench.variants.stack import stack_each, unroll
+from rnnbench.variants.variant import Forward, State, Unrolled, Weights, as_torch, as_tuple
+
+_CLASSES: dict[str, Any] = {
+    "rnn_tanh": (nn.RNN, nn.RNNCell),
+    "rnn_relu": (nn.RNN, nn.RNNCell),
+    "gru": (nn.GRU, nn.GRUCell),
+    "lstm": (nn.LSTM, nn.LSTMCell),
+}
+
+
+def torch_layer(case: Case, weights: Weights) -> nn.RNNBase:
+    """`nn.RNN`, `nn.GRU` or `nn.LSTM`, holding `weights` themselves."""
+    options = case.layer_options()
+    if case.num_layers == 1:
+        options.pop("dropout", None)  # it acts only between layers, and torch warns about that
+    return _holding(_CLASSES[case.cell][0], case, weights, options)
+
+
+def fused(case: Case, weights: Weights) -> Forward:
+    layer = torch_layer(case, weights)
+    if weights["weight_ih_l0"].is_cuda:  # cuDNN refuses a strided state
+        return lambda x, state: layer(x, as_torch(tuple(s.contiguous() for s in as_tuple(state))))
+    return layer
+
+
+def stepwise(case: Case, weights: Weights) -> Forward:
+    if case.bidirectional or case.lengths is not None:
+        # The whole module can't take these step by step, so each direction is stepped alone.
+        return stack_each(case, weights, lambda own: _stepped(_single_layer(case, own)))
+    layer, time = fused(case, weights), int(case.batch_first)
+
+    def forward(x: Tensor, state: Any) -> Any:
+        outputs = []
+        for x_t in x.split(1, time):
+            output, state = layer(x_t, state)
+            outputs.append(output)
+        return torch.cat(outputs, time), state
+
+    return forward
+
+
+def stacked(case: Case, weights: Weights) -> Forward:
+    return stack_each(case, weights, lambda own: _single_layer(case, own))
+
+
+def cells(case: Case, weights: Weights) -> Forward:
+    if case.proj_size:
+        raise NotImplementedError("nn.LSTMCell has no projection")
+    options = {"bias": case.bias}
+    return stack_each(
+        case, weights, lambda own: unroll_cell(_holding(_CLASSES[case.cell][1], case, own, options))
+    )
+
+
+def functional(case: Case, weights: Weights) -> Forward:
+    """A layer that holds zeros, called with the real weights in their place."""
+    layer = torch_layer(case, {n: nn.Parameter(torch.zeros_like(w)) for n, w in weights.items()})
+    call = versions.functional_call()
+    return lambda x, state: call(layer, weights, (x, state))
+
+
+def unroll_cell(cell: nn.Module) -> Unrolled:
+    return unroll(lambda x_t, state: as_tuple(cell(x_t, as_torch(state))))
+
+
+def _holding(cls: Any, case: Case, weights: Weights, options: dict[str, Any]) -> Any:
+    if case.cell == "rnn_relu":
+        options = {**options, "nonlinearity": "relu"}
+    input_size = next(iter(weights.values())).shape[1]
+    module = cls(input_size, case.hidden_size, **options)
+    for name, weight in weights.items():
+        setattr(module, name, weight)
+    if isinstance(module, nn.RNNBase):
+        versions.flatten_weights(module)
+    return module
+
+
+def _single_layer(case: Case, own: Weights) -> Unrolled:
+    options = {k: v for k, v in case.layer_options().items() if k in ("bias", "proj_size")}
+    weights = {f"{name}_l0": weight for name, weight in own.items()}
+    layer = _holding(_CLASSES[case.cell][0], case, weights, options)
+
+    def run(x: Tensor, state: State) -> tuple[Tensor, State]:
+        output, final = layer(x, as_torch(tuple(s.unsqueeze(0).contiguous() for s in state)))
+        return output, tuple(part.squeeze(0) for part in as_tuple(final))
+
+    return run
+
+
+def _stepped(layer: Unrolled) -> Unrolled:
+    return unroll(lambda x_t, state: layer(x_t.unsqueeze(0), state)[1])

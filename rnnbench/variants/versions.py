@@ -1,0 +1,63 @@
+"""Everything that differs between the supported versions of torch, 1.13.1 and newer."""
+
+import functools
+import weakref
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import torch
+
+
+def require(module: str, name: str) -> Any:
+    """A part of torch. One that this version lacks makes a variant `unsupported`."""
+    try:
+        return functools.reduce(getattr, name.split("."), import_module(module))
+    except (ImportError, AttributeError):
+        raise NotImplementedError(f"torch {torch.__version__} has no {module}.{name}") from None
+
+
+def dynamo() -> Any:
+    require("torch", "compile")
+    return import_module("torch._dynamo")
+
+
+def functional_call() -> Any:
+    home = "torch.func" if hasattr(torch, "func") else "torch.nn.utils.stateless"  # before 2.0
+    return require(home, "functional_call")
+
+
+def flatten_weights(layer: Any) -> None:
+    """Put a layer's weights in the one buffer that cuDNN wants, after they were replaced."""
+    if hasattr(layer, "_flat_weight_refs"):  # from 2.0; stale ones are refreshed inside forward
+        layer._flat_weight_refs = [weakref.ref(weight) for weight in layer._flat_weights]
+    layer.flatten_parameters()
+
+
+def tf32_settings(on: bool) -> list[tuple[Any, str, Any]]:
+    """The flags for cuDNN's RNNs and for matrix products. The old and new ones must not be mixed."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    rnn = getattr(cudnn, "rnn", None)
+    if hasattr(rnn, "fp32_precision"):  # from 2.9
+        return [(owner, "fp32_precision", "tf32" if on else "ieee") for owner in (rnn, matmul)]
+    return [(owner, "allow_tf32", on) for owner in (cudnn, matmul)]
+
+
+def tf32_flags() -> dict[str, bool]:
+    settings = zip(("cudnn_rnn_tf32", "matmul_tf32"), tf32_settings(True))
+    return {label: getattr(owner, name) == on for label, (owner, name, on) in settings}
+
+
+def allocation_events(profile: Any) -> list[int]:
+    """The bytes of each allocation (positive) and release (negative) that was profiled, in order."""
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    clock = "start_ns" if events and hasattr(events[0], "start_ns") else "start_us"  # before 2.4
+    return [event.nbytes() for event in sorted(events, key=lambda event: getattr(event, clock)())]
+
+
+def import_lazy_parts(with_dynamo: bool) -> None:
+    """Import now what torch would import on first use, and so again in every forked process."""
+    parts = ["torch.fx.experimental.symbolic_shapes"] + ["torch._dynamo"] * with_dynamo
+    for part in parts:
+        with suppress(ImportError):
+            import_module(part)

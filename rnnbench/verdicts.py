@@ -1,0 +1,13 @@
+"""The verdicts, and what each means to a shell and to stored results."""
+
+from collections.abc import Iterable
+
+VERDICTS = ("ok", "convention", "unsupported", "inconclusive", "error", "wrong")  # best to worst
+PASSING = ("ok", "convention")
+FAULTY = ("wrong", "error")
+STATUS = {"error": "failed", "unsupported": "skipped"}  # every other verdict is stored as "ok"
+
+
+def exit_status(verdicts: Iterable[str]) -> int:
+    worst = max(verdicts, key=VERDICTS.index)
+    return 0 if worst in PASSING else 1 if worst in FAULTY else 3
