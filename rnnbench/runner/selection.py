@@ -1,6 +1,7 @@
 """From a suite, a target or a project's benchmark file, and filters, to the series to measure."""
 
 import hashlib
+import importlib.util
 import itertools
 import re
 import runpy
@@ -14,6 +15,7 @@ from rnnbench.cases.workloads import WORKLOADS, workload_name
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.measure.plan import Plan, project_plan
 from rnnbench.runner.ledger import has_metric
+from rnnbench.runner.source import target_file
 from rnnbench.store.location import read_config
 
 
@@ -23,11 +25,25 @@ def suite_series(name: str) -> list[Series]:
     return [Series.parse(text) for text in series_ids(name)]
 
 
-def target_plan(target: str, case: Case) -> Plan:
+def target_plan(target: str, cases: Sequence[Case]) -> Plan:
     name = re.sub(r"[^\w.+-]", "_", target.rpartition(":")[2]).lstrip(".+-")
     if ":" in target and name in {series.variant for series in suite_series("full")}:
         name = f"own-{name}"
-    return project_plan({name: (case.cell, target)}, {workload_name(case): case.given()})
+    shapes = {workload_name(case): case.given() for case in cases}
+    return project_plan({name: (cases[0].cell, target)}, shapes)
+
+
+def require_target(root: Path, target: str) -> None:
+    """Catch a mistyped target before anything is started. Importing it is the benchmark's job."""
+    place = target.rpartition(":")[0]
+    if not place:
+        require_choice("variant", target, dict.fromkeys(s.variant for s in suite_series("full")))
+    elif place.lower().endswith(".py") and not (root / place).is_file():
+        raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
+    elif not target_file(root, target) and not importlib.util.find_spec(
+        place.partition(".")[0] or "-"
+    ):
+        raise UsageError(f"there is no module {place}; write file.py:name or package.module:name")
 
 
 def project_benchmarks(root: Path) -> Plan | None:

@@ -125,6 +125,8 @@ def save_benchmarks(folder: Path, benchmarks: Mapping[str, Any], keep_others: bo
             listed = {}
         listed = {name: b for name, b in listed.items() if keep_others or metric_of(name)}
         for name, benchmark in benchmarks.items():
+            if metric_of(name) and not benchmark["params"][0]:
+                continue
             if metric_of(name) and name in listed:
                 series = dict.fromkeys([*listed[name]["params"][0], *benchmark["params"][0]])
                 benchmark = {**benchmark, "params": [list(series)]}

@@ -1,0 +1,219 @@
+"""Every command and flag."""
+
+import argparse
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rnnbench.cases.case import CELLS, SIZES, Case
+from rnnbench.cases.series import FILTERS, Filters
+from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
+from rnnbench.errors import UsageError
+
+_TARGET = "a variant's name, package.module:name or path/to/file.py:name"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="rnnbench", description="Check RNN gradients, and track speed and numerical drift."
+    )
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, purpose: str) -> Any:
+        own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        own.set_defaults(handler=handler)
+        return own
+
+    check = command(
+        "check", "checking:check", "say whether an implementation's gradients are right"
+    )
+    check.add_argument("target", metavar="TARGET", help=f"{_TARGET}; or an .npz answer")
+    check.add_argument("--case", type=Path, metavar="FILE", help="a case from export-case")
+    check.add_argument("--device", default="cpu", metavar="NAME")
+    check.add_argument("--dtype", metavar="NAME", help="float32 by default")
+    check.add_argument("--json", action="store_true")
+    _add_case(check)
+
+    explain = command("explain", "checking:explain", "run the five questions about RNN gradients")
+    explain.add_argument("name", nargs="?", metavar="NAME")
+
+    export = command(
+        "export-case", "checking:export", "write a case's arrays for another framework"
+    )
+    export.add_argument("file", type=Path, metavar="FILE")
+    export.add_argument(
+        "--dtype", default="float32", metavar="NAME", help="round the numbers to it"
+    )
+    _add_case(export)
+
+    run = command("run", "measuring:run", "measure a suite or your own code through asv")
+    run.add_argument("--torch", action="append", metavar="VERSION", help="or latest; repeats")
+    run.add_argument("--shard", type=_shard, metavar="I/N", help="one of N parts, from 1")
+    run.add_argument("--dry-run", action="store_true", help="list what would run")
+    _add_measuring(run)
+
+    report = command("report", "reading:report", "summarise results, or write them as CSV or HTML")
+    report.add_argument("folder", nargs="?", type=Path, metavar="DIR")
+    report.add_argument("--table", choices=("rows", "findings", "wide"))
+    report.add_argument("--csv", type=Path, metavar="FILE", help="- for standard output")
+    report.add_argument(
+        "--html", type=Path, metavar="FILE", help="the overview, as one offline file"
+    )
+    report.add_argument("--example", action="store_true", help="read the recorded example")
+    _add_filters(report)
+
+    compare = command(
+        "compare", "reading:compare", "hold HEAD against BASE; exit with 1 for a regression"
+    )
+    for side in ("base", "head"):
+        compare.add_argument(
+            side, metavar=side.upper(), help="a commit, torch=VERSION or device=NAME"
+        )
+    compare.add_argument(
+        "--threshold", type=_percent, default=0.05, metavar="PERCENT", help="5 by default"
+    )
+    form = compare.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true")
+    form.add_argument("--markdown", action="store_true")
+    compare.add_argument(
+        "--measure", action="store_true", help="build both and measure them in turns"
+    )
+    _add_measuring(compare)
+
+    accept = command("accept", "reading:accept", "mark a finding as known, with a reason")
+    accept.add_argument("finding", metavar="ID")
+    accept.add_argument("--reason", required=True)
+    _add_results(accept)
+
+    merge = command("merge", "reading:merge", "join results folders")
+    merge.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    merge.add_argument("--into", "--results", required=True, type=Path, metavar="DIR")
+
+    dashboard = command("dashboard", "reading:dashboard", "serve the dashboard")
+    shown = dashboard.add_mutually_exclusive_group()
+    shown.add_argument("folder", nargs="?", type=Path, metavar="DIR")
+    shown.add_argument("--example", action="store_true", help="show the recorded example")
+    dashboard.add_argument("--host", default="127.0.0.1", metavar="ADDRESS")
+    dashboard.add_argument("--port", type=int, default=8050, metavar="N", help="0 picks a free one")
+    _add_results(dashboard)
+
+    init = command("init", "projects:init", "set up tracking and CI in your repository")
+    init.add_argument("target", metavar="TARGET", help=_TARGET)
+    _add_case(init)
+
+    branch = command("branch", "projects:branch", "keep results on a git branch")
+    branch.add_argument("direction", choices=("pull", "push"))
+    branch.add_argument("--remote", default="origin", metavar="NAME")
+    branch.add_argument("--name", default="rnnbench-results", metavar="BRANCH")
+    _add_results(branch)
+
+    command(
+        "machine",
+        "projects:machine",
+        "print the name under which this hardware's results are stored",
+    )
+    return top
+
+
+def _add_results(parser: Any) -> None:
+    parser.add_argument(
+        "--results", type=Path, metavar="DIR", help="asv.conf.json's results_dir, else .asv/results"
+    )
+
+
+def _add_filters(parser: Any) -> None:
+    _add_results(parser)
+    group = parser.add_argument_group("filters (each repeats)")
+    for name in FILTERS:
+        group.add_argument(f"--{name}", action="append", metavar="NAME")
+
+
+def _add_measuring(parser: Any) -> None:
+    parser.add_argument("--suite", choices=("quick", "standard", "full"))
+    parser.add_argument("--target", metavar="TARGET", help=f"{_TARGET}; needs --cell")
+    parser.add_argument("--index-url", metavar="URL", help="where torch comes from")
+    parser.add_argument("--machine", metavar="NAME", help="by default, named after its hardware")
+    parser.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="for one measurement; 120 by default"
+    )
+    _add_filters(parser)
+    _add_case(parser, with_cell=False)
+
+
+def _add_case(parser: Any, with_cell: bool = True) -> None:
+    group = parser.add_argument_group("case")
+    if with_cell:
+        group.add_argument("--cell", metavar="NAME", help=", ".join(CELLS))
+    for name in (*SIZES, "num_layers", "proj_size", "seed"):
+        group.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
+    for name in ("bias", "bidirectional", "batch-first", "contiguous"):
+        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction)
+    group.add_argument("--dropout", type=float, metavar="RATE")
+    group.add_argument("--weight-scale", type=float, metavar="FACTOR")
+    group.add_argument("--init", metavar="NAME", help="uniform or identity")
+    group.add_argument("--lengths", type=_lengths, nargs="+", action="extend", metavar="N,N,…")
+    group.add_argument("--no-grad", type=_names, nargs="+", action="extend", metavar="x,h0,…")
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _lengths(text: str) -> list[int]:
+    if not all(word.isdecimal() for word in _names(text)):
+        raise argparse.ArgumentTypeError(f"write whole numbers, such as 5,3,2; got {text!r}")
+    return list(map(int, _names(text)))
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"write I/N with I from 1 to N, such as 2/4; got {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _percent(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+%?", text):
+        raise argparse.ArgumentTypeError(f"write a percentage, such as 5; got {text!r}")
+    return float(text.rstrip("%")) / 100
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"write a positive number of seconds; got {text!r}")
+    return float(text)
+
+
+def filters_of(arguments: argparse.Namespace) -> Filters:
+    return {name: getattr(arguments, name) for name in FILTERS if getattr(arguments, name)}
+
+
+def case_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `Case` that were given as flags, the cell aside."""
+    names = [field.name for field in fields(Case)[1:]]
+    options = {
+        name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None
+    }
+    for name in options.keys() & {"lengths", "no_grad"}:
+        options[name] = [item for group in options[name] for item in group]
+    if options.get("lengths"):
+        options = {"seq_len": max(options["lengths"]), "batch": len(options["lengths"])} | options
+    return options
+
+
+def cell_of(arguments: argparse.Namespace) -> str:
+    cells = [arguments.cell] if isinstance(arguments.cell, str) else arguments.cell or []
+    if len(cells) != 1:
+        raise UsageError(f"give --cell once, as one of {', '.join(CELLS)}")
+    return str(cells[0])
+
+
+def case_of(arguments: argparse.Namespace, workload: str = DEFAULT_WORKLOAD) -> Case:
+    """A size that isn't given is the workload's."""
+    return Case(cell_of(arguments), **WORKLOADS[workload] | case_options(arguments))

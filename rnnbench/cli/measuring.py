@@ -1,0 +1,116 @@
+"""The commands that measure: `run`, and `compare --measure`."""
+
+import os
+import sys
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from asv import util
+
+from rnnbench import hardware
+from rnnbench.cases.arrays import require_room
+from rnnbench.cases.series import METRICS, Series
+from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
+from rnnbench.cli.arguments import case_of, case_options, cell_of, filters_of
+from rnnbench.errors import UsageError, require_choice
+from rnnbench.measure.plan import TIMEOUT, Plan
+from rnnbench.runner import installer, selection
+from rnnbench.runner import run as running
+from rnnbench.runner.ledger import has_metric
+from rnnbench.store.location import results_folder
+from rnnbench.store.records import Entry
+from rnnbench.units import counted
+from rnnbench.verdicts import PASSING, VERDICTS
+
+
+def plan_of(arguments: Namespace) -> Plan:
+    filters, own = dict(filters_of(arguments)), None
+    if arguments.target and arguments.suite:
+        raise UsageError("give --target or --suite, not both")
+    if arguments.target:
+        cell_of(arguments)
+        names = filters.pop("workload", [DEFAULT_WORKLOAD])
+        for name in names:
+            require_choice("workload", name, WORKLOADS)
+        cases = [case_of(arguments, name) for name in names]
+        for case in cases:
+            require_room(case)
+        own = selection.target_plan(arguments.target, cases)
+    elif case_options(arguments):
+        raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
+    return selection.choose(Path.cwd(), arguments.suite, own, filters)
+
+
+def settings_of(arguments: Namespace) -> running.Settings:
+    return running.Settings(
+        root=Path.cwd(),
+        results=results_folder(arguments.results),
+        metrics=arguments.metric or METRICS,
+        machine=arguments.machine,
+        index_url=arguments.index_url or os.environ.get("RNNBENCH_INDEX_URL"),
+        timeout=arguments.timeout or TIMEOUT,
+        devices_asked_for=bool(arguments.device),
+    )
+
+
+def run(arguments: Namespace) -> int:
+    plan, settings = plan_of(arguments), settings_of(arguments)
+    versions = list(dict.fromkeys(arguments.torch or []))
+    for version in set(versions) - {"latest"}:
+        installer.release(version)
+    if arguments.index_url and not versions:
+        raise UsageError("--index-url says where torch comes from, so it goes with --torch")
+    if arguments.target:
+        selection.require_target(settings.root, arguments.target)
+    if arguments.shard:
+        plan = selection.in_shard(plan, arguments.shard)
+    if arguments.dry_run:
+        _list(plan, settings, versions)
+        return 0
+    if not plan.series:
+        settings.prepare_folder(plan)
+        print("This shard holds none of the selected series.")
+        return 0
+    try:
+        outcome = running.run(plan, versions, settings)
+    except util.UserError as error:
+        if str(error) == "Interrupted.":  # asv's word for Ctrl-C
+            raise KeyboardInterrupt from None
+        raise UsageError(str(error)) from None
+    for environment, entries in outcome.entries.items():
+        print(f"{environment}: {_summary(entries)}")
+    if outcome.entries:
+        said = {"commit": f"commit {outcome.source.commit[:8]}", "dirty": "uncommitted changes"}
+        what = said.get(outcome.source.kind, "no commit")
+        marked = "" if outcome.source.kind == "commit" else f" (id {outcome.source.commit[:8]})"
+        print(f"Stored in {settings.results} as a run of {what}{marked}. Next: rnnbench dashboard")
+    if outcome.unavailable:
+        print(f"Not measured: torch {', '.join(outcome.unavailable)}", file=sys.stderr)
+    return 0 if outcome.entries else 2
+
+
+def _list(plan: Plan, settings: running.Settings, versions: list[str]) -> None:
+    everywhere = settings.devices_asked_for or hardware.gpu_model()
+    series = [one for one in plan.series if everywhere or Series.parse(one).device == "cpu"]
+    for one in series:
+        print(one, *(metric for metric in settings.metrics if has_metric(one, metric)))
+    torch = f"torch {', '.join(versions)}" if versions else "the installed torch"
+    print(f"{counted(len(series), 'series')} on {torch}", file=sys.stderr)
+
+
+def _summary(entries: list[Entry]) -> str:
+    measured = [metric for entry in entries for metric in entry["metrics"].values()]
+    counts = Counter(entry["verdict"] for entry in entries)
+    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+    values = counted(sum("value" in metric for metric in measured), "value")
+    lines = [f"{values} in {counted(len(entries), 'series')}: {verdicts or 'none'}"]
+    notable = [entry for entry in entries if entry["verdict"] not in PASSING]
+    for entry in notable[:20]:
+        cause = f" ({entry['cause']})" if entry["cause"] else ""
+        lines.append(f"  {entry['series']}: {entry['verdict']}{cause}: {entry['reason'][:160]}")
+    if len(notable) > 20:
+        lines.append(f"  … and {len(notable) - 20} more")
+    if noisy := sum("note" in metric for metric in measured):
+        lines.append(f"  Noisy, and marked so: {counted(noisy, 'time')}.")
+    return "\n".join(lines)

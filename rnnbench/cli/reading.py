@@ -1,0 +1,137 @@
+"""The commands that read stored results."""
+
+import sys
+from argparse import Namespace
+from importlib import resources
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from rnnbench.cli.arguments import case_options, filters_of
+from rnnbench.errors import UsageError
+from rnnbench.history import accepted, export, wording
+from rnnbench.history.compare import compare_stored
+from rnnbench.history.findings import find_findings
+from rnnbench.history.lines import filtered
+from rnnbench.history.load import read_folder, result_paths
+from rnnbench.store import merge as merging
+from rnnbench.store.location import results_folder
+from rnnbench.units import counted
+
+
+def _folder(arguments: Namespace) -> Path:
+    if getattr(arguments, "example", False):
+        return Path(str(resources.files("rnnbench.dashboard") / "example"))
+    return results_folder(getattr(arguments, "folder", None) or arguments.results)
+
+
+def _load(folder: Path) -> pd.DataFrame:
+    rows, problems = read_folder(folder)
+    for problem in problems:
+        print(f"rnnbench: {wording.printable(problem)}", file=sys.stderr)
+    if rows.empty:
+        raise UsageError(f"there are no results in {folder}; `rnnbench run` measures some")
+    return rows
+
+
+def _findings(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    known = accepted.read_accepted(Path())
+    with tqdm(total=100, desc="findings", unit="%", delay=1, leave=False) as bar:
+        return find_findings(
+            folder, rows, known, lambda share: bar.update(int(100 * share) - bar.n)
+        )
+
+
+def report(arguments: Namespace) -> int:
+    folder, filters = _folder(arguments), filters_of(arguments)
+    everything = _load(folder)
+    rows = filtered(everything, filters)
+    name = arguments.table or ("rows" if arguments.csv else None)
+    if name == "findings" or arguments.html or not name:
+        findings = _findings(folder, rows)
+    if arguments.html:
+        from rnnbench.dashboard.static import offline_page
+
+        _write(arguments.html, offline_page(folder, rows, findings).encode(), "the overview")
+    if name:
+        table = findings.drop(columns="row") if name == "findings" else rows
+        if name == "wide":  # ratios need `fused`, also where the filters leave it out
+            table = export.wide_table(filtered(everything, {**filters, "variant": []}))
+            table = (
+                table[table["variant"].isin(filters["variant"])] if "variant" in filters else table
+            )
+        _write(arguments.csv or Path("-"), export.to_csv(table), counted(len(table), "row"))
+    elif not arguments.html:
+        print(wording.summary(rows, findings))
+    return 0
+
+
+def _write(path: Path, content: bytes, what: str) -> None:
+    if str(path) == "-":
+        sys.stdout.buffer.write(content.removeprefix(b"\xef\xbb\xbf"))
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    print(f"Wrote {what} to {path}", file=sys.stderr)
+
+
+def compare(arguments: Namespace) -> int:
+    known = accepted.read_accepted(Path())
+    if arguments.measure:
+        from rnnbench.cli.measuring import plan_of, settings_of
+        from rnnbench.workflows.gate import Question, gate
+
+        question = Question(arguments.base, arguments.head, arguments.threshold, known)
+        comparison = gate(
+            question, plan_of(arguments), settings_of(arguments), arguments.variant or ()
+        )
+    elif arguments.target or arguments.suite or arguments.index_url or case_options(arguments):
+        raise UsageError("--target, --suite, --index-url and a shape go with --measure")
+    else:
+        folder = _folder(arguments)
+        rows = filtered(_load(folder), filters_of(arguments))
+        rows = rows[rows["machine"] == arguments.machine] if arguments.machine else rows
+        comparison = compare_stored(
+            folder, rows, arguments.base, arguments.head, arguments.threshold, known
+        )
+    if arguments.json:
+        print(wording.comparison_json(comparison))
+    else:
+        print(wording.comparison_text(comparison, arguments.markdown))
+    return comparison.exit_status
+
+
+def accept(arguments: Namespace) -> int:
+    folder = _folder(arguments)
+    findings = _findings(folder, _load(folder))
+    found = findings[findings["id"] == arguments.finding]
+    if found.empty or not arguments.reason.strip():
+        raise UsageError("give a reason, and the id of a finding as `rnnbench report` prints it")
+    accepted.accept(Path(), found.iloc[0], arguments.reason)
+    print(f"Accepted in {accepted.FILE_NAME}: {wording.printable(found.iloc[0]['title'])}")
+    return 0
+
+
+def merge(arguments: Namespace) -> int:
+    merged = merging.merge(arguments.folders, arguments.into)
+    for problem in merged.problems:
+        print(f"rnnbench: {wording.printable(problem)}", file=sys.stderr)
+    print(f"{counted(merged.changed, 'file')} added to or updated in {arguments.into}.")
+    return int(bool(merged.problems))
+
+
+def dashboard(arguments: Namespace) -> int:
+    from rnnbench.dashboard.server import serve
+
+    folder = _folder(arguments)
+    if not folder.is_dir():
+        raise UsageError(
+            f"there is no results folder {folder}; use `rnnbench run` first, or --example"
+        )
+    if not result_paths(folder):
+        print(
+            f"rnnbench: no results in {folder} yet; `rnnbench run` measures some", file=sys.stderr
+        )
+    serve(folder, arguments.host, arguments.port)
+    return 0

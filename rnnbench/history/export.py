@@ -1,0 +1,65 @@
+"""Tables as CSV that opens right in a spreadsheet and in pandas."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from rnnbench.history.lines import newest, sorted_versions, verdicts, with_setup
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def _inert(text: Any) -> Any:
+    return f"'{text}" if isinstance(text, str) and _FORMULA.match(text) else text
+
+
+def _version(text: Any) -> Any:
+    """2.10 would be read as the number 2.1; 2.10.0 is the same version and stays text."""
+    return f"{text}.0" if isinstance(text, str) and re.fullmatch(r"\d+\.\d+", text) else text
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """UTF-8 with a byte order mark, without which Excel guesses another encoding."""
+    columns = {}
+    for name in table.columns:
+        column = table[name]
+        if pd.api.types.is_string_dtype(column.dtype) or isinstance(
+            column.dtype, pd.CategoricalDtype
+        ):
+            column = (column.map(_version) if name == "torch" else column).map(_inert)
+        columns[_inert(name)] = column
+    # Both line-end characters, so that a field with either in it is quoted.
+    return pd.DataFrame(columns).to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig")
+
+
+def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row per series and metric; for each torch version its newest value, verdict and ratio to `fused`."""
+    rows = with_setup(rows)
+    ours = rows["metric"].notna().any()
+    case = [
+        "machine",
+        "hardware",
+        "cell",
+        "workload",
+        "dtype",
+        "device",
+        "metric",
+        "version",
+        "unit",
+    ]
+    keys = [*case[:3], "variant", *case[3:]] if ours else ["machine", "benchmark", "params", "unit"]
+    latest = newest(rows[rows["metric"].notna()] if ours else rows, [*keys, "setup"])
+    latest = latest.assign(verdict=verdicts(latest))
+    table = latest[keys].drop_duplicates().sort_values(keys)
+    for setup in sorted_versions(latest["setup"]):
+        own, name = latest[latest["setup"] == setup], f"torch {setup}" if ours else setup
+        columns = own[keys].assign(**{name: own["value"], f"{name} verdict": own["verdict"]})
+        if ours:
+            fused = (
+                own[case].merge(own[own["variant"] == "fused"], "left", case)["value"].to_numpy()
+            )
+            ratio = own["value"] / fused
+            columns[f"{name} / fused"] = ratio.where(fused > 0)
+        table = table.merge(columns, "left", keys)
+    return table

@@ -1,0 +1,262 @@
+"""From events in single series to findings: one per cause, worst first."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
+from rnnbench.history.events import Event
+from rnnbench.history.level_events import Progress, level_events
+from rnnbench.history.lines import label, sorted_versions, verdicts, with_setup
+from rnnbench.history.reproduce import command
+from rnnbench.history.state_events import state_events
+from rnnbench.history.version_events import version_events
+from rnnbench.units import counted
+
+COLUMNS = [
+    *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),
+    *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
+    *("machines", "series", "reason", "accepted", "command", "row"),
+]
+_ACTIVITIES = {"train_time": "training", "inference_time": "inference", "compile_time": "compiling"}
+_GRAVITY = [
+    "verdict changed",
+    "drift grew past its limit",
+    "started failing",
+    "fault",
+    "slower",
+    "more memory",
+]
+_FACTS = [
+    "benchmark",
+    "params",
+    "metric",
+    "cell",
+    "variant",
+    "workload",
+    "machine",
+    "commit",
+    "torch",
+    "position",
+    "cause",
+]
+
+Group = list[tuple[Event, dict[str, Any]]]  # each event with the facts of its row
+
+
+def find_findings(
+    folder: Path,
+    rows: pd.DataFrame,
+    accepted: Sequence[Acceptance] = (),
+    progress: Progress = lambda share: None,
+) -> pd.DataFrame:
+    """`row` is the index in `rows` of the series that shows a finding best."""
+    if rows.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    rows = with_setup(rows)
+    across = list(version_events(rows))
+    events = [*level_events(rows, progress), *state_events(rows)]
+    events = [*across, *_unexplained(rows, events, across)]
+    own = rows.iloc[[event.row for event in events]]
+    facts = own[_FACTS].assign(verdict=verdicts(own)).to_dict("records")
+    position = rows["position"].to_numpy()
+    groups: dict[tuple[Any, ...], Group] = defaultdict(list)
+    for event, fact in zip(events, facts):
+        fact["label"] = label(fact)
+        fact["at"] = int(position[event.row if event.start is None else event.start])
+        fact["after"] = -1 if event.previous is None else int(position[event.previous])
+        fact["excuse"] = event.detail and known_fault(
+            accepted, fact["label"], fact["torch"], fact["verdict"], fact["cause"]
+        )
+        by_version = "torch" in event.changed
+        # One commit is one cause. A fault that was always there, or came with torch, is its variant's.
+        scope = fact["variant"] if event.detail and (by_version or event.kind == "fault") else ""
+        key = (
+            event.kind,
+            event.detail,
+            event.changed,
+            str(scope),
+            fact["torch"] if by_version else "",
+        )
+        groups[*key, fact["excuse"]].append((event, fact))
+    found = [
+        _finding(folder, rows, cluster, accepted)
+        for (kind, _, changed, *_), group in groups.items()
+        for cluster in ([group] if kind == "fault" or "torch" in changed else _clusters(group))
+    ]
+    return pd.DataFrame(sorted(found, key=_gravity), columns=COLUMNS)
+
+
+def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -> list[Event]:
+    """Drop a standing fault whose beginning another event tells, or that a newer torch has ended."""
+    faults = [event for event in events if event.kind == "fault"]
+    told = [event.row for event in across if event.detail] + [
+        e.previous for e in across if e.detail
+    ]
+    if not faults or not told:
+        return events
+
+    def identities(positions: list[Any]) -> list[tuple[Any, ...]]:
+        own = rows.iloc[positions]
+        return list(zip(own["machine"], own["params"], verdicts(own)))
+
+    known = set(identities(told))
+    stale = {e.row for e, key in zip(faults, identities([e.row for e in faults])) if key in known}
+    return [event for event in events if event.kind != "fault" or event.row not in stale]
+
+
+def _clusters(group: Group) -> list[Group]:
+    """Events whose ranges of commits overlap have one cause. Noise can misplace a small step."""
+    spots: dict[tuple[int, int], Group] = defaultdict(list)
+    for pair in group:
+        spots[pair[1]["after"], pair[1]["at"]].append(pair)
+    clusters: dict[int, Group] = {}
+    for (after, at), members in sorted(
+        spots.items(), key=lambda s: (s[0][1] - s[0][0], -len(s[1]), s[0])
+    ):
+        vague = (
+            all(abs(math.log(e.ratio)) < 8 * e.noise for e, _ in members if e.ratio > 0)
+            and members[0][0].ratio > 0
+        )
+        homes = [
+            home
+            for home in range(after - 1, at + 3)
+            if home in clusters
+            and (
+                after < home <= at
+                or vague
+                or (members[0][0].noise > 0.003 and 5 * len(members) <= len(clusters[home]))
+            )
+        ]
+        home = max(homes, key=lambda h: len(clusters[h]), default=at)
+        clusters.setdefault(home, []).extend(members)
+    return list(clusters.values())
+
+
+def _finding(
+    folder: Path, rows: pd.DataFrame, group: Group, accepted: Sequence[Acceptance]
+) -> dict[str, Any]:
+    events, facts = [event for event, _ in group], [fact for _, fact in group]
+    first, by_version = events[0], "torch" in events[0].changed
+    # The clearest among the series that place it best; of a standing fault, its newest row.
+    placed = [e for e, f in group if (f["after"], f["at"]) == (facts[0]["after"], facts[0]["at"])]
+    best = max(
+        placed, key=lambda e: (not e.recovered, abs(math.log(e.ratio)) if e.ratio > 0 else e.row)
+    )
+    row, start = rows.iloc[best.row], rows.iloc[best.row if best.start is None else best.start]
+    before = None if best.previous is None else rows.iloc[best.previous]
+    axis = "torch" if by_version else "commit"
+    series = sorted(
+        {
+            f["label"] if first.detail or pd.isna(f["metric"]) else f"{f['label']} {f['metric']}"
+            for f in facts
+        }
+    )
+    ratio = float(np.median([event.ratio for event in events]))
+    between = math.nan if before is None or by_version else start["depth"] - before["depth"] - 1
+    place = "" if before is None else start[axis]
+    identity = (
+        first.kind,
+        first.detail,
+        first.changed,
+        place,
+        row["variant"] if first.detail and (by_version or before is None) else "",
+    )
+    name = hashlib.sha256(repr((*identity, facts[0]["excuse"])).encode()).hexdigest()[:8]
+    reason = facts[0]["excuse"] or accepted_finding(accepted, name, ratio, len(series))
+    recovered = all(event.recovered for event in events)
+    regression = first.worse and "benchmark version" not in first.changed
+    finding = {
+        "id": name,
+        "kind": first.kind,
+        "regression": regression,
+        "news": regression and not recovered and not reason,
+        "ratio": ratio,
+        "noise": float(np.median([event.noise for event in events])),
+        "count": len(series),
+        "recovered": recovered,
+        "confirmed": any(event.confirmed for event in events),
+        "axis": axis,
+        "previous": "" if before is None else before[axis],
+        "start": place,
+        "unmeasured": max(between, 0) if between == between else math.nan,
+        "changed": ", ".join(first.changed),
+        "subject": start["subject"] if place and not by_version else None,
+        "link": start["link"] if place and not by_version else None,
+        "machines": ", ".join(sorted({fact["machine"] for fact in facts})),
+        "series": "; ".join(series),
+        "reason": row["reason"] if first.detail and first.detail != "absent" else None,
+        "accepted": reason or None,
+        "command": command(folder, row, before, start, by_version),
+        "row": rows.index[best.row],
+    }
+    return finding | {"title": _title(finding, first.detail, facts)}
+
+
+def _title(finding: dict[str, Any], detail: str, facts: list[dict[str, Any]]) -> str:
+    kind, ratio = finding["kind"], finding["ratio"]
+    factor = max(ratio, 1 / ratio) if ratio > 0 else math.nan
+    size = (
+        f"{factor:.1f}×"
+        if factor >= 2
+        else f"{abs(ratio - 1) if kind != 'faster' else factor - 1:.0%}"
+    )
+    happened = {
+        "slower": f"got {size} slower",
+        "faster": f"got {size} faster",
+        "more memory": f"took {size} more memory",
+        "less memory": f"took {size} less memory",
+        "changed": f"went {size} {'up' if ratio > 1 else 'down'}",
+        "fault": f"is {detail}" if detail != "error" else "fails",
+    }.get(
+        kind,
+        "stopped being measured"
+        if detail == "absent"
+        else f"went from {detail.replace('→', 'to')}",
+    )
+    where = f"At commit {finding['start'][:8]}"
+    if finding["axis"] == "torch":
+        where = f"From torch {finding['previous']} to {finding['start']}"
+    elif not finding["start"]:
+        versions = sorted_versions(fact["torch"] for fact in facts)
+        span = " to ".join(dict.fromkeys(versions[:1] + versions[-1:]))
+        where = f"On torch {span}" if versions else "In every run"
+    elif finding["unmeasured"] > 0:
+        where = f"Between commits {finding['previous'][:8]} and {finding['start'][:8]}"
+    return f"{where}, {_subject(facts, bool(detail))} {happened} in {counted(finding['count'], 'series')}"
+
+
+def _subject(facts: list[dict[str, Any]], any_metric: bool) -> str:
+    """What the series have in common."""
+    shared = {
+        key: {str(fact[key]) for fact in facts}
+        for key in ("benchmark", "cell", "variant", "workload", "metric")
+    }
+    one = {key: next(iter(values)) for key, values in shared.items() if len(values) == 1}
+    if pd.isna(facts[0]["metric"]):
+        return one.get("benchmark") or counted(len(shared["benchmark"]), "benchmark")
+    variants = " and ".join(sorted(shared["variant"])) if len(shared["variant"]) <= 2 else ""
+    activity = "" if any_metric else _ACTIVITIES.get(one.get("metric", ""), "")
+    words = " ".join(filter(None, [variants, one.get("cell"), activity])) or "several variants"
+    return f"{words} on {one['workload']}" if "workload" in one else words
+
+
+def _gravity(finding: dict[str, Any]) -> tuple[Any, ...]:
+    kind = _GRAVITY.index(finding["kind"]) if finding["kind"] in _GRAVITY else len(_GRAVITY)
+    size = abs(math.log(finding["ratio"])) if finding["ratio"] > 0 else 1.0
+    weight = size * math.sqrt(finding["count"])
+    return (
+        not finding["news"],
+        finding["recovered"],
+        not finding["regression"],
+        not finding["confirmed"],
+        kind,
+        -weight,
+        finding["id"],
+    )

@@ -1,0 +1,72 @@
+"""What the table leaves in the files: raw samples, intervals and whole record entries."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rnnbench.history.result_file import Catalogue, as_format_2
+from rnnbench.store.records import Entry, parse_record
+
+_STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}
+
+
+def with_samples(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` with `samples`, `ci_low`, `ci_high`, `q25` and `q75`. Their files are read again."""
+    listed = {}
+    with suppress(OSError, ValueError):  # loading has named it already
+        listed = json.loads((folder / "benchmarks.json").read_bytes())
+    catalogue, found = Catalogue(listed), {}
+    for name, own in rows.groupby("file", observed=True):
+        cells = dict(_cells(folder / str(name), catalogue))
+        for entry in read_entries(folder / str(name)):
+            for metric, measured in entry["metrics"].items():
+                key = f"rnn.track_{metric}", f"series={entry['series']}", entry["method"]
+                if key in cells and "rounds" in measured:
+                    cells[key]["samples"] = [s for samples in measured["rounds"] for s in samples]
+        for index, *names in own[["benchmark", "params", "version"]].itertuples():
+            found[index] = cells.get(tuple(names), {})
+    extra = pd.DataFrame([found[i] for i in rows.index], rows.index, ["samples", *_STATS])
+    return rows.join(extra.astype(dict.fromkeys(_STATS, float)))
+
+
+def _cells(path: Path, catalogue: Catalogue) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    data = json.loads(path.read_bytes())
+    for name, row in as_format_2(data).items():
+        stored = data["results"][name]
+        if data["version"] == 2:
+            named = dict(zip(data["result_columns"], stored))
+            lists = {column: named.get(f"stats_{key}") for column, key in _STATS.items()}
+        else:
+            named = stored if isinstance(stored, dict) else {}
+            stats = named.get("stats") or []
+            old = [one or {} for one in (stats if isinstance(stats, list) else [stats])]
+            lists = {"q25": [s.get("q_25") for s in old], "q75": [s.get("q_75") for s in old]}
+            for end, column in enumerate(("ci_low", "ci_high")):
+                lists[column] = [s.get("ci_99", [None, None])[end] for s in old]
+        lists["samples"] = named.get("samples")
+        for index, number in enumerate(catalogue.grid(name, row[1:3])):
+            series = catalogue.series[number]
+            cell = {
+                column: items[index] for column, items in lists.items() if index < len(items or [])
+            }
+            yield (series["benchmark"], series["params"], series["version"]), cell
+
+
+def read_entries(result_file: Path) -> list[Entry]:
+    try:
+        return parse_record(result_file.with_suffix(".jsonl").read_bytes())[0].entries
+    except (OSError, ValueError):  # loading has named it already
+        return []
+
+
+def entry_of(folder: Path, row: Any) -> Entry:
+    """The record's entry behind a row of the table. Empty for another project's benchmark."""
+    for entry in read_entries(folder / row["file"]) if pd.notna(row["metric"]) else ():
+        same = f"series={entry['series']}" == row["params"] and entry["method"] == row["version"]
+        if same and row["metric"] in entry["metrics"]:
+            return entry
+    return {}
