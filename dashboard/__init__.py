@@ -1,0 +1,1 @@
+"""The dashboard. It only reads results, and loads nothing from another host."""

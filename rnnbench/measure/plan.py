@@ -13,7 +13,8 @@ from rnnbench.errors import UsageError, require_choice
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
 # methods are never joined or compared.
 METHOD = "1"
-ROUNDS = 7
+ROUNDS = 5  # of timing, at the least
+MOST_ROUNDS = 14  # for a time that keeps being disturbed
 TIMEOUT = 120.0  # seconds for one measurement
 MARKER = "rnnbench-measured: "  # starts the line on which a benchmark tells asv's process the rest
 BASELINE = "fused"

@@ -133,12 +133,12 @@ def _cost(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
             return {"value": added_peak(passes.train, device)}
         gc.disable()
         call = passes.train if metric == "train_time" else passes.infer
-        samples, number = timing.time_round(call, wait)
+        timed = timing.time_round(call, wait)
     return {
-        "value": min(samples),
-        "rounds": [samples],
-        "number": number,
-        "yardstick": timing.yardstick(),
+        "value": min(timed.samples),
+        "rounds": [timed.samples],
+        "yardsticks": [timed.yardstick],
+        "number": timed.number,
     }
 
 

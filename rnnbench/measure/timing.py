@@ -3,13 +3,16 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 WARM_CALLS = 3  # TorchScript optimises on the third call
-SAMPLES = 5
-SAMPLE_SECONDS = 0.002
+# Python specialises its bytecode later than that, and a forked process first copies its pages.
+MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
+SAMPLES = 6
+SAMPLE_SECONDS = 0.001
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 
 
@@ -34,19 +37,29 @@ def sample(
     return (clock() - start) / number
 
 
+def yardstick() -> None:
+    """A fixed piece of plain Python. Its time says how fast the machine itself is just now."""
+    sum(i * i for i in range(2000))
+
+
+@dataclass(frozen=True)
+class Round:
+    samples: list[float]
+    number: int  # of calls in each sample
+    yardstick: float  # its best time between the samples
+
+
 def time_round(
     call: Callable[[], Any],
     wait: Callable[[], None],
     clock: Callable[[], float] = time.perf_counter,
-) -> tuple[list[float], int]:
-    """The samples, and the number of calls in each."""
-    warm = min(sample(call, wait, 1, clock) for _ in range(WARM_CALLS))
-    number = math.ceil(SAMPLE_SECONDS / max(warm, 1e-7))
-    count = 2 if warm > SLOW_SECONDS else SAMPLES
-    return [float(f"{sample(call, wait, number, clock):.4g}") for _ in range(count)], number
-
-
-def yardstick() -> float:
-    """The time of a fixed piece of plain Python: how fast the machine itself is just now."""
-    best = min(sample(lambda: sum(i * i for i in range(5000)), lambda: None) for _ in range(5))
-    return float(f"{best:.4g}")
+) -> Round:
+    warm: list[float] = []
+    while len(warm) < WARM_CALLS or (len(warm) < MOST_WARM_CALLS and sum(warm) < WARM_SECONDS):
+        warm.append(sample(call, wait, 1, clock))
+    number = math.ceil(SAMPLE_SECONDS / max(min(warm), 1e-7))
+    samples, pace = [], []
+    for _ in range(2 if min(warm) > SLOW_SECONDS else SAMPLES):
+        samples.append(float(f"{sample(call, wait, number, clock):.4g}"))
+        pace += [sample(yardstick, lambda: None, 1, clock) for _ in range(2)]
+    return Round(samples, number, float(f"{min(pace):.4g}"))

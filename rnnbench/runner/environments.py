@@ -14,7 +14,6 @@ from asv.console import log
 from asv.environment import Environment, get_env_name
 
 import rnnbench
-from rnnbench.errors import UsageError
 from rnnbench.hardware import core_count, cpu_model, thread_count
 from rnnbench.runner import installer
 from rnnbench.runner.needs import install_needs, is_package
@@ -56,12 +55,9 @@ class CurrentEnvironment:
     """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path."""
 
     def __init__(self) -> None:
-        try:
-            torch = metadata.version("torch")
-        except metadata.PackageNotFoundError:
-            raise UsageError("torch is not installed here; install it, or pass --torch") from None
         self.python = installer.current_python()
-        self.requirements = {"torch": torch}
+        self.requirements = {"torch": installer.installed_torch()}
+        self.requirements["torch"] = outline(self)["torch"]
         self.name = get_env_name("existing", self.python, self.requirements, {})
         self.env_vars: dict[str, str] = {}
         self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE)}

@@ -41,6 +41,14 @@ def current_python() -> str:
     return "{}.{}".format(*sys.version_info)
 
 
+def installed_torch() -> str:
+    """Without the build's label, such as +cpu, which most indexes don't have."""
+    try:
+        return metadata.version("torch").partition("+")[0]
+    except metadata.PackageNotFoundError:
+        raise UsageError("torch is not installed here; install it, or name a version") from None
+
+
 def _uv() -> str | None:
     return shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
 

@@ -1,8 +1,8 @@
 """Collects what one build's benchmarks report, whoever drives them: `rnnbench run` or plain asv."""
 
 import json
+import math
 import signal
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +12,13 @@ from asv import runner, util
 from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, ROUND_METRICS, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.hardware import gpu_model
-from rnnbench.measure.plan import MARKER, METHOD, ROUNDS
+from rnnbench.measure.plan import MARKER, METHOD
+from rnnbench.runner.rounds import is_settled, joined, summarised
 from rnnbench.store.records import Entry
 from rnnbench.verdicts import STATUS
 
 # Kept before the plugin replaces it.
 run_single: Callable[..., Any] = runner._run_benchmark_single_param
-
-NOISY = 0.10  # a result gets a note when its median round is this much slower than its best
 
 
 def has_metric(series: str, metric: str) -> bool:
@@ -34,6 +33,7 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         self.absent: dict[str, Entry] = {}  # by device
         self.unsaved: set[str] = set()
+        self.pace = math.inf  # the best yardstick so far
         self._errors: dict[str, dict[str, Any]] = {}
         self._fatal: dict[str, str] = {}  # why a series is not tried again
         self._environment = environment
@@ -69,10 +69,18 @@ class Ledger:
             told = self._ask(benchmark, spawner, index, options)
             measured = told["metrics"].get(metric) or {"verdict": "error", "reason": told["reason"]}
         if "rounds" in measured:
-            measured = with_round(known, measured)
+            self.pace = min(self.pace, *measured["yardsticks"])
+            measured = summarised(joined(known, measured), self.pace)
         entry["metrics"][metric] = measured
         self.unsaved.add(series)
         return measured
+
+    def wants(self, metric: str, series: str) -> bool:
+        """Whether measuring it would add anything."""
+        known = self.entries.get(series, {}).get("metrics", {}).get(metric)
+        if known is None:
+            return has_metric(series, metric)
+        return "rounds" in known and not is_settled(known, self.pace)
 
     def fail(self, series: str, metric: str, reason: str) -> None:
         entry = self.entries.setdefault(series, self._new_entry(series, reason))
@@ -111,24 +119,6 @@ class Ledger:
 
 def series_at(benchmark: dict[str, Any], index: int) -> str:
     return str(benchmark["params"][0][index][1:-1])
-
-
-def with_round(known: dict[str, Any] | None, new: dict[str, Any]) -> dict[str, Any]:
-    rounds = (known["rounds"] if known else []) + new["rounds"]
-    best = [min(samples) for samples in rounds]
-    merged = {
-        "value": min(best),
-        "rounds": rounds,
-        "number": new["number"],
-        "yardstick": min(new["yardstick"], (known or new)["yardstick"]),
-        "noise": round(statistics.median_high(best) / min(best) - 1, 4),
-    }
-    if len(rounds) < ROUNDS:
-        merged["note"] = f"only {len(rounds)} of {ROUNDS} rounds were measured"
-        merged["noise"] = max(merged["noise"], NOISY)
-    elif merged["noise"] > NOISY:
-        merged["note"] = f"noisy: the median round was {merged['noise']:.0%} slower than the best"
-    return merged
 
 
 def _death(code: int, output: str, timeout: float) -> str:

@@ -17,7 +17,7 @@ from asv.commands import run as run_command
 from asv.results import Results
 
 from rnnbench.cases.series import Series, metric_of
-from rnnbench.measure.plan import Plan
+from rnnbench.measure.plan import ROUNDS, Plan
 from rnnbench.runner import environments  # asv finds TorchEnvironment as a subclass
 from rnnbench.runner.ledger import Ledger, has_metric, run_single, series_at
 from rnnbench.runner.selection import project_benchmarks
@@ -85,7 +85,14 @@ def _run_single(benchmark: Any, spawner: Any, param_idx: int, **options: Any) ->
     value, reason, series = math.nan, "", series_at(benchmark, param_idx)
     if has_metric(series, metric):
         ledger = _current[0].ledger
-        measured = ledger.measure(metric, benchmark, spawner, param_idx, **options)
+        # Each of asv's rounds may cost a new build, so it has fewer, and its later ones count thrice.
+        taken = len(
+            ledger.entries.get(series, {}).get("metrics", {}).get(metric, {}).get("rounds", ())
+        )
+        for _ in range(1 if taken < ROUNDS - 1 else 3):
+            if ledger.wants(metric, series):
+                ledger.measure(metric, benchmark, spawner, param_idx, **options)
+        measured = ledger.entries[series]["metrics"][metric]
         value = measured.get("value", math.nan)
         if measured.get("verdict") == "error":
             value, reason = (

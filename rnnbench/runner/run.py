@@ -13,11 +13,11 @@ from tqdm import tqdm
 from rnnbench import hardware
 from rnnbench.cases.series import METRICS, ROUND_METRICS
 from rnnbench.errors import UsageError
-from rnnbench.measure.plan import ROUNDS, TIMEOUT, Plan
+from rnnbench.measure.plan import MOST_ROUNDS, TIMEOUT, Plan
 from rnnbench.measure.tracking import describe, metrics_of
 from rnnbench.runner.bench import Bench, UnavailableError, open_bench, working_environment
 from rnnbench.runner.environments import outline
-from rnnbench.runner.ledger import Ledger, has_metric
+from rnnbench.runner.ledger import Ledger
 from rnnbench.runner.source import working_source
 from rnnbench.store.files import keep_out_of_git
 from rnnbench.store.records import Entry
@@ -69,6 +69,11 @@ class Outcome:
     unavailable: list[str] = field(default_factory=list)
 
 
+def progress_bar(total: int, label: str) -> tqdm:
+    pause = 0.1 if sys.stderr.isatty() else 15  # a log needs few updates
+    return tqdm(total=total, desc=label, unit="step", mininterval=pause, maxinterval=60)
+
+
 def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
     """With no `versions`, in the current environment."""
     outcome = Outcome(working_source(settings.root, plan, [settings.results]))
@@ -99,15 +104,14 @@ def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> No
     series = list(bench.plan.series) if settings.devices_asked_for else bench.present()
     metrics = [metric for metric in reversed(METRICS) if metric in settings.metrics]
     timed = [metric for metric in metrics if metric in ROUND_METRICS]
-    rounds = ROUNDS if timed else 1
+    rounds = MOST_ROUNDS if timed else 1
     label = f"torch {env.requirements['torch']}"
-    pause = 0.1 if sys.stderr.isatty() else 15  # a log needs few updates
-    with tqdm(total=len(series) * rounds, desc=label, unit="step", mininterval=pause) as bar:
+    with progress_bar(len(series) * rounds, label) as bar:
         try:
             for number in range(rounds):
                 for one in series:
                     for metric in timed if number else metrics:
-                        if has_metric(one, metric):
+                        if bench.ledger.wants(metric, one):
                             bench.measure(metric, one)
                     if not number:
                         flush()

@@ -1,4 +1,4 @@
-"""Joins results folders. A value that is already there is never overwritten."""
+"""Joins results folders. A conflict is reported, and never overwritten."""
 
 import json
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from typing import Any
 from rnnbench.cases.series import BENCHMARK_PREFIX, metric_of
 from rnnbench.errors import UsageError, one_line
 from rnnbench.store.files import locked, read_json, write_json, write_whole
-from rnnbench.store.grid import Grid, read_grids, with_grids
+from rnnbench.store.grid import Grid, grid_for, read_grids, with_grids
+from rnnbench.store.records import Record
 from rnnbench.store.save import read_record, save_benchmarks
 
 _HARDWARE = ("cpu", "num_cpu", "arch", "gpu")
@@ -21,7 +22,10 @@ class Merged:
     problems: list[str] = field(default_factory=list)  # conflicts and unreadable files
 
 
-def merge(sources: Sequence[Path], into: Path) -> Merged:
+def merge(sources: Sequence[Path], into: Path, keep_newest: bool = False) -> Merged:
+    """With `keep_newest`, a series that both sides measured takes the later measurement, as it
+    would had both runs written to one folder.
+    """
     for source in sources:
         if not any(source.glob("*/*.json")):
             raise UsageError(f"no results in {source}; give the folder that holds benchmarks.json")
@@ -33,7 +37,7 @@ def merge(sources: Sequence[Path], into: Path) -> Merged:
                     _merge_benchmarks(path, into)
                 else:
                     with locked(into):
-                        _merge_file(path, into / path.relative_to(source), merged)
+                        _merge_file(path, into / path.relative_to(source), merged, keep_newest)
             except (UsageError, OSError, KeyError, TypeError, IndexError) as error:
                 why = str(error) if isinstance(error, UsageError) else one_line(error)
                 merged.problems.append(f"{path} was not merged: {why}")
@@ -46,7 +50,7 @@ def _merge_benchmarks(path: Path, into: Path) -> None:
     save_benchmarks(into, {n: b for n, b in theirs.items() if metric_of(n) or n not in listed})
 
 
-def _merge_file(path: Path, target: Path, merged: Merged) -> None:
+def _merge_file(path: Path, target: Path, merged: Merged, keep_newest: bool) -> None:
     theirs, ours = read_json(path), read_json(target)
     beside, target_beside = path.with_suffix(".jsonl"), target.with_suffix(".jsonl")
     if path.name != "machine.json" and "results" not in theirs:
@@ -66,7 +70,13 @@ def _merge_file(path: Path, target: Path, merged: Merged) -> None:
         raise UsageError(f"conflict: {target} is of another commit, hardware or format")
     record, incoming = read_record(target_beside), read_record(beside)
     grids = read_grids(ours)
-    added = _add_values(grids, read_grids(theirs), path, merged)
+    new_grids = read_grids(theirs)
+    if keep_newest:
+        ours_at, theirs_at = _times(record), _times(incoming)
+        for name, version, key in ours_at.keys() & theirs_at.keys():
+            later = theirs_at[name, version, key] > ours_at[name, version, key]
+            grid_for(grids if later else new_grids, name, version).values.pop(key, None)
+    added = _add_values(grids, new_grids, path, merged)
     if not added:
         return
     for entry in incoming.entries:
@@ -77,6 +87,14 @@ def _merge_file(path: Path, target: Path, merged: Merged) -> None:
         write_whole(target_beside, record.dumps().encode())
     write_json(target, with_grids(ours, grids))
     merged.changed += 1
+
+
+def _times(record: Record) -> dict[tuple[Any, ...], int]:
+    return {
+        (BENCHMARK_PREFIX + metric, entry["method"], (repr(entry["series"]),)): entry["measured_at"]
+        for entry in record.entries
+        for metric in entry["metrics"]
+    }
 
 
 def _add_values(

@@ -1,0 +1,1 @@
+"""Jobs that use both measuring and history: the sweep, the questions, the gate, init and CI."""

@@ -1,0 +1,41 @@
+"""Serves the dashboard with waitress."""
+
+import errno
+import ipaddress
+import logging
+import socket
+import sys
+from pathlib import Path
+
+import waitress
+
+from rnnbench.errors import UsageError
+
+from .app import create_app
+
+
+def serve(folder: Path, host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise UsageError(
+                f"port {port} is in use; pass another with --port, or --port 0 for any"
+            ) from None
+        raise UsageError(
+            f"can't listen on {host} port {port}: {error}; check --host and --port"
+        ) from None
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        print(
+            f"rnnbench: warning: {host} is a public address, and the dashboard has no login",
+            file=sys.stderr,
+        )
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load always queues a few
+    server = waitress.create_server(create_app(folder), sockets=[listener], threads=8)
+    print(
+        f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}/  (Ctrl-C stops it)",
+        flush=True,
+    )
+    server.run()

@@ -1,0 +1,169 @@
+"""Everything that is stored about one point."""
+
+import json
+from typing import Any
+
+import pandas as pd
+from dash import dcc, html
+
+from rnnbench.history.lines import label, version_key
+from rnnbench.history.reproduce import command
+from rnnbench.history.samples import entry_of, with_samples
+from rnnbench.units import readable
+
+from .. import charts, parts
+from ..address import Address, link, point_link
+from ..live import Snapshot
+
+
+def view(snapshot: Snapshot, address: Address) -> list[Any]:
+    rows = snapshot.rows
+    kin = rows[
+        (rows["params"] == address.get("params", ""))
+        & (rows["machine"] == address.get("machine", ""))
+    ]
+    line = kin[kin["benchmark"] == address.get("benchmark", "")]
+    found = line[line["setup"] == address.get("setup", "")]
+    found = found[found["commit"].astype(str).str.startswith(address.get("commit", ""))]
+    if found.empty:
+        return [
+            parts.card(
+                "No such point",
+                html.P(
+                    [
+                        "Click a point in ",
+                        dcc.Link("Trends", href=link(view="trends")),
+                        " to see its detail.",
+                    ]
+                ),
+            )
+        ]
+    row = found.iloc[-1]
+    entry, before = entry_of(snapshot.folder, row), _before(line, row)
+    siblings = kin[kin["file"] == row["file"]] if pd.notna(row["metric"]) else found.tail(1)
+    subject = f"{row['commit'][:8]} {row['subject'] if pd.notna(row['subject']) else ''}"
+    source = {"dirty": " · uncommitted changes", "none": " · no commit"}.get(row["source"], "")
+    facts = [
+        parts.commit_link(row["link"], subject),
+        f" · {row['date']:%Y-%m-%d %H:%M} UTC · {row['setup']} · {row['machine']}{source}",
+    ]
+    cards = [
+        *_error_cards(entry),
+        *_sample_cards(snapshot, siblings, entry),
+        _environment(snapshot, entry, before),
+    ]
+    return [
+        html.H1(label(row)),
+        html.P(facts, className="muted"),
+        html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
+        parts.card(
+            "Report",
+            *_report(row, entry),
+            parts.command(command(snapshot.folder, row, None, row, False)),
+        ),
+        html.Div([card for card in cards if card is not None], className="columns"),
+    ]
+
+
+def _before(line: pd.DataFrame, row: Any) -> Any:
+    """The point before: at an earlier commit, or at the same one under an earlier setup."""
+    near = line[line["position"] <= row["position"]]
+    near = near[near["position"] >= near["position"].drop_duplicates().nlargest(2).min()].to_dict(
+        "records"
+    )
+    earlier = [
+        p
+        for p in near
+        if p["position"] < row["position"] or version_key(p["setup"]) < version_key(row["setup"])
+    ]
+    return max(
+        earlier,
+        key=lambda p: (p["setup"] == row["setup"], p["position"], version_key(p["setup"])),
+        default=None,
+    )
+
+
+def _tile(row: dict[str, Any]) -> Any:
+    value = readable(row["value"], row["unit"]) if row["status"] == "ok" else row["status"]
+    name = row["metric"] if pd.notna(row["metric"]) else row["unit"]
+    return html.Div([html.Strong(value), html.Span(name, className="muted")], className="tile")
+
+
+def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
+    if pd.isna(row["verdict"]):
+        return [html.P(f"Status: {row['status']}.")]
+    kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
+    cause = f"{row['verdict']} ({row['cause']})" if pd.notna(row["cause"]) else ""
+    fine = "Rounding explains every difference from the exact answer."
+    words = [
+        html.P(
+            [
+                parts.badge(row["verdict"], cause),
+                " ",
+                row["reason"] if pd.notna(row["reason"]) else fine,
+                kernel,
+            ]
+        )
+    ]
+    if todo := entry.get("report", {}).get("advice"):
+        words.append(html.P([html.Strong("What to do: "), todo]))
+    return words
+
+
+def _error_cards(entry: dict[str, Any]) -> list[Any]:
+    report, cards = entry.get("report", {}), []
+    if report.get("tensors"):
+        cards.append(
+            parts.card(
+                "Error by tensor",
+                parts.graph(charts.tensor_chart(report["tensors"], report["limit"]), "tensors"),
+            )
+        )
+    if profile := report.get("details", {}).get("along_time"):
+        cards.append(
+            parts.card(
+                "Error along time", parts.graph(charts.time_chart(profile, report["limit"]), "time")
+            )
+        )
+    return cards
+
+
+def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: dict[str, Any]) -> list[Any]:
+    cards = []
+    for row in with_samples(snapshot.folder, siblings).to_dict("records"):
+        name = row["metric"] if pd.notna(row["metric"]) else row["benchmark"]
+        if isinstance(row["samples"], list) and row["samples"]:
+            rounds = entry.get("metrics", {}).get(name, {}).get("rounds") or [row["samples"]]
+            chart = parts.graph(charts.sample_chart(rounds, row["unit"]), f"samples-{len(cards)}")
+            cards.append(
+                parts.card(
+                    f"Raw samples: {name}", chart, note=row["note"] if pd.notna(row["note"]) else ""
+                )
+            )
+        elif pd.notna(row["ci_low"]):
+            ends = " to ".join(readable(row[end], row["unit"]) for end in ("ci_low", "ci_high"))
+            cards.append(
+                parts.card("Samples", html.P(f"None were kept. The 99% interval is {ends}."))
+            )
+    return cards
+
+
+def _environment(snapshot: Snapshot, entry: dict[str, Any], before: Any) -> Any:
+    now = entry.get("environment")
+    if not now:
+        return None
+    then = {} if before is None else entry_of(snapshot.folder, before).get("environment", {})
+
+    def shown(value: Any) -> str:
+        return "–" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+    lines = [
+        [
+            key,
+            shown(value),
+            html.Strong(f"was {shown(then[key])}") if then.get(key, value) != value else "",
+        ]
+        for key, value in now.items()
+    ]
+    back = [] if before is None else [dcc.Link("The point before", href=point_link(before))]
+    return parts.card("Environment", parts.table(["", "here", "at the point before"], lines), *back)

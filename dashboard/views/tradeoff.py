@@ -1,0 +1,47 @@
+"""Speed against error, for one workload."""
+
+from typing import Any
+
+from dash import dcc
+
+from rnnbench.history.lines import newest
+from rnnbench.units import readable
+
+from .. import parts
+from ..address import Address, point_link
+from ..charts import tradeoff_chart, tradeoff_table
+from ..live import Snapshot
+
+
+def view(snapshot: Snapshot, address: Address) -> list[Any]:
+    current = snapshot.current
+    controls = parts.Controls(address, current[current["metric"] == "train_time"])
+    controls.narrow("machine", controls.latest("machine"))
+    defaults = {"cell": "lstm", "workload": "small", "dtype": "float32", "device": "cpu"}
+    named = [controls.narrow(column, preferred) for column, preferred in defaults.items()]
+    named.append("torch " + controls.narrow("torch", str(controls.rows["torch"].mode().get(0))))
+    rows = newest(controls.apply(current[current["metric"].notna()]), ["variant", "metric"])
+    table = tradeoff_table(rows)
+    if table.empty:
+        return [
+            controls.bar(),
+            parts.advice("Nothing here has both a training time and an error yet:", "rnnbench run"),
+        ]
+    lines = [
+        [
+            dcc.Link(row["variant"], href=point_link(row)),
+            parts.badge(str(row["verdict"])),
+            readable(row["train_time"], "seconds"),
+            f"{row['grad_error']:.1e}",
+            readable(row["memory"], "bytes"),
+            "★ fastest correct" * row["best"],
+        ]
+        for row in table.to_dict("records")
+    ]
+    headers = ["variant", "verdict", "training step", "gradient error", "memory", ""]
+    note = "Down and to the left is better. A larger mark takes more memory."
+    chart = parts.graph(tradeoff_chart(table), "tradeoff")
+    return [
+        controls.bar(),
+        parts.card(" · ".join(named), chart, parts.table(headers, lines), note=note),
+    ]

@@ -1,0 +1,37 @@
+"""The commands for a project that tracks its own code."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from rnnbench.cli.arguments import case_of
+from rnnbench.hardware import machine_name
+from rnnbench.store.location import results_folder
+from rnnbench.units import counted
+from rnnbench.workflows import branch as branching
+from rnnbench.workflows import init as initialising
+
+
+def init(arguments: Namespace) -> int:
+    setup = initialising.init(Path.cwd(), arguments.target, case_of(arguments))
+    for verb, names in (("wrote", setup.written), ("exists, so kept as it is:", setup.kept)):
+        for name in names:
+            print(f"{verb} {name}")
+    for note in setup.notes:
+        print(f"\n{note}")
+    print("\nCommit these files. Next: rnnbench run")
+    return 0
+
+
+def branch(arguments: Namespace) -> int:
+    move = branching.push if arguments.direction == "push" else branching.pull
+    merged = move(results_folder(arguments.results), arguments.remote, arguments.name)
+    for problem in merged.problems:
+        print(f"rnnbench: {problem}", file=sys.stderr)
+    print(f"{counted(merged.changed, 'file')} {arguments.direction}ed.")
+    return int(bool(merged.problems))
+
+
+def machine(arguments: Namespace) -> int:
+    print(machine_name())
+    return 0

@@ -1,0 +1,156 @@
+"""`rnnbench init`: the files with which a project tracks its own RNN."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+from rnnbench.cases.arrays import require_room
+from rnnbench.cases.case import Case
+from rnnbench.errors import UsageError
+from rnnbench.git import ask_git
+from rnnbench.runner import installer
+from rnnbench.runner.selection import require_target, target_plan
+from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
+
+WORKFLOW = ".github/workflows/rnnbench.yml"
+PLUGIN = ".rnnbench.runner.plugin"
+
+
+@dataclass
+class Setup:
+    written: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def init(root: Path, target: str, case: Case) -> Setup:
+    """It writes only files that are absent, and appends to .gitignore."""
+    top = ask_git(root, "rev-parse", "--show-toplevel")
+    if top is None:
+        raise UsageError(
+            "this folder is no git repository; run `git init`, or use `rnnbench run --target`"
+        )
+    require_target(root, target)
+    require_room(case)
+    setup, files = Setup(), {}
+    if existing := config_path(root):
+        setup.kept.append(existing.name)
+        if PLUGIN not in read_config(root).get("plugins", []):
+            lines = (
+                f'  "{key}": {json.dumps(value)},' for key, value in _needed_settings().items()
+            )
+            intro = (
+                f"`rnnbench run` works as it is. For plain `asv run`, add these to {existing.name}:"
+            )
+            setup.notes.append("\n".join([intro, *lines]))
+    else:
+        files["asv.conf.json"] = _config(root)
+    folder = read_config(root).get("benchmark_dir", "benchmarks")
+    files[f"{folder}/__init__.py"] = ""
+    files[f"{folder}/rnn.py"] = _benchmark_file(_portable(root, target), case)
+    if root != Path(top):
+        setup.notes.append(
+            "No workflow was written: it needs asv.conf.json at the top of the repository."
+        )
+    else:
+        source = install_source()
+        files[WORKFLOW] = workflow(
+            source, read_config(root).get("results_dir", "results") if existing else DEFAULT_RESULTS
+        )
+        if not source:
+            setup.notes.append(
+                "For CI, set the repository variable RNNBENCH_SOURCE to where pip finds rnnbench: "
+                "a git+https URL, or the path of a wheel that you commit."
+            )
+    for name, content in files.items():
+        if (root / name).exists():
+            setup.kept.append(name)
+        else:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(content, encoding="utf-8")
+            setup.written.append(name)
+    if f"{folder}/rnn.py" in setup.kept:
+        setup.notes.append(
+            f"To track this target, {folder}/rnn.py needs:\n{files[f'{folder}/rnn.py']}"
+        )
+    if _add_ignore_rules(root / ".gitignore"):
+        setup.written.append(".gitignore")
+    return setup
+
+
+def _portable(root: Path, target: str) -> str:
+    place, _, name = target.rpartition(":")
+    if not place.lower().endswith(".py"):
+        return target
+    if not (path := (root / place).resolve()).is_relative_to(root):
+        raise UsageError(f"{place} is outside this folder, so its commits can't be measured")
+    return f"{path.relative_to(root).as_posix()}:{name}"
+
+
+def _needed_settings() -> dict[str, Any]:
+    return {
+        "plugins": [PLUGIN],
+        "environment_type": "rnnbench",
+        "launch_method": "forkserver",
+        "matrix": {"req": {"torch": [installer.installed_torch()]}},
+    }
+
+
+def _config(root: Path) -> str:
+    subdir = (ask_git(root, "rev-parse", "--show-prefix") or "").rstrip("/")
+    config = {
+        "version": 1,
+        "project": root.name if root.name != "rnnbench" else "project",
+        "repo": (ask_git(root, "rev-parse", "--show-cdup") or ".").rstrip("/"),
+        **({"repo_subdir": subdir} if subdir else {}),
+        "branches": ["HEAD"],
+        **_needed_settings(),
+        **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+    }
+    lines = (f'    "{key}": {json.dumps(value)}' for key, value in config.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _benchmark_file(target: str, case: Case) -> str:
+    plan = target_plan(target, [case])
+    name = next(iter(plan.targets), target)
+    return (
+        "import rnnbench\n\n"
+        "Benchmarks = rnnbench.track(\n"
+        f"    variants={ {name: (case.cell, target)}!r},\n"
+        f"    workloads={dict(plan.workloads)!r},\n"
+        ")\n"
+    )
+
+
+def install_source() -> str:
+    """Where another machine can install this rnnbench from, if it came from such a place."""
+    origin = json.loads(metadata.distribution("rnnbench").read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    if not re.fullmatch(r"https://[\w./~+-]+", url):  # not a local path, and no credentials
+        return ""
+    return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else url
+
+
+def workflow(source: str, results: str = DEFAULT_RESULTS) -> str:
+    template = resources.files("rnnbench.workflows").joinpath("templates/rnnbench.yml").read_text()
+    plain = re.fullmatch(r"[\w./][\w./-]*", results)  # it goes into shell lines
+    return template.replace("@SOURCE@", source).replace(
+        DEFAULT_RESULTS, results if plain else DEFAULT_RESULTS
+    )
+
+
+def _add_ignore_rules(path: Path) -> bool:
+    before = path.read_bytes() if path.exists() else b""
+    present = {
+        line.strip().strip(b"/") for line in before.removeprefix(b"\xef\xbb\xbf").splitlines()
+    }
+    rules = [rule + b"/" for rule in (b".asv", b"__pycache__") if rule not in present]
+    ending = b"\r\n" if b"\r\n" in before else b"\n"
+    opening = ending if rules and before and not before.endswith(b"\n") else b""
+    with path.open("ab") as file:
+        file.write(opening + b"".join(rule + ending for rule in rules))
+    return bool(rules)
