@@ -18,11 +18,33 @@ PALETTE = (
 )
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up")
 # There are more variants than safe colours, so each has a colour and a symbol by its place here.
-_ORDER = (
-    "fused stepwise cells loop native premultiplied checkpointed manual-bptt custom-backward "
-    "compiled clamp maximum stacked autocast exported scripted functional scan "
-    "ieee autocast-cells chunked-gates tf32 inplace unsafe-inplace autocast-rehearsed"
-).split()
+_ORDER = [
+    "fused",
+    "stepwise",
+    "cells",
+    "loop",
+    "native",
+    "premultiplied",
+    "checkpointed",
+    "manual-bptt",
+    "custom-backward",
+    "compiled",
+    "clamp",
+    "maximum",
+    "stacked",
+    "autocast",
+    "exported",
+    "scripted",
+    "functional",
+    "scan",
+    "ieee",
+    "autocast-cells",
+    "chunked-gates",
+    "tf32",
+    "inplace",
+    "unsafe-inplace",
+    "autocast-rehearsed",
+]
 INK, MUTED, GRID, ALERT, CALM = "#1B2430", "#5B6675", "#E8EBEF", "#B3400B", "#00785A"
 MARKS = {
     "ok": "✓",

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rnnbench.cases.arrays import Arrays
-from rnnbench.cases.formats import FORMATS
+from rnnbench.cases.formats import FORMATS, Format
 from rnnbench.errors import one_line
 from rnnbench.judge.check import CALLS
 from rnnbench.judge.devices import describe_environment, tf32_allowed
@@ -17,7 +17,8 @@ from rnnbench.judge.differences import LIMIT, against_differences
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.failures import failure_report
 from rnnbench.judge.isolation import isolated, random_state, replay
-from rnnbench.judge.model_floor import Widened, against_float64, misbehaviour, non_finite
+from rnnbench.judge.model_floor import against_float64, misbehaviour, non_finite
+from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss, Pass
 from rnnbench.judge.report import Report
 
@@ -60,8 +61,7 @@ def run_wide(subject: Model, point: Arrays, backward: bool = True) -> Pass:
     try:
         return subject.run(point, torch.float64, backward)
     except RuntimeError:
-        with Widened():
-            return subject.run(point, torch.float64, backward)
+        return subject.run(point, torch.float64, backward, Widened())
 
 
 def _check(subject: Model) -> Report:
@@ -76,31 +76,47 @@ def _check(subject: Model) -> Report:
     if broken := non_finite({name: own.results[name] for name in gradients}):
         return Report("wrong", "non-finite", f"NaN or infinity in {', '.join(broken)}.")
     try:
-        wide = run_wide(subject, point)
-        with Widened() as watch:
-            subject.run(point, torch.float64, backward=False)
+        run_wide(subject, point)
+        subject.run(point, torch.float64, False, watch := Widened())
     except Exception as error:
         reason = f"The model can't run in float64 ({one_line(error)}). {_WITHOUT_FLOAT64}"
         return Report("inconclusive", reason=reason)
-
-    def loss(moved: Arrays) -> tuple[float, float]:
-        result = run_wide(subject, moved, backward=False)
-        return result.loss, result.size
-
-    claimed = {name: wide.results[name] for name in gradients}
-    report = against_differences(loss, point, claimed, watch.narrowest)
+    report = _by_differences(subject, point, watch.narrowest)
     if report.verdict != "wrong" and watch.narrowest.name != "float64":
         reason = f"The model casts to {watch.narrowest.name}, so it can't run in float64."
         return replace(report, verdict="inconclusive", reason=f"{reason} {_WITHOUT_FLOAT64}")
     if not report or subject.dtype == torch.float64:
         return report
-    narrow = hold_narrow(subject, own, lambda moved: run_wide(subject, moved).results, point)
+    return _in_own_dtype(subject, point, report)
+
+
+def _by_differences(subject: Model, point: Arrays, precision: Format) -> Report:
+    def loss(moved: Arrays) -> tuple[float, float]:
+        result = run_wide(subject, moved, backward=False)
+        return result.loss, result.size
+
+    results = run_wide(subject, point).results
+    gradients = {name: value for name, value in results.items() if name.startswith("grad_")}
+    return against_differences(loss, point, gradients, precision)
+
+
+def _in_own_dtype(subject: Model, point: Arrays, wide: Report) -> Report:
+    """`wide` found the float64 gradients right, so they are now the exact answer."""
+    subject = replace(subject, same_noise=is_noisy(subject, point))
+    narrow = hold_narrow(
+        subject, subject.run(point), lambda moved: run_wide(subject, moved).results, point
+    )
     if narrow.verdict == "ok":
-        outputs = {name: t for name, t in narrow.tensors.items() if name not in gradients}
-        return replace(report, tensors={**outputs, **report.tensors})
-    if narrow.cause == "forward-mismatch" and is_noisy(subject, point):
-        note = f"Checked in float64 only: the model draws other noise in {subject.format.name}."
-        return replace(report, reason=note)
+        return replace(wide, tensors={**narrow.tensors, **wide.tensors})
+    # Noise that is drawn in another way, or again during backward, can't be kept equal.
+    if subject.same_noise and (
+        narrow.cause == "forward-mismatch"
+        or not _by_differences(subject, point, FORMATS["float64"])
+    ):
+        return replace(
+            wide,
+            reason=f"Checked in float64 only: the model draws other noise in {subject.format.name}.",
+        )
     return narrow
 
 

@@ -15,7 +15,8 @@ from rnnbench.judge.check_model import hold_narrow, is_noisy, labelled, run_wide
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.failures import failure_report
 from rnnbench.judge.isolation import isolated
-from rnnbench.judge.model_floor import Widened, misbehaviour, non_finite
+from rnnbench.judge.model_floor import misbehaviour, non_finite
+from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss
 from rnnbench.judge.report import Report
 
@@ -107,8 +108,7 @@ def _compare(ours: Model, theirs: Model, pairs: dict[str, str]) -> Report:
         noisy = is_noisy(ours, translated(point))
         ours, theirs = replace(ours, same_noise=noisy), replace(theirs, same_noise=noisy)
         exact = renamed(run_wide(ours, translated(point)).results)
-        with Widened() as watch:
-            ours.run(translated(point), torch.float64, backward=False)
+        ours.run(translated(point), torch.float64, False, watch := Widened())
     except BadLossError:
         raise
     except Exception as error:

@@ -2,46 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from rnnbench.cases.arrays import Arrays
-from rnnbench.cases.formats import FORMATS, Format, format_of
+from rnnbench.cases.formats import Format
 from rnnbench.judge.arithmetic import Noisy
 from rnnbench.judge.diagnose import common_factor
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, is_blurred, largest, limit_for
-from rnnbench.judge.model_run import Pass, floating_tensors
+from rnnbench.judge.model_run import Pass
 from rnnbench.judge.report import Report
-
-
-class Widened(TorchFunctionMode):
-    """For a float64 pass. It widens float32 constants that meet float64 values, such as a target
-    that the loss closes over, and notes the narrowest format to which the model casts by itself.
-    """
-
-    narrowest = FORMATS["float64"]
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if any(tensor.dtype == torch.float64 for tensor in floating_tensors(args)):
-            mutates = getattr(func, "__name__", "").endswith("_")
-            args = [a if mutates and not i else _widened(a) for i, a in enumerate(args)]
-            kwargs = {key: _widened(value) for key, value in kwargs.items()}
-        result = func(*args, **kwargs)
-        if isinstance(result, Tensor) and result.requires_grad and result.is_floating_point():
-            self.narrowest = min(self.narrowest, format_of(result.dtype), key=lambda f: f.digits)
-        return result
-
-
-def _widened(value: Any) -> Any:
-    narrow = (
-        isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64
-    )
-    return value.double() if narrow else value
 
 
 def misbehaviour(passes: Sequence[Pass], precision: Format) -> Report | None:

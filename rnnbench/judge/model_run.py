@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import Format, format_of
@@ -18,25 +17,13 @@ from rnnbench.errors import UsageError
 from rnnbench.judge.borrow import borrowed, converted
 from rnnbench.judge.calling import kernel_of, to_array
 from rnnbench.judge.isolation import replay
+from rnnbench.judge.model_modes import SameNoise, Widened
 
 ModelLoss = Callable[[Any], Tensor]
 
 
 class BadLossError(UsageError):
     """There is no scalar to differentiate. That is a bad argument, not a verdict."""
-
-
-class _SameNoise(TorchFunctionMode):
-    """torch draws other numbers for each dtype. This draws them in float32, and then casts."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in ("normal_", "uniform_"):
-            return args[0].copy_(func(args[0].detach().float().clone(), *args[1:], **kwargs))
-        if name not in ("randn", "rand", "randn_like", "rand_like"):
-            return func(*args, **kwargs)
-        own = args[0].dtype if name.endswith("like") else torch.get_default_dtype()
-        return func(*args, **kwargs | {"dtype": torch.float32}).to(kwargs.get("dtype") or own)
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
@@ -125,7 +112,13 @@ class Model:
         """The inputs on the module's device, with the floating-point ones in its dtype."""
         return map_tensors(lambda t: converted(t, _home(t, self.device), self.dtype), self.inputs)
 
-    def run(self, point: Arrays, dtype: torch.dtype | None = None, backward: bool = True) -> Pass:
+    def run(
+        self,
+        point: Arrays,
+        dtype: torch.dtype | None = None,
+        backward: bool = True,
+        widened: Widened | None = None,
+    ) -> Pass:
         """Without a `dtype`, each tensor keeps its own."""
         device = (
             torch.device("cpu") if (dtype, self.device.type) == (torch.float64, "mps") else None
@@ -148,7 +141,7 @@ class Model:
             if dtype == torch.float64:  # for the zeros and the noise that the model makes itself
                 torch.set_default_dtype(dtype)
             with borrowed(self.module, device, dtype, values):
-                return self._pass(map_tensors(place, self.inputs), leaves, backward)
+                return self._pass(map_tensors(place, self.inputs), leaves, backward, widened)
         finally:
             torch.set_default_dtype(default)
 
@@ -157,11 +150,19 @@ class Model:
         learns = any(p.requires_grad for p in self.module.parameters())
         return self.all_inputs or self.leaves[name].requires_grad or not learns
 
-    def _pass(self, inputs: tuple[Any, ...], leaves: dict[str, Tensor], backward: bool) -> Pass:
+    def _pass(
+        self,
+        inputs: tuple[Any, ...],
+        leaves: dict[str, Tensor],
+        backward: bool,
+        widened: Widened | None,
+    ) -> Pass:
         given = [name for name in leaves if name not in dict(self.module.named_parameters())]
         watched = dict(zip(given, floating_tensors(inputs)))
         replay(self.device)
-        with _SameNoise() if self.same_noise else nullcontext():
+        with ExitStack() as modes:
+            for mode in filter(None, [self.same_noise and SameNoise(), widened]):
+                modes.enter_context(mode)
             returned = self.module(*inputs)
             outputs = _numbered("output", floating_tensors(returned))
             results: dict[str, Any] = {name: to_array(tensor) for name, tensor in outputs.items()}

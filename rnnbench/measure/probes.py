@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,7 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
             raise NotImplementedError(reason)
         ready = _prepare(plan, series, device)
         if metric not in ERROR_METRICS:
-            return entry | {"metrics": {metric: _cost(ready, metric, device)}}
+            return entry | {"metrics": _costs(ready, metric, device)}
         entry["shape"] = ready.shape
         report = ready.judge()
     except Exception as error:
@@ -122,24 +122,29 @@ def _model(made: Any, device: torch.device, dtype: torch.dtype) -> Model:
     )
 
 
-def _cost(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
+def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
     wait = timing.synchroniser(device)
     if metric == "compile_time":
-        return {"value": _compile_time(ready, wait)}
+        return {metric: {"value": _compile_time(ready, wait)}}
     with ready.passes() as passes:
         if metric == "memory":
             for _ in range(timing.WARM_CALLS):
                 passes.train()
-            return {"value": added_peak(passes.train, device)}
+            return {metric: {"value": added_peak(passes.train, device)}}
         gc.disable()
-        call = passes.train if metric == "train_time" else passes.infer
-        timed = timing.time_round(call, wait)
-    return {
-        "value": min(timed.samples),
-        "rounds": [timed.samples],
-        "yardsticks": [timed.yardstick],
-        "number": timed.number,
-    }
+        found = {metric: _round(passes.train if metric == "train_time" else passes.infer, wait)}
+        # Starting a process costs more than a short round, so inference comes along with training.
+        if metric == "train_time" and found[metric]["value"] < timing.SLOW_SECONDS:
+            with suppress(Exception):  # it is then asked for alone, and reported
+                found["inference_time"] = _round(passes.infer, wait)
+        gc.enable()
+    return found
+
+
+def _round(call: Callable[[], None], wait: Callable[[], None]) -> dict[str, Any]:
+    timed = timing.time_round(call, wait)
+    lists = {"rounds": [timed.samples], "yardsticks": [timed.yardstick]}
+    return {"value": min(timed.samples), "number": timed.number, **lists}
 
 
 def _compile_time(ready: _Ready, wait: Callable[[], None]) -> float:

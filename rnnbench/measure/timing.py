@@ -1,6 +1,7 @@
 """One short round of wall-clock samples. A result is the minimum over many such rounds."""
 
 import math
+import mmap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +9,17 @@ from typing import Any
 
 import torch
 
+from rnnbench.measure.plan import QUIET
+
 WARM_CALLS = 3  # TorchScript optimises on the third call
 # Python specialises its bytecode later than that, and a forked process first copies its pages.
 MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
+PATIENCE = 400  # yardsticks, about 0.1 s: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
+
+_best_pace = memoryview(mmap.mmap(-1, 8)).cast("d")  # shared by all forks of one server
 
 
 def synchroniser(device: torch.device) -> Callable[[], None]:
@@ -37,16 +43,26 @@ def sample(
     return (clock() - start) / number
 
 
-def yardstick() -> None:
-    """A fixed piece of plain Python. Its time says how fast the machine itself is just now."""
-    sum(i * i for i in range(2000))
+def yardstick(clock: Callable[[], float]) -> float:
+    """The time of a fixed piece of plain Python: how fast the machine itself is just now."""
+    return min(
+        sample(lambda: sum(i * i for i in range(2000)), lambda: None, 1, clock) for _ in range(2)
+    )
+
+
+def _wait_for_quiet(clock: Callable[[], float]) -> None:
+    for _ in range(PATIENCE):
+        pace = yardstick(clock)
+        _best_pace[0] = min(_best_pace[0] or pace, pace)
+        if pace <= QUIET * _best_pace[0]:
+            return
 
 
 @dataclass(frozen=True)
 class Round:
     samples: list[float]
     number: int  # of calls in each sample
-    yardstick: float  # its best time between the samples
+    yardstick: float  # around the best sample
 
 
 def time_round(
@@ -58,8 +74,10 @@ def time_round(
     while len(warm) < WARM_CALLS or (len(warm) < MOST_WARM_CALLS and sum(warm) < WARM_SECONDS):
         warm.append(sample(call, wait, 1, clock))
     number = math.ceil(SAMPLE_SECONDS / max(min(warm), 1e-7))
-    samples, pace = [], []
+    _wait_for_quiet(clock)
+    samples, paces = [], [yardstick(clock)]
     for _ in range(2 if min(warm) > SLOW_SECONDS else SAMPLES):
         samples.append(float(f"{sample(call, wait, number, clock):.4g}"))
-        pace += [sample(yardstick, lambda: None, 1, clock) for _ in range(2)]
-    return Round(samples, number, float(f"{min(pace):.4g}"))
+        paces.append(yardstick(clock))
+    best = samples.index(min(samples))
+    return Round(samples, number, float(f"{min(paces[best : best + 2]):.4g}"))

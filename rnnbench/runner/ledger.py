@@ -35,6 +35,7 @@ class Ledger:
         self.unsaved: set[str] = set()
         self.pace = math.inf  # the best yardstick so far
         self._errors: dict[str, dict[str, Any]] = {}
+        self._spare: dict[str, dict[str, Any]] = {}  # what came along with another metric
         self._fatal: dict[str, str] = {}  # why a series is not tried again
         self._environment = environment
 
@@ -66,8 +67,11 @@ class Ledger:
         elif series in self._fatal:
             measured = {"verdict": "error", "reason": self._fatal[series]}
         else:
-            told = self._ask(benchmark, spawner, index, options)
-            measured = told["metrics"].get(metric) or {"verdict": "error", "reason": told["reason"]}
+            spare = self._spare.setdefault(series, {})
+            if metric not in spare:
+                told = self._ask(benchmark, spawner, index, options)
+                spare |= told["metrics"] or {metric: {"verdict": "error", "reason": told["reason"]}}
+            measured = spare.pop(metric)
         if "rounds" in measured:
             self.pace = min(self.pace, *measured["yardsticks"])
             measured = summarised(joined(known, measured), self.pace)

@@ -6,9 +6,8 @@ at its best, and a time gets more rounds until a few of them did.
 
 from typing import Any
 
-from rnnbench.measure.plan import MOST_ROUNDS, ROUNDS
+from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS
 
-QUIET = 1.12  # a round is quiet if its yardstick is within this factor of the run's best
 QUIET_ROUNDS = 2
 NOISY = 0.10  # a time with more noise than this gets a note
 

@@ -102,7 +102,7 @@ def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> No
             settings.store(env, outcome.source, entries)
 
     series = list(bench.plan.series) if settings.devices_asked_for else bench.present()
-    metrics = [metric for metric in reversed(METRICS) if metric in settings.metrics]
+    metrics = [metric for metric in METRICS if metric in settings.metrics]
     timed = [metric for metric in metrics if metric in ROUND_METRICS]
     rounds = MOST_ROUNDS if timed else 1
     label = f"torch {env.requirements['torch']}"

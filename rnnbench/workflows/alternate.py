@@ -85,7 +85,7 @@ def _first_pass(
                     if has_metric(one, metric):
                         side.measure(metric, one)
             bar.update()
-    return [(one, metric) for one in series for metric in metrics if metric in ROUND_METRICS]
+    return [(one, metric) for one in series for metric in ROUND_METRICS if metric in metrics]
 
 
 def _time_pairs(

@@ -1,0 +1,101 @@
+import json
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from rnnbench.cli import main
+from tests.shell import ROOT, run
+
+TARGETS = """
+import torch
+from tests.corpus import FAULTS, lstm
+print("a target may print")
+detached = FAULTS["detach h"][1]
+instance = torch.nn.GRU(3, 5)
+def one_row(x, state, w): return lstm()(x * (1 + (x.shape[1] == 1)), state, w)
+class Narrow(torch.nn.LSTM):
+    def __init__(self, input_size, hidden_size): super().__init__(input_size, hidden_size)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(TARGETS)
+    (tmp_path / "broken.py").write_text("import absent_package")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("torch.nn:RNN --cell rnn_relu --num-layers 2 --no-bias --lengths 5,2", 0, "Training step"),
+        ("mine.py:instance --cell gru", 0, "ok in all 8 cases"),
+        ("mine.py:detached --cell lstm --seq-len 5", 1, "detached-state"),
+        ("mine.py:one_row --cell lstm", 1, "forward-mismatch"),
+        ("mine.py:Narrow --cell lstm --num-layers 2", 3, "takes no argument num_layers"),
+        ("broken.py:f --cell lstm", 2, "absent_package"),
+        ("mine.py:nothing --cell lstm", 2, "it has"),
+        ("mine.py:instance --cell lstm", 2, "shape"),
+        ("fused", 2, "--cell"),
+    ],
+)
+def test_exit_statuses(capsys, arguments, status, words):
+    assert main(["check", *arguments.split()]) == status
+    assert words in "".join(capsys.readouterr())
+
+
+def test_a_sweeps_json_is_a_list_and_one_cases_is_not(capsys):
+    main(["check", "mine.py:one_row", "--cell", "lstm", "--json"])
+    assert [
+        r["case"]["batch"] for r in json.loads(capsys.readouterr().out) if r["verdict"] != "ok"
+    ] == [1]
+    main(["check", "loop", "--cell", "lstm", "--batch", "2", "--json"])
+    assert json.loads(capsys.readouterr().out)["environment"]["torch"]
+
+
+def test_the_jax_example_passes_and_a_changed_answer_does_not(capsys):
+    assert main(["export-case", "case.npz", "--cell", "lstm"]) == 0
+    run(sys.executable, ROOT / "examples/jax_lstm.py", "case.npz", "answer.npz")
+    assert main(["check", "answer.npz", "--case", "case.npz"]) == 0
+    np.savez(
+        "twice.npz", **{n: a * (1 + n.startswith("grad")) for n, a in np.load("answer.npz").items()}
+    )
+    assert main(["check", "twice.npz", "--case", "case.npz"]) == 1
+    assert "scaled-gradient" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "patterns"),
+    [
+        ("whole-vs-stepwise", ["accumulate to 2.0000", r"differ by (0.0e\+00|\d.\de-0[789])"]),
+        (
+            "relu-at-zero",
+            ["slope 0 .*0.182044.* 22.8361", "slope ½ .* 23.0016", "slope 1 .* 44.0107"],
+        ),
+        (
+            "inplace-gates",
+            ["on slices +ok", "unsafe_chunk +ok", "in place on chunks +error", r"\.data +wrong"],
+        ),
+        ("detached-and-noisy", ["correct code is ok", "shows: wrong"]),
+        ("stacked-manual", [r"off by [1-9]\d%", "manual-bptt +ok", "checkpointed +ok"]),
+    ],
+)
+def test_the_five_questions(capsys, name, patterns):
+    assert main(["explain", name]) == 0
+    said = capsys.readouterr().out
+    assert [pattern for pattern in patterns if not re.search(pattern, said)] == [], said
+
+
+def test_the_python_examples_in_the_docs_run():
+    pages = [ROOT / "README.md", ROOT / "docs/checking.md"]
+    blocks = [
+        block
+        for page in pages
+        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    assert len(blocks) > 2
+    names = {}
+    for block in blocks:
+        exec(block, names)

@@ -1,0 +1,114 @@
+"""Made-up results folders, for tests and for the scripts that measure rnnbench at scale."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from rnnbench.store.grid import COLUMNS
+from rnnbench.store.save import Run, Source, save, save_machine
+
+SERIES = "lstm/fused/tiny/float32/cpu"
+
+
+def commit_id(number):
+    return hashlib.sha1(str(number).encode()).hexdigest()
+
+
+def date_of(number):
+    return 1_700_000_000_000 + 3_600_000 * number
+
+
+def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+cpu", at=0, **more):
+    metrics = {
+        "train_time": {
+            "value": seconds,
+            "noise": more.get("noise", 0.01),
+            "yardstick": more.get("yardstick", 1e-4),
+        },
+        "drift": {"value": more.get("drift", 1e4 if cause else 1.0)},
+    }
+    if verdict in ("error", "unsupported"):
+        metrics = {name: {"verdict": verdict} for name in metrics}
+    return {
+        "series": series,
+        "method": more.get("method", "1"),
+        "measured_at": date_of(at),
+        "verdict": verdict,
+        "cause": cause,
+        "reason": more.get("reason", ""),
+        "environment": {"torch": torch, "cpu": more.get("cpu", "Some CPU"), "cores": 2},
+        "metrics": metrics,
+    }
+
+
+def store(folder, number, entries, machine="box", subject=""):
+    torch = entries[0]["environment"]["torch"]
+    source = Source("commit", commit_id(number), date_of(number), subject or f"Commit {number}")
+    save_machine(folder, {"machine": machine})
+    save(
+        folder, Run(source, f"py3.11-torch{torch}", {"machine": machine, "python": "3.11"}), entries
+    )
+
+
+def store_plain(folder, number, results, machine="box", commit=None):
+    """Another project's file. `results` has asv's row for each benchmark."""
+    commit = commit or commit_id(number)
+    path = folder / machine / f"{commit[:8]}-env.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (path.parent / "machine.json").write_text(json.dumps({"machine": machine, "version": 1}))
+    facts = {"commit_hash": commit, "env_name": "env", "date": date_of(number), "python": "3.11"}
+    facts |= {"params": {"machine": machine, "python": "3.11"}, "requirements": {}, "version": 2}
+    path.write_text(json.dumps({**facts, "result_columns": COLUMNS, "results": results}))
+    return path
+
+
+def store_large(folder, commits, benchmarks=208):
+    """Eight values per benchmark and commit, with asv's statistics, 2% noise and a few steps."""
+    random = np.random.RandomState(0)
+    grid = [["10", "100", "1000", "10000"], ["'int'", "'float'"]]
+    names = [f"suite{n // 10}.Group.time_case{n}" for n in range(benchmarks)]
+    listed = {
+        "params": grid,
+        "param_names": ["size", "kind"],
+        "unit": "seconds",
+        "type": "time",
+        "version": "1",
+        "code": "",
+    }
+    level = np.exp(random.uniform(-12, -3, (benchmarks, 8)))
+    for number, commit in enumerate(commits):
+        if number and number % (len(commits) // 6) == 0:
+            level[random.choice(benchmarks, max(1, benchmarks // 20))] *= random.choice([0.7, 1.3])
+        values = level * np.exp(random.normal(0, 0.02, level.shape))
+        results = {}
+        for name, own in zip(names, values):
+            stats = [[float(f"{v * share:.5g}") for v in own] for share in (0.97, 1.03, 0.99, 1.01)]
+            results[name] = [
+                own.tolist(),
+                grid,
+                "1",
+                date_of(number),
+                1.5,
+                *stats,
+                [100] * 8,
+                [10] * 8,
+            ]
+        store_plain(folder, number, results, commit=commit)
+    described = {name: {"name": name, **listed} for name in names}
+    (folder / "benchmarks.json").write_text(json.dumps({**described, "version": 2}))
+
+
+def stepped_series(random, steps):
+    """Noise of 0.5% to 5%, one-sided outliers, gaps, and steps of 5% or more and of 4 sigma or more."""
+    length, noise = random.randint(60, 300), random.uniform(0.005, 0.05)
+    where = np.sort(random.choice(np.arange(15, length - 14, 15), steps, replace=False))
+    logs = random.normal(0, noise, length)
+    for index in where:
+        logs[index:] += random.choice([-1, 1]) * np.log1p(random.uniform(max(0.05, 4 * noise), 0.5))
+    logs += (random.rand(length) < 0.03) * random.uniform(0.1, 0.8, length)
+    return np.where(random.rand(length) < 0.05, np.nan, np.exp(logs) * 1e-3), where.tolist()
+
+
+def hits(found, planted, slack=3):
+    return sum(any(abs(index - place) <= slack for index in found) for place in planted)

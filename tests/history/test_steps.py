@@ -1,0 +1,42 @@
+import math
+
+import numpy as np
+import pytest
+
+from rnnbench import Step, find_steps
+from tests.histories import hits, stepped_series
+
+
+def test_a_step_has_the_index_of_its_first_value_and_both_levels():
+    assert find_steps([1, 1, 9, 1, 1, 1, math.nan, 2, 2, 2, 2]) == [Step(7, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [],
+        [1],
+        [0] * 20,
+        [-1, math.inf, math.nan] * 9,
+        [1] * 9 + [1.02] * 9,
+        [1] * 9 + [2] * 2 + [1] * 9,
+    ],
+)
+def test_no_step_in_degenerate_tiny_or_brief_changes(values):
+    assert find_steps(values) == []
+
+
+def test_planted_steps_are_found_and_flat_series_stay_flat():
+    random, found, planted, right = np.random.RandomState(1), 0, 0, 0
+    for _ in range(100):
+        values, where = stepped_series(random, 2)
+        indexes = [step.index for step in find_steps(values)]
+        found, planted, right = found + len(indexes), planted + 2, right + hits(indexes, where)
+    assert 2 * right / (found + planted) >= 0.97
+    assert sum(len(find_steps(stepped_series(random, 0)[0])) for _ in range(100)) <= 3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_unit_does_not_matter(seed):
+    values, _ = stepped_series(np.random.RandomState(seed), 2)
+    assert [s.index for s in find_steps(values)] == [s.index for s in find_steps(values * 1e9)]

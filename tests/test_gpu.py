@@ -1,0 +1,69 @@
+"""`make test-gpu`. These fail, and are not skipped, where there is no GPU."""
+
+import pytest
+import torch
+
+from rnnbench import check, check_model, compare_models, load_results
+from rnnbench.cases.case import CELLS
+from rnnbench.measure.plan import Plan
+from rnnbench.measure.probes import measure
+from tests.corpus import CORRECT, FAULTS, small_case
+from tests.shell import rnnbench
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.fail(f"torch {torch.__version__} finds no CUDA GPU", pytrace=False)
+
+
+@pytest.mark.filterwarnings("error:RNN module weights are not part of single")
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("cell", CELLS)
+def test_correct_variants_pass(cell, dtype):
+    for variant in CORRECT:
+        report = check(variant, small_case(cell, contiguous=False), device="cuda", dtype=dtype)
+        assert report, report
+
+
+def test_the_switches_choose_the_kernel_and_the_precision():
+    case = small_case(batch=64, input_size=256, hidden_size=256)
+    assert check("native", case, device="cuda").details["kernel"] == "native"
+    exact = check("ieee", case, device="cuda")
+    assert (exact.verdict, exact.details["kernel"]) == ("ok", "cuDNN")
+    if torch.cuda.get_device_capability()[0] >= 8:
+        report = check("tf32", case, device="cuda")
+        assert (report.verdict, report.cause) == ("convention", "reduced-precision")
+
+
+def test_faults_and_dropout_are_judged():
+    assert check(FAULTS["detach h"][1], small_case(), device="cuda").cause == "detached-state"
+    assert check("fused", small_case(num_layers=2, dropout=0.5), device="cuda")
+
+
+def test_models():
+    reference, candidate, x = (
+        torch.nn.LSTM(8, 16),
+        torch.nn.LSTM(8, 16).cuda(),
+        torch.randn(9, 3, 8),
+    )
+    candidate.load_state_dict(reference.state_dict())
+    assert check_model(candidate, x.cuda())
+    assert compare_models(reference, candidate, x)
+
+
+def test_running_out_of_memory_is_a_row(tmp_path, monkeypatch):
+    (tmp_path / "big.py").write_text("def impl(x, state, weights):\n    x.new_empty(2**45)\n")
+    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
+    entry = measure(Plan([], {"big": "big.py:impl"}), "drift", "gru/big/tiny/float32/cuda")
+    assert entry["verdict"] == "error" and "out of memory" in entry["reason"]
+
+
+def test_a_run_measures_both_devices_row_by_row(tmp_path):
+    rnnbench("run", "--cell", "lstm", "--workload", "tiny", cwd=tmp_path)
+    rows = load_results(tmp_path / ".asv/results")
+    assert dict(rows["device"].value_counts()) == {"cpu": 24, "cuda": 24}
+    assert (rows["value"][rows["unit"].isin(["seconds", "bytes"])] > 0).all()
+    rnnbench("compare", "device=cpu", "device=cuda", cwd=tmp_path)

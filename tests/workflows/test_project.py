@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from rnnbench import load_results
+from rnnbench.runner import installer
+from tests.shell import ROOT, asv, commit, git, replace_in, rnnbench
+
+TARGET = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", "--seq-len", "8")
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = shutil.copytree(
+        ROOT / "examples/tagger", tmp_path / "tagger", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    commit(folder, "Add the model")
+    return folder
+
+
+def test_from_init_to_the_gate_and_the_report(project):
+    assert "Next: rnnbench run" in rnnbench("init", *TARGET, cwd=project).stdout
+    replace_in(
+        project / "benchmarks/rnn.py",
+        "\n)",
+        '\n    models={"tagger": "model.py:tagger_example"},\n)',
+    )
+    commit(project, "Track the LSTM")
+    rnnbench("run", "--device", "cpu", cwd=project)
+    rows = load_results(project / ".asv/results")
+    assert rows.groupby("variant")["verdict"].first().to_dict() == dict.fromkeys(
+        ["FusedBiasLSTM", "fused", "tagger"], "ok"
+    )
+    assert set(rows["source"]) == {"commit"} and set(rows["status"]) == {"ok"}
+
+    # The threshold is wide because the other tests load the machine; scripts/gate.py measures the real one.
+    gate = ("compare", "HEAD~1", "HEAD", "--measure", "--cell", "lstm", "--threshold", "100")
+    replace_in(project / "model.py", "outputs", "steps")
+    commit(project, "Rename")
+    assert "smallest slowdown" in rnnbench(*gate, "--metric", "train_time", cwd=project).stdout
+
+    replace_in(project / "model.py", "h @ self", "h.detach() @ self")
+    broken = commit(project, "Save memory")
+    (project / "model.py").write_text("an unfinished edit")
+    said = rnnbench(*gate, "--metric", "drift", "--markdown", cwd=project, status=1).stdout
+    assert "ok → wrong (detached-state)" in said
+    assert git(project, "status", "--porcelain") == "M model.py"
+
+    rnnbench("report", "--table", "findings", "--csv", ".asv/findings.csv", cwd=project)
+    worst = pd.read_csv(project / ".asv/findings.csv").iloc[0]
+    assert (worst["kind"], worst["start"], worst["subject"]) == (
+        "verdict changed",
+        broken,
+        "Save memory",
+    )
+
+
+def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
+    project = tmp_path / "packaged"
+    (project / "src/tagger").mkdir(parents=True)
+    model = project / "src/tagger/__init__.py"
+    model.write_text((ROOT / "examples/tagger/model.py").read_text() + "\nimport six\n")
+    settings = (
+        "[build-system]\nrequires = ['setuptools']\n[project]\nname = 'tagger'\nversion = '1'\n"
+    )
+    (project / "pyproject.toml").write_text(settings + "dependencies = ['six', 'torch<2']\n")
+    commit(project, "Start")
+    rnnbench("init", "tagger:FusedBiasLSTM", *TARGET[1:], cwd=project)
+    good = commit(project, "Track")
+    replace_in(project / "pyproject.toml", "'six'", "'six==0.0.0.1'")
+    unbuilt = commit(project, "Need what does not exist")
+    replace_in(project / "pyproject.toml", "six==0.0.0.1", "six")
+    replace_in(model, "h @ self", "h.detach() @ self")
+    bad = commit(project, "Detach")
+    asv("machine", "--yes", cwd=project)
+    asv("run", "HEAD~3..HEAD", "--bench", "drift.*FusedBias.*cpu", cwd=project, status=2)
+    rows = load_results(project / ".asv/results").set_index("commit")
+    assert rows["verdict"].to_dict() == {good: "ok", unbuilt: "error", bad: "wrong"}
+    assert (
+        "six" in rows["reason"][unbuilt]
+        and rows["torch"].str.startswith(installer.installed_torch()).all()
+    )
+    done = rnnbench("compare", unbuilt, good, "--measure", cwd=project, status=3)
+    assert "does not build or install" in done.stdout
+
+
+def test_an_upgrade_is_checked_without_git_or_init(project):
+    shutil.rmtree(project / ".git")
+    side = f"torch={installer.installed_torch()}"
+    arguments = ("--measure", "--target", *TARGET, "--metric", "drift", "--json")
+    said = json.loads(rnnbench("compare", side, side, *arguments, cwd=project).stdout)
+    assert said["comparisons"] and not said["not_compared"]
+    assert (
+        "can't install torch"
+        in rnnbench("compare", side, "torch=0.0.9", *arguments, cwd=project, status=3).stdout
+    )
+
+
+def test_init_overwrites_nothing(project):
+    (project / "asv.conf.json").write_text('{\n// ours\n"version": 1, "benchmark_dir": "bench"}')
+    (project / ".gitignore").write_bytes(b"*.log")
+    assert '"plugins"' in rnnbench("init", *TARGET, cwd=project).stdout
+    commit(project, "Track")
+    rnnbench("init", "model.py:Tagger", "--cell", "gru", cwd=project)
+    assert (
+        git(project, "status", "--porcelain") == ""
+        and "// ours" in (project / "asv.conf.json").read_text()
+    )
+    assert (project / ".gitignore").read_text().split() == ["*.log", ".asv/", "__pycache__/"]
+    assert (project / "bench/rnn.py").exists()
+
+
+def test_an_unknown_commit_and_a_shallow_clone_get_a_way_forward(project):
+    commit(project, "Second")
+    assert (
+        "unknown commit nope"
+        in rnnbench("compare", "nope", "HEAD", "--measure", cwd=project, status=2).stderr
+    )
+    git(project.parent, "clone", "-q", "--depth", "1", project.as_uri(), "shallow")
+    done = rnnbench(
+        "compare", "HEAD~1", "HEAD", "--measure", cwd=project.parent / "shallow", status=2
+    )
+    assert "git fetch --unshallow" in done.stderr
