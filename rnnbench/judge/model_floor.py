@@ -42,8 +42,9 @@ def _scale_among(results: Results, name: str) -> float:
         for n, v in results.items()
         if v is not None and n[:5] == name[:5] and np.isfinite(v).all()
     ]
-    own = results[name]
-    return max(0.0 if own is None else largest(own), 0.01 * max(map(largest, kin), default=0.0))
+    own = 0.0 if (value := results[name]) is None else largest(value)
+    most = max(map(largest, kin), default=0.0)
+    return most if own < 1e-9 * most else max(own, 0.01 * most)
 
 
 @np.errstate(all="ignore")

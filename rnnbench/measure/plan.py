@@ -14,8 +14,8 @@ from rnnbench.errors import UsageError, require_choice
 # methods are never joined or compared.
 METHOD = "1"
 ROUNDS = 5  # of timing, at the least
-MOST_ROUNDS = 12  # for a time that keeps being disturbed
-QUIET = 1.15  # the machine is at its best while the yardstick is within this factor of its best
+MOST_ROUNDS = 10  # for a time that keeps being disturbed
+QUIET = 1.25  # the machine is at its best while the yardstick is within this factor of its best
 TIMEOUT = 120.0  # seconds for one measurement
 MARKER = "rnnbench-measured: "  # starts the line on which a benchmark tells asv's process the rest
 BASELINE = "fused"

@@ -15,7 +15,7 @@ WARM_CALLS = 3  # TorchScript optimises on the third call
 # Python specialises its bytecode later than that, and a forked process first copies its pages.
 MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
-PATIENCE = 400  # yardsticks, about 0.1 s: how long a round waits for the machine to be at its best
+PATIENCE = 120  # yardsticks, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 

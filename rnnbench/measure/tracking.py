@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Series
 from rnnbench.cases.variant_names import COMPILING
-from rnnbench.measure.plan import MARKER, METHOD, MOST_ROUNDS, TIMEOUT, Plan, project_plan
+from rnnbench.measure.plan import MARKER, METHOD, ROUNDS, TIMEOUT, Plan, project_plan
 from rnnbench.verdicts import STATUS
 
 
@@ -47,7 +47,7 @@ def describe(plan: Plan, metric: str) -> dict[str, Any]:
         "unit": UNITS[metric],
         "version": METHOD,
         "timeout": TIMEOUT,
-        "rounds": MOST_ROUNDS // 2 if metric in ROUND_METRICS else 1,
+        "rounds": ROUNDS + 1 if metric in ROUND_METRICS else 1,
         "type": "track",
         "code": "",
     }

@@ -9,6 +9,7 @@ from typing import Any
 from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS
 
 QUIET_ROUNDS = 2
+AGREEMENT = 0.06  # between the two best rounds
 NOISY = 0.10  # a time with more noise than this gets a note
 
 Measured = dict[str, Any]
@@ -22,7 +23,7 @@ def joined(known: Measured | None, new: Measured) -> Measured:
 def is_settled(measured: Measured, pace: float) -> bool:
     count = len(measured["rounds"])
     quiet = sum(yardstick <= QUIET * pace for yardstick in measured["yardsticks"])
-    agreed = quiet >= QUIET_ROUNDS and measured["noise"] <= NOISY / 2
+    agreed = quiet >= QUIET_ROUNDS and measured["noise"] <= AGREEMENT
     return count >= MOST_ROUNDS or (count >= ROUNDS and agreed)
 
 
@@ -36,7 +37,7 @@ def summarised(measured: Measured, pace: float) -> Measured:
         noise, note = max(noise, NOISY), f"only {len(ranked)} of {ROUNDS} rounds were measured"
     elif noise > NOISY:
         note = f"noisy: the second best round was {noise:.0%} slower than the best"
-    elif yardstick > QUIET**2 * pace:
+    elif yardstick > QUIET * pace:
         note = f"noisy: the machine was {yardstick / pace - 1:.0%} slower than at its best"
     summary = {"value": value, "noise": round(noise, 4), "yardstick": yardstick}
     return {**summary, **measured, **({"note": note} if note else {})}

@@ -57,7 +57,7 @@ def test_a_bad_case_names_the_cause(options, error, words):
 
 
 def test_a_case_too_large_is_refused_with_the_way_to_raise_the_limit(monkeypatch):
-    with pytest.raises(ValueError, match="limit is 8 GB.*RNNBENCH_MAX_GB"):
+    with pytest.raises(ValueError, match=r"limit is 8 GB.*RNNBENCH_MAX_GB"):
         draw_arrays(small_case(seq_len=10**9), FORMATS["float32"])
     monkeypatch.setenv("RNNBENCH_MAX_GB", "0.00001")
     with pytest.raises(ValueError, match="limit is 1e-05 GB"):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from benchmarks.suites import series_ids
 from rnnbench import check
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.variant_names import COMPILING, applies
@@ -57,8 +58,6 @@ def test_compilers_and_autocast_are_right_on_a_plain_case(variant):
     ],
 )
 def test_the_grid_shows_torchs_own_faults(series, verdict, cause):
-    from rnnbench.benchmarks.suites import series_ids
-
     cell, variant, name = series.split("/")
     report = check(variant, workload(cell, name))
     assert (report.verdict, report.cause) == (verdict, cause)
