@@ -1,0 +1,97 @@
+"""The gate's figures on the example project, beside `asv continuous` on the same commits.
+
+python -m scripts.gate [identical] [busy] [slower] [detached] [--runs N] [--asv-runs N]
+
+The slow commit spins for a tenth of what each forward and each backward pass took.
+"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.shell import ROOT, asv, commit, git, replace_in, rnnbench
+
+SLOWER = """
+
+import time
+
+
+def _spin(start):
+    end = time.perf_counter() + 0.1 * (time.perf_counter() - start)
+    while time.perf_counter() < end:
+        pass
+
+
+def _slow_forward(self, x, state, plain=FusedBiasLSTM.forward):
+    start = time.perf_counter()
+    output, state = plain(self, x, state)
+    if output.requires_grad:
+        finish = torch.autograd.Variable._execution_engine.queue_callback
+        output.register_hook(lambda _: finish(lambda start=time.perf_counter(): _spin(start)))
+    _spin(start)
+    return output, state
+
+
+FusedBiasLSTM.forward = _slow_forward
+"""
+
+
+def prepare(project: Path) -> tuple[str, dict[str, str]]:
+    shutil.copytree(ROOT / "examples/tagger", project)
+    commit(project, "Add the model")
+    rnnbench("init", "model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", cwd=project)
+    base, model = commit(project, "Track it"), project / "model.py"
+    heads = dict.fromkeys(("identical", "busy"), commit(project, "Change nothing"))
+    model.write_text(model.read_text() + SLOWER)
+    heads["slower"] = commit(project, "Slow down")
+    git(project, "checkout", base, "--", "model.py")
+    replace_in(model, "h @ self", "h.detach() @ self")
+    heads["detached"] = commit(project, "Detach")
+    asv("machine", "--yes", cwd=project)
+    asv("setup", cwd=project)
+    rnnbench("compare", base, base, "--measure", "--metric", "drift", cwd=project)  # makes the environments
+    return base, heads
+
+
+def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: int) -> None:
+    tools = {
+        "rnnbench": (runs, lambda: rnnbench("compare", base, head, "--measure", cwd=project, status=None)),
+        "asv continuous": (
+            asv_runs,
+            lambda: asv("continuous", "--factor", "1.05", "--bench", "FusedBias", base, head, cwd=project, status=None),
+        ),
+    }
+    for tool, (count, call) in tools.items():
+        statuses, named, times = Counter[int](), 0, []
+        for _ in range(count):
+            start, done = time.perf_counter(), call()
+            times.append(time.perf_counter() - start)
+            statuses[done.returncode] += 1
+            named += "detached-state" in done.stdout
+        if count:
+            took = f"median {statistics.median(times):.0f} s, at most {max(times):.0f} s"
+            print(f"{name}, {tool}: exit statuses {dict(statuses)}; detached-state named {named} times; {took}", flush=True)
+
+
+if __name__ == "__main__":
+    usual = {"identical": 20, "busy": 20, "slower": 10, "detached": 5}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(usual))
+    parser.add_argument("--runs", type=int)
+    parser.add_argument("--asv-runs", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "tagger")
+        first, commits = prepare(folder)
+        for part in arguments.parts:
+            with subprocess.Popen([sys.executable, "-c", f"while {part == 'busy'}: pass"]) as neighbour:
+                try:
+                    trial(folder, part, first, commits[part], arguments.runs or usual[part], arguments.asv_runs)
+                finally:
+                    neighbour.kill()
