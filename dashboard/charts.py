@@ -160,30 +160,6 @@ def ratio_chart(rows: pd.DataFrame, threshold: float) -> theme.Figure:
     )
 
 
-def _limit_line(limit: float, along: str) -> dict[str, Any]:
-    other = "y" if along == "x" else "x"
-    ends = {
-        f"{along}0": limit,
-        f"{along}1": limit,
-        f"{other}ref": "paper",
-        f"{other}0": 0,
-        f"{other}1": 1,
-    }
-    label = {
-        "text": "limit",
-        "textposition": "end",
-        "textangle": 0,
-        "font": {"size": 11, "color": theme.ALERT},
-        "xanchor": "right",
-    }
-    return {
-        "type": "line",
-        "line": {"color": theme.ALERT, "width": 1, "dash": "dash"},
-        "label": label,
-        **ends,
-    }
-
-
 def _drift_axis(drifts: list[float], limit: float) -> dict[str, Any]:
     top = np.log10(max([*drifts, limit])) + 0.4
     return theme.axis(
@@ -215,7 +191,7 @@ def tensor_chart(tensors: dict[str, list[float]], limit: float) -> theme.Figure:
     return theme.figure(
         [trace],
         max(260, 70 + 20 * len(names)),
-        shapes=[_limit_line(limit, "x")],
+        shapes=[theme.limit_line(limit, "x")],
         bargap=0.45,
         **axes,
     )
@@ -238,7 +214,7 @@ def time_chart(profile: dict[str, Any], limit: float) -> theme.Figure:
         "xaxis": theme.axis("time step"),
         "yaxis": _drift_axis([y for t in traces for y in t["y"]], limit),
     }
-    return theme.figure(traces, 260, shapes=[_limit_line(limit, "y")], showlegend=True, **axes)
+    return theme.figure(traces, 260, shapes=[theme.limit_line(limit, "y")], showlegend=True, **axes)
 
 
 def sample_chart(rounds: list[list[float]], unit: str) -> theme.Figure:

@@ -86,12 +86,36 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
     return {"title": {"text": title, "standoff": 8, "font": {"size": 12}}, **look, **options}
 
 
+def limit_line(limit: float, along: str) -> dict[str, Any]:
+    other = "y" if along == "x" else "x"
+    ends = {
+        f"{along}0": limit,
+        f"{along}1": limit,
+        f"{other}ref": "paper",
+        f"{other}0": 0,
+        f"{other}1": 1,
+    }
+    label = {
+        "text": "limit",
+        "textposition": "end",
+        "textangle": 0,
+        "font": {"size": 11, "color": ALERT},
+        "xanchor": "right",
+    }
+    return {
+        "type": "line",
+        "line": {"color": ALERT, "width": 1, "dash": "dash"},
+        "label": label,
+        **ends,
+    }
+
+
 def figure(traces: list[dict[str, Any]], height: int, **layout: Any) -> Figure:
     """Plain dicts: plotly's own classes spend longer validating than a page may take."""
     look = {
         "height": height,
         "font": {"family": FONT, "size": 12, "color": MUTED},
-        "margin": {"l": 8, "r": 16, "t": 12, "b": 8},
+        "margin": {"l": 8, "r": 16, "t": 18, "b": 8},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "hovermode": "closest",

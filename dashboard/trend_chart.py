@@ -29,10 +29,12 @@ def trend_chart(
     height: int = 560,
     mark: str = "",
     legend: bool = True,
+    limit: float = 0,
 ) -> theme.Figure:
     """`along` is commit or torch, and `lines` the column that tells the lines apart.
 
-    `rows` hold one metric, or one and drift. `mark` is a commit or version to point at.
+    `rows` hold one metric, or one and drift. `mark` is a commit or version to point at,
+    and `limit` the drift above which a result is wrong.
     """
     kind = "commit" if along == "commit" else "torch"
     rows = newest(rows, [kind, lines, "benchmark", "params", "hardware", "setup", *METHOD])
@@ -62,6 +64,10 @@ def trend_chart(
         layout["yaxis3"] = theme.axis(
             domain=(0, 0.8 * strip), range=(-0.6, 1.6), fixedrange=True, showgrid=False, **ticks
         )
+    if not legend and layout["yaxis"].get("rangemode"):
+        del layout["yaxis"]["rangemode"]  # a small chart is there to show one step
+    if limit and drift.any():
+        chart.shapes.append(theme.limit_line(limit, "y") | {"yref": f"y{len(panels)}".rstrip("1")})
     if mark in places:
         edge = places.index(mark) - 0.5
         line = {"color": theme.ALERT, "width": 1, "dash": "dash"}

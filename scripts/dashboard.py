@@ -28,7 +28,9 @@ def ask(address: str, search: str) -> tuple[float, int]:
         "changedPropIds": ["address.data"],
     }
     headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{address}_dash-update-component", json.dumps(body).encode(), headers)
+    request = urllib.request.Request(
+        f"{address}_dash-update-component", json.dumps(body).encode(), headers
+    )
     start = time.perf_counter()
     with urllib.request.urlopen(request) as response:
         size = len(response.read())
@@ -45,7 +47,10 @@ def measure(results: Path) -> None:
                 assert server.stdout
                 address = server.stdout.readline().split()[1]
                 page.goto(address)
-                for what, selector in (("first chart", ".scatterlayer .trace"), ("findings", ".finding")):
+                for what, selector in (
+                    ("first chart", ".scatterlayer .trace"),
+                    ("findings", ".finding"),
+                ):
                     page.wait_for_selector(selector, state="attached")
                     print(f"{what}: {time.perf_counter() - start:.1f} s after starting")
                 page.wait_for_timeout(3000)
@@ -68,10 +73,14 @@ def measure(results: Path) -> None:
 def _filters(address: str) -> None:
     searches = []
     for view in ("trends", "compare", "data"):
-        own = [f"?view={view}&benchmark=suite{n // 10}.Group.time_case{n}" for n in range(0, 200, 10)]
+        own = [
+            f"?view={view}&benchmark=suite{n // 10}.Group.time_case{n}" for n in range(0, 200, 10)
+        ]
         times, sizes = zip(*(ask(address, search) for search in own))
         middle, most = statistics.median(times) * 1e3, max(times) * 1e3
-        print(f"a filter in {view}: median {middle:.0f} ms, at most {most:.0f} ms, {max(sizes) / 1e3:.0f} kB")
+        print(
+            f"a filter in {view}: median {middle:.0f} ms, at most {most:.0f} ms, {max(sizes) / 1e3:.0f} kB"
+        )
         searches += own
     with ThreadPoolExecutor(10) as pool:  # an error would raise here
         answers = list(pool.map(lambda search: ask(address, search), [*searches, *["?"] * 10]))

@@ -55,16 +55,31 @@ def prepare(project: Path) -> tuple[str, dict[str, str]]:
     heads["detached"] = commit(project, "Detach")
     asv("machine", "--yes", cwd=project)
     asv("setup", cwd=project)
-    rnnbench("compare", base, base, "--measure", "--metric", "drift", cwd=project)  # makes the environments
+    rnnbench(
+        "compare", base, base, "--measure", "--metric", "drift", cwd=project
+    )  # makes the environments
     return base, heads
 
 
 def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: int) -> None:
     tools = {
-        "rnnbench": (runs, lambda: rnnbench("compare", base, head, "--measure", cwd=project, status=None)),
+        "rnnbench": (
+            runs,
+            lambda: rnnbench("compare", base, head, "--measure", cwd=project, status=None),
+        ),
         "asv continuous": (
             asv_runs,
-            lambda: asv("continuous", "--factor", "1.05", "--bench", "FusedBias", base, head, cwd=project, status=None),
+            lambda: asv(
+                "continuous",
+                "--factor",
+                "1.05",
+                "--bench",
+                "FusedBias",
+                base,
+                head,
+                cwd=project,
+                status=None,
+            ),
         ),
     }
     for tool, (count, call) in tools.items():
@@ -76,7 +91,10 @@ def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: i
             named += "detached-state" in done.stdout
         if count:
             took = f"median {statistics.median(times):.0f} s, at most {max(times):.0f} s"
-            print(f"{name}, {tool}: exit statuses {dict(statuses)}; detached-state named {named} times; {took}", flush=True)
+            print(
+                f"{name}, {tool}: exit statuses {dict(statuses)}; detached-state named {named} times; {took}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
@@ -90,8 +108,17 @@ if __name__ == "__main__":
         folder = Path(scratch, "tagger")
         first, commits = prepare(folder)
         for part in arguments.parts:
-            with subprocess.Popen([sys.executable, "-c", f"while {part == 'busy'}: pass"]) as neighbour:
+            with subprocess.Popen(
+                [sys.executable, "-c", f"while {part == 'busy'}: pass"]
+            ) as neighbour:
                 try:
-                    trial(folder, part, first, commits[part], arguments.runs or usual[part], arguments.asv_runs)
+                    trial(
+                        folder,
+                        part,
+                        first,
+                        commits[part],
+                        arguments.runs or usual[part],
+                        arguments.asv_runs,
+                    )
                 finally:
                     neighbour.kill()

@@ -36,7 +36,9 @@ def generate(folder: Path, files: int = FILES) -> Path:
     one = "commit refs/heads/main\ncommitter scripts <scripts@localhost> {} +0000\ndata 6\nChange\n"
     (folder / "stream").write_text("".join(one.format(date_of(n) // 1000) for n in range(files)))
     run("sh", "-c", "git fast-import --quiet < stream", cwd=folder)
-    (folder / "asv.conf.json").write_text(json.dumps({"version": 1, "project": "x", "repo": ".", "branches": ["main"]}))
+    (folder / "asv.conf.json").write_text(
+        json.dumps({"version": 1, "project": "x", "repo": ".", "branches": ["main"]})
+    )
     store_large(folder / "results", git(folder, "rev-list", "--reverse", "main").split())
     return folder
 
@@ -61,7 +63,9 @@ def load(project: Path) -> None:
     )
     rows = load_results(folder)
     size = rows.memory_usage(deep=True).sum() / 1e6
-    print(f"{len(rows):,} values: {ours:.2f} s, {ours / parsing:.1f} times orjson's {parsing:.2f} s; {size:.0f} MB")
+    print(
+        f"{len(rows):,} values: {ours:.2f} s, {ours / parsing:.1f} times orjson's {parsing:.2f} s; {size:.0f} MB"
+    )
     print(f"  asv's reader: {theirs / parsing:.1f} times orjson")
 
 
@@ -70,7 +74,9 @@ def publish(project: Path) -> None:
     ours, theirs = best_of(1, report, partial(asv, "publish", cwd=project))
     listed = len(json.loads((project / "html/regressions.json").read_bytes())["regressions"])
     found = len(report().stdout.splitlines()) - 1
-    print(f"findings: {found} in {ours:.1f} s; asv publish: {listed} regressions in {theirs:.0f} s; {theirs / ours:.1f} times")
+    print(
+        f"findings: {found} in {ours:.1f} s; asv publish: {listed} regressions in {theirs:.0f} s; {theirs / ours:.1f} times"
+    )
 
 
 def by_asv(values: np.ndarray) -> list[int]:
@@ -79,7 +85,10 @@ def by_asv(values: np.ndarray) -> list[int]:
 
 
 def steps(real: Path | None) -> None:
-    detectors = {"rnnbench": lambda values: [step.index for step in find_steps(values)], "asv": by_asv}
+    detectors = {
+        "rnnbench": lambda values: [step.index for step in find_steps(values)],
+        "asv": by_asv,
+    }
     for name, detect in detectors.items():
         random = np.random.RandomState(7)
         series = [stepped_series(random, 1 + number % 3) for number in range(600)]
@@ -95,14 +104,18 @@ def steps(real: Path | None) -> None:
 def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
     rows, random = with_setup(load_results(real)), np.random.RandomState(7)
     values = rows["value"].to_numpy()
-    lines = [line for line in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(line) >= 40]
+    lines = [
+        line for line in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(line) >= 40
+    ]
     right = extra = 0
     for line in lines:
         series, index = values[line].copy(), random.randint(10, len(line) - 10)
         series[index:] *= random.uniform(1.2, 1.5) ** random.choice([-1, 1])
         found = detect(series)
         right, extra = right + hits(found, [index]), extra + len(found) - hits(found, [index])
-    print(f"  in {len(lines)} real series: {right / len(lines):.1%} found, {extra / len(lines):.3f} extra each")
+    print(
+        f"  in {len(lines)} real series: {right / len(lines):.1%} found, {extra / len(lines):.3f} extra each"
+    )
 
 
 if __name__ == "__main__":

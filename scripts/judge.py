@@ -90,7 +90,9 @@ def alarms(runs: int) -> None:
                 print(report)
             if dtype == "float32":
                 counts["assert_close's false alarms"] += not assert_close_passes(variant, case)
-        print(f"{runs} correct runs in {dtype}: {dict(counts)}; largest drift {worst:.2f}", flush=True)
+        print(
+            f"{runs} correct runs in {dtype}: {dict(counts)}; largest drift {worst:.2f}", flush=True
+        )
 
 
 def cpu_time(call: Callable[[], Any], repeats: int) -> float:
@@ -106,7 +108,9 @@ def cost() -> None:
     case = small_case()
     ours = cpu_time(partial(check, torch.nn.LSTM(8, 16), case), 51)
     theirs = cpu_time(partial(gradcheck_passes, "fused", case, fast=False), 3)
-    print(f"small LSTM: {ours * 1e3:.1f} ms, gradcheck {theirs:.2f} s, {theirs / ours:.0f} times faster")
+    print(
+        f"small LSTM: {ours * 1e3:.1f} ms, gradcheck {theirs:.2f} s, {theirs / ours:.0f} times faster"
+    )
     case = workload_case("lstm", WORKLOADS["word-lm"])
     with layer_passes(Subject("fused", case, CPU, torch.float32)) as passes:
         step = cpu_time(passes.train, 21)

@@ -47,7 +47,9 @@ def spread(folder: Path) -> str:
     rows = load_results(folder).query("unit == 'seconds'")
     values = rows.groupby(["benchmark", "params"])["value"]
     median, high = np.percentile(values.max() / values.min(), [50, 90])
-    return f"two runs differ by a median ratio of {median:.2f}, and {high:.2f} at the 90th percentile"
+    return (
+        f"two runs differ by a median ratio of {median:.2f}, and {high:.2f} at the 90th percentile"
+    )
 
 
 def quick(folder: Path) -> None:
@@ -58,7 +60,9 @@ def quick(folder: Path) -> None:
     rows = load_results(folder / ".asv/results")
     count = len(rows) // 2
     print(f"quick: {count} values in {took[0]:.0f} s and {took[1]:.0f} s")
-    print(f"per value: {max(took) / count / torch:.2f} of one import; {spread(folder / '.asv/results')}")
+    print(
+        f"per value: {max(took) / count / torch:.2f} of one import; {spread(folder / '.asv/results')}"
+    )
     print(rnnbench("compare", *rows["commit"].unique(), cwd=folder, status=None).stdout)
 
 
@@ -66,17 +70,23 @@ def asv_defaults(folder: Path) -> None:
     project = folder / "project"
     (project / "benchmarks").mkdir(parents=True)
     (project / "benchmarks/__init__.py").write_text(PLAIN)
-    (project / "asv.conf.json").write_text(json.dumps({"version": 1, "repo": ".", "branches": ["HEAD"]}))
+    (project / "asv.conf.json").write_text(
+        json.dumps({"version": 1, "repo": ".", "branches": ["HEAD"]})
+    )
     asv("machine", "--yes", cwd=project)
     start = time.perf_counter()
     for subject in ("One", "Two"):
         asv("run", "--python=same", "--set-commit-hash", commit(project, subject), cwd=project)
-    print(f"asv's defaults: {(time.perf_counter() - start) / 32:.1f} s per value; {spread(project / 'results')}")
+    print(
+        f"asv's defaults: {(time.perf_counter() - start) / 32:.1f} s per value; {spread(project / 'results')}"
+    )
 
 
 def standard(folder: Path) -> None:
     took = seconds(BIN / "rnnbench", "run", "--suite", "standard", cwd=folder)
-    print(f"standard: {len(load_results(folder / '.asv/results'))} values in {took / 60:.1f} minutes")
+    print(
+        f"standard: {len(load_results(folder / '.asv/results'))} values in {took / 60:.1f} minutes"
+    )
 
 
 def environment(folder: Path) -> None:
@@ -86,7 +96,9 @@ def environment(folder: Path) -> None:
         env = torch_environment(asv_config(folder, None, "timed"), version)
         made = time.perf_counter() - start
         first = seconds(env.folder / "bin/python", "-c", "import torch")
-        print(f"torch {env.requirements['torch']}: made in {made:.1f} s, first import {first:.1f} s")
+        print(
+            f"torch {env.requirements['torch']}: made in {made:.1f} s, first import {first:.1f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnnbench.history.lines import choices
+from rnnbench.history.samples import entry_of
 
 from .. import parts, theme
 from ..address import Address
 from ..live import Snapshot
 from ..trend_chart import trend_chart
 
-_MOST_LINES = 12
+_MOST_LINES = 9  # as many as there are colours
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,13 @@ def choose(snapshot: Snapshot, address: Address, height: int = 600) -> Trend:
     controls.narrow("machine", controls.latest("machine"))
     pick = _rnn if controls.rows["metric"].notna().any() else _other
     title, rows, along, lines = pick(snapshot, controls)
-    return Trend(title, trend_chart(rows, along, lines, height), controls, rows[along].nunique())
+    judged = rows[(rows["metric"] == "drift") & (rows["status"] == "ok")]
+    limits = [
+        entry_of(snapshot.folder, row).get("report", {}).get("limit", 0)
+        for row in judged.drop_duplicates(lines, keep="last").to_dict("records")
+    ]
+    chart = trend_chart(rows, along, lines, height, limit=max(limits, default=0))
+    return Trend(title, chart, controls, rows[along].nunique())
 
 
 def _rnn(snapshot: Snapshot, controls: parts.Controls) -> tuple[str, Any, str, str]:

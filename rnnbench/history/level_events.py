@@ -24,8 +24,11 @@ def level_events(rows: pd.DataFrame, progress: Progress) -> Iterator[Event]:
     lines = sorted(split_lines(rows, usable, TRACK + SERIES + METHOD), key=len)
     levels = _Levels(rows, len(lines))
     logs = [np.log(value[line]) for line in lines]
+    track = numbered(rows, TRACK)
+    runs = pd.Series(levels.position).groupby(track).unique()
     for done, (line, x, starts) in enumerate(zip(lines, logs, level_starts(logs))):
-        yield from levels.events(line, x, starts)
+        later = (runs[track[line[-1]]] > levels.position[line[-1]]).sum()
+        yield from levels.events(line, x, starts, later < SHORTEST)
         progress((done + 1) / len(lines))
     yield from levels.handovers(lines)
 
@@ -49,7 +52,9 @@ class _Levels:
         ratio, worse = math.exp(min(change, 700)), bool(kinds) and change > 0
         return Event(kind, int(row), int(previous), ratio, noise, worse=worse, **facts)  # type: ignore[arg-type]
 
-    def events(self, line: np.ndarray, x: np.ndarray, starts: list[int]) -> Iterator[Event]:
+    def events(
+        self, line: np.ndarray, x: np.ndarray, starts: list[int], ongoing: bool
+    ) -> Iterator[Event]:
         if len(x) < 2:
             return
         bounds = [0, *starts, len(x)]
@@ -75,6 +80,8 @@ class _Levels:
                 recovered=back is not None,
                 changed=changed,
             )
+        if not ongoing:  # its last points will never be confirmed
+            return
         yield from self._newest(
             line[bounds[-2] :], x[bounds[-2] :], noise if len(x) >= 2 * SHORTEST else None
         )

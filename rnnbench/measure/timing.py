@@ -62,7 +62,7 @@ def _wait_for_quiet(clock: Callable[[], float]) -> None:
 class Round:
     samples: list[float]
     number: int  # of calls in each sample
-    yardstick: float  # around the best sample
+    yardstick: float  # the slower of the two beside the best sample
 
 
 def time_round(
@@ -80,4 +80,4 @@ def time_round(
         samples.append(float(f"{sample(call, wait, number, clock):.4g}"))
         paces.append(yardstick(clock))
     best = samples.index(min(samples))
-    return Round(samples, number, float(f"{min(paces[best : best + 2]):.4g}"))
+    return Round(samples, number, float(f"{max(paces[best : best + 2]):.4g}"))

@@ -4,12 +4,12 @@ A shared machine flips between speeds for seconds at a time. The yardstick tells
 at its best, and a time gets more rounds until a few of them did.
 """
 
+import statistics
 from typing import Any
 
 from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS
 
-QUIET_ROUNDS = 2
-AGREEMENT = 0.06  # between the two best rounds
+AGREEMENT = 1.06  # between the two best rounds
 NOISY = 0.10  # a time with more noise than this gets a note
 
 Measured = dict[str, Any]
@@ -20,23 +20,32 @@ def joined(known: Measured | None, new: Measured) -> Measured:
     return {**lists, "number": new["number"]}
 
 
+def _ranked(measured: Measured) -> list[tuple[float, float]]:
+    """Each round's best time with its yardstick, best first.
+
+    The minimum of more rounds is lower, so it never comes from more than `MOST_ROUNDS`.
+    """
+    return sorted(zip(map(min, measured["rounds"][:MOST_ROUNDS]), measured["yardsticks"]))
+
+
 def is_settled(measured: Measured, pace: float) -> bool:
-    count = len(measured["rounds"])
-    quiet = sum(yardstick <= QUIET * pace for yardstick in measured["yardsticks"])
-    agreed = quiet >= QUIET_ROUNDS and measured["noise"] <= AGREEMENT
-    return count >= MOST_ROUNDS or (count >= ROUNDS and agreed)
+    """Whether the two best rounds were quiet and agree, or no more may be taken."""
+    ranked = _ranked(measured)
+    if not ROUNDS <= len(ranked) < MOST_ROUNDS:
+        return len(ranked) >= MOST_ROUNDS
+    (best, first), (next_best, second) = ranked[:2]
+    return max(first, second) <= QUIET * pace and next_best <= AGREEMENT * best
 
 
 def summarised(measured: Measured, pace: float) -> Measured:
-    """The minimum of more rounds is lower, so it never comes from more than `MOST_ROUNDS`."""
-    ranked = sorted(zip(map(min, measured["rounds"][:MOST_ROUNDS]), measured["yardsticks"]))
+    ranked = _ranked(measured)
     value, yardstick = ranked[0]
-    noise = ranked[:2][-1][0] / value - 1
-    note = ""
+    # Where most rounds are disturbed, even the best two may be, and agree by chance.
+    disturbance = statistics.median(own for _, own in ranked) / pace - 1
+    noise = max(ranked[:2][-1][0] / value - 1, disturbance / 4)
+    note = f"noisy: it may be {noise:.0%} off" if noise > NOISY else ""
     if len(ranked) < ROUNDS:
         noise, note = max(noise, NOISY), f"only {len(ranked)} of {ROUNDS} rounds were measured"
-    elif noise > NOISY:
-        note = f"noisy: the second best round was {noise:.0%} slower than the best"
     elif yardstick > QUIET * pace:
         note = f"noisy: the machine was {yardstick / pace - 1:.0%} slower than at its best"
     summary = {"value": value, "noise": round(noise, 4), "yardstick": yardstick}

@@ -75,13 +75,13 @@ def compiled(case: Case, weights: Weights) -> Forward:
 
 def exported(case: Case, weights: Weights) -> Forward:
     _require_dense(case)
-    export = versions.require("torch.export", "export")
+    versions.require("torch.export", "export")
     versions.require("torch.export", "ExportedProgram.run_decompositions")
     x, *state = (weights["weight_ih_l0"].new_zeros(s) for s in case.input_shapes().values())
     example = (x, tuple(state) if len(state) > 1 else state[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the layer's own list of weights
-        module = export(torch_layer(case, weights), example).run_decompositions().module()
+        module = versions.export(torch_layer(case, weights), example).run_decompositions().module()
     for name, _ in list(module.named_parameters()):
         setattr(module, name, weights[name])
     return module

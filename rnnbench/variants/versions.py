@@ -22,6 +22,14 @@ def dynamo() -> Any:
     return import_module("torch._dynamo")
 
 
+def export(layer: Any, example: Any) -> Any:
+    try:
+        return torch.export.export(layer, example)
+    except ValueError:  # 2.8's default tracer rejects a recurrent layer's own list of weights
+        with dynamo().config.patch(allow_rnn=True):
+            return torch.export.export(layer, example, strict=True)
+
+
 def functional_call() -> Any:
     home = "torch.func" if hasattr(torch, "func") else "torch.nn.utils.stateless"  # before 2.0
     return require(home, "functional_call")
