@@ -54,7 +54,6 @@ def prepare(project: Path) -> tuple[str, dict[str, str]]:
     replace_in(model, "h @ self", "h.detach() @ self")
     heads["detached"] = commit(project, "Detach")
     asv("machine", "--yes", cwd=project)
-    asv("setup", cwd=project)
     rnnbench(
         "compare", base, base, "--measure", "--metric", "drift", cwd=project
     )  # makes the environments
@@ -89,6 +88,7 @@ def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: i
             times.append(time.perf_counter() - start)
             statuses[done.returncode] += 1
             named += "detached-state" in done.stdout
+            print(done.stdout, file=sys.stderr)
         if count:
             took = f"median {statistics.median(times):.0f} s, at most {max(times):.0f} s"
             print(

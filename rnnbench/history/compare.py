@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,8 +48,17 @@ COLUMNS = [
 ]
 WORSE = {"seconds": ("slower", "faster"), "bytes": ("more memory", "less memory")}
 
-# For times that were measured in turns: by series and metric, the ratio and its margin in logs.
-Paired = Mapping[tuple[str, str], tuple[float, float]]
+
+class InTurns(NamedTuple):
+    """A time that both sides measured in turns."""
+
+    change: float  # the median log ratio
+    margin: float  # how far that may be from the true one
+    base: float  # with `head`, the seconds of a typical pair of samples
+    head: float
+
+
+Paired = Mapping[tuple[str, str], InTurns]  # by series and metric
 
 
 @dataclass(frozen=True)
@@ -183,12 +193,12 @@ def compare_sides(
     return rows.sort_values(["regression", "ratio"], ascending=False, na_position="first"), gaps
 
 
-def _gap(row: Mapping[str, object], why: str) -> dict[str, str]:
+def _gap(row: Mapping[str, Any], why: str) -> dict[str, str]:
     return {
         "series": label(row),
         "metric": row["metric"] if pd.notna(row["metric"]) else "",
         "why": why,
-    }  # type: ignore[dict-item]
+    }
 
 
 def _pair(
@@ -243,11 +253,12 @@ def judge_pairs(
         change = np.log(pairs["value"].to_numpy(float) / pairs["value_base"].to_numpy(float))
     units = pairs["unit"].to_numpy(object)
     margin = _margins(pairs, change, units == "seconds")
-    for index, pair in enumerate(
-        pairs[["benchmark", "params", "metric"]].to_dict("records") if paired else ()
-    ):
-        if paired and (key := (label(pair), pair["metric"])) in paired:
-            change[index], margin[index] = paired[key]
+    if paired:
+        values = pairs[["value_base", "value"]].to_numpy(float, copy=True)
+        for index, pair in enumerate(pairs[["benchmark", "params", "metric"]].to_dict("records")):
+            if found := paired.get((label(pair), pair["metric"])):
+                change[index], margin[index], values[index] = found.change, found.margin, found[2:]
+        pairs = pairs.assign(value_base=values[:, 0], value=values[:, 1])
     # Errors are judged by their verdicts: below the limit they may move by any ratio.
     counts = pairs["metric"].isna().to_numpy() | np.isin(units, list(WORSE))
     moved = (

@@ -32,6 +32,7 @@ from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import Passes, layer_passes, model_passes
 from rnnbench.measure.plan import METHOD, Plan
 from rnnbench.measure.targets import instantiate, load_target
+from rnnbench.measure.turns import take_turns
 from rnnbench.store.records import Entry
 from rnnbench.variants.registry import VARIANTS
 from rnnbench.variants.versions import import_lazy_parts
@@ -57,8 +58,7 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
     """An entry of the stored record. One judgement gives all three error metrics."""
     series = Series.parse(series_id)
     device = parse_device(series.device)
-    torch.set_num_threads(thread_count())
-    torch.manual_seed(0)
+    _settle_torch()
     entry: Entry = {"method": METHOD, "environment": describe_environment(device)}
     if series.variant in plan.targets:  # what a command needs to measure it again
         entry |= {
@@ -79,6 +79,19 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
     if metric not in ERROR_METRICS:
         return entry | {"metrics": {metric: {"verdict": report.verdict, "reason": report.reason}}}
     return entry | _judgement(report)
+
+
+def measure_in_turns(plan: Plan, series_id: str, address: str) -> None:
+    series = Series.parse(series_id)
+    device = parse_device(series.device)
+    _settle_torch()
+    with _prepare(plan, series, device).passes() as passes:
+        take_turns(passes, timing.synchroniser(device), address)
+
+
+def _settle_torch() -> None:
+    torch.set_num_threads(thread_count())
+    torch.manual_seed(0)
 
 
 def _prepare(plan: Plan, series: Series, device: torch.device) -> _Ready:

@@ -19,10 +19,12 @@ PATIENCE = 120  # yardsticks, about 40 ms: how long a round waits for the machin
 SAMPLE_SECONDS = 0.001
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 
+Wait = Callable[[], None]  # returns once the device is idle
+
 _best_pace = memoryview(mmap.mmap(-1, 8)).cast("d")  # shared by all forks of one server
 
 
-def synchroniser(device: torch.device) -> Callable[[], None]:
+def synchroniser(device: torch.device) -> Wait:
     if device.type == "cuda":
         return lambda: torch.cuda.synchronize(device)
     return (lambda: None) if device.type == "cpu" else getattr(torch, device.type).synchronize
@@ -30,7 +32,7 @@ def synchroniser(device: torch.device) -> Callable[[], None]:
 
 def sample(
     call: Callable[[], Any],
-    wait: Callable[[], None],
+    wait: Wait,
     number: int = 1,
     clock: Callable[[], float] = time.perf_counter,
 ) -> float:
@@ -58,6 +60,16 @@ def _wait_for_quiet(clock: Callable[[], float]) -> None:
             return
 
 
+def warm_up(
+    call: Callable[[], Any], wait: Wait, clock: Callable[[], float] = time.perf_counter
+) -> int:
+    """Returns how many calls make a sample."""
+    warm: list[float] = []
+    while len(warm) < WARM_CALLS or (len(warm) < MOST_WARM_CALLS and sum(warm) < WARM_SECONDS):
+        warm.append(sample(call, wait, 1, clock))
+    return math.ceil(SAMPLE_SECONDS / max(min(warm), 1e-7))
+
+
 @dataclass(frozen=True)
 class Round:
     samples: list[float]
@@ -67,16 +79,14 @@ class Round:
 
 def time_round(
     call: Callable[[], Any],
-    wait: Callable[[], None],
+    wait: Wait,
     clock: Callable[[], float] = time.perf_counter,
 ) -> Round:
-    warm: list[float] = []
-    while len(warm) < WARM_CALLS or (len(warm) < MOST_WARM_CALLS and sum(warm) < WARM_SECONDS):
-        warm.append(sample(call, wait, 1, clock))
-    number = math.ceil(SAMPLE_SECONDS / max(min(warm), 1e-7))
+    number = warm_up(call, wait, clock)
     _wait_for_quiet(clock)
-    samples, paces = [], [yardstick(clock)]
-    for _ in range(2 if min(warm) > SLOW_SECONDS else SAMPLES):
+    samples: list[float] = []
+    paces = [yardstick(clock)]
+    while len(samples) < (2 if samples and min(samples) > SLOW_SECONDS else SAMPLES):
         samples.append(float(f"{sample(call, wait, number, clock):.4g}"))
         paces.append(yardstick(clock))
     best = samples.index(min(samples))

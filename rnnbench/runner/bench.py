@@ -1,11 +1,14 @@
 """One environment with a fork server, ready to measure the series of a plan."""
 
 import json
+import select
+import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from asv import runner, util
@@ -16,7 +19,7 @@ from rnnbench.measure.plan import Plan
 from rnnbench.measure.tracking import describe
 from rnnbench.runner import installer
 from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
-from rnnbench.runner.ledger import Ledger
+from rnnbench.runner.ledger import Ledger, run_single
 from rnnbench.runner.needs import install_needs
 from rnnbench.store.files import keep_out_of_git
 from rnnbench.store.location import read_config
@@ -32,6 +35,7 @@ class Bench:
     ledger: Ledger
     server: Any
     timeout: float
+    scratch: Path
 
     def measure(self, metric: str, series: str) -> dict[str, Any]:
         return self.ledger.measure(metric, *self._address(metric, series))
@@ -43,6 +47,32 @@ class Bench:
             self.ledger.judge(*self._address("drift", on_gpu[0]))
         return [s for s in self.plan.series if Series.parse(s).device not in self.ledger.absent]
 
+    @contextmanager
+    def turns(self, series: str) -> Iterator[Callable[[str], float]]:
+        """Starts a process for the series, and yields a function that has it time one step."""
+        benchmark, server, index = self._address("train_time", series)
+        benchmark |= {"name": "rnn.track_turns", "timeout": 10 * self.timeout}
+        address = self.scratch / "turns"
+        address.unlink(missing_ok=True)
+        options = {"profile": False, "extra_params": {}, "cwd": None}
+        child = Thread(
+            target=run_single, args=(benchmark, server, index), kwargs=options, daemon=True
+        )
+        with socket.create_server(str(address), family=socket.AF_UNIX) as listener:
+            child.start()
+            while not select.select([listener], [], [], 0.1)[0]:
+                if not child.is_alive():
+                    raise OSError(f"{series} ended before its first turn")
+            with listener.accept()[0] as connection, connection.makefile() as answers:
+                connection.settimeout(self.timeout)
+
+                def turn(metric: str) -> float:
+                    connection.sendall(f"{metric}\n".encode())
+                    return float(answers.readline())
+
+                yield turn
+        child.join()
+
     def _address(self, metric: str, series: str) -> tuple[dict[str, Any], Any, int]:
         benchmark = describe(self.plan, metric) | {"timeout": self.timeout}
         return benchmark, self.server, self.plan.series.index(series)
@@ -51,9 +81,8 @@ class Bench:
 @contextmanager
 def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
-        path = Path(scratch, "plan.json")
-        path.write_text(json.dumps(asdict(plan)))
-        env.variables |= {"RNNBENCH_PLAN": str(path), "RNNBENCH_SCRATCH": scratch}
+        Path(scratch, "plan.json").write_text(json.dumps(asdict(plan)))
+        env.variables["RNNBENCH_SCRATCH"] = scratch
         server = runner.ForkServer(env, PACKAGE / "runner" / "planned")
         try:
             started, output = server.preimport()
@@ -61,7 +90,7 @@ def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator
                 raise UnavailableError(
                     f"{env.name} does not start: {output.strip().splitlines()[-1]}"
                 )
-            yield Bench(plan, ledger, server, timeout)
+            yield Bench(plan, ledger, server, timeout, Path(scratch))
         finally:
             server.interrupt()  # or it would print what it said while closing
             server.close()

@@ -1,103 +1,108 @@
-"""Times two builds in turns, so that whatever the machine does, it does to both."""
+"""Times two builds in turns, step by step, so that whatever the machine does, it does to both."""
 
 import math
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-
-from tqdm import tqdm
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from rnnbench.cases.series import ROUND_METRICS
-from rnnbench.history.compare import FALSE_ALARMS
+from rnnbench.history.compare import FALSE_ALARMS, InTurns
+from rnnbench.measure.plan import ROUNDS
 from rnnbench.runner.bench import Bench
 from rnnbench.runner.ledger import has_metric
 from rnnbench.runner.run import progress_bar
 
-PAIRS = 16  # in each stage
 STAGES = 4
-_BETWEEN_PROCESSES = 0.005  # how much a process's memory layout alone moves a time, at the least
+BOUTS = 3  # in each stage, each in new processes
+BOUT_SECONDS, FEWEST_PAIRS = 0.7, 12  # for each metric
+_BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
 
 Key = tuple[str, str]  # a series and a metric
-Pair = tuple[float, float]  # the log ratios of two neighbouring rounds: the time's, the yardstick's
+Bout = list[tuple[float, float]]  # pairs of samples: the base's seconds, then the head's
 Opener = Callable[[], AbstractContextManager[Bench]]
 
 
-def estimate(pairs: Sequence[Pair], comparisons: int) -> tuple[float, float]:
-    """The typical log ratio, and how far it may be from the true one.
-
-    The machine may change speed between the two halves of a pair. The yardstick shows that, and
-    as much of its change is taken off as makes the pairs agree best.
-    """
-    corrected = ([time - share * pace for time, pace in pairs] for share in (0, 0.5, 1))
-    return min((_centre(changes, comparisons) for changes in corrected), key=lambda found: found[1])
-
-
-def _centre(changes: Sequence[float], comparisons: int) -> tuple[float, float]:
-    """The median of pairwise means is nearly as sharp as the mean, and outliers can't move it."""
-    means = [(a + b) / 2 for i, a in enumerate(changes) for b in changes[i:]]
-    centre = statistics.median(means)
-    spread = 1.8 * statistics.median(abs(change - centre) for change in changes)
+def estimate(bouts: Sequence[Bout], comparisons: int) -> InTurns:
+    changes = [[math.log(head / base) for base, head in bout] for bout in bouts]
+    pooled = [change for own in changes for change in own]
+    centre = statistics.median(pooled)
+    spread = 1.86 * statistics.median(abs(change - centre) for change in pooled)
+    between = max(_BETWEEN_PROCESSES, statistics.pstdev(map(statistics.median, changes)))
+    error = math.hypot(spread / math.sqrt(len(pooled)), between / math.sqrt(len(bouts)))
     z = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / comparisons)
-    return centre, z * math.hypot(spread / math.sqrt(len(changes)), _BETWEEN_PROCESSES)
+    pairs = (pair for bout in bouts for pair in bout)
+    typical = min(pairs, key=lambda pair: abs(math.log(pair[1] / pair[0]) - centre))
+    return InTurns(centre, z * error, *typical)
 
 
 def alternate(
     openers: Sequence[Opener], metrics: Sequence[str], devices_asked_for: bool, threshold: float
-) -> dict[Key, tuple[float, float]]:
+) -> dict[Key, InTurns]:
     """Measure every metric on both sides, and return each time's `estimate`.
 
-    A time that may be past the threshold is measured again in new processes before it counts.
+    A time that may be past the threshold is measured again, from new servers, before it counts.
+    One that could not be measured in turns has an infinite margin.
     """
-    changes: dict[Key, list[Pair]] = defaultdict(list)
-    open_keys: list[Key] = []
+    bouts: dict[Key, list[Bout]] = defaultdict(list)
+    found: dict[Key, InTurns] = {}
     for stage in range(STAGES):
         with ExitStack() as stack:
-            sides = [stack.enter_context(opener()) for opener in openers]
+            with ThreadPoolExecutor() as pool:  # each waits seconds for its torch to load
+                sides = list(pool.map(stack.enter_context, [opener() for opener in openers]))
             if stage == 0:
-                open_keys = _first_pass(sides, metrics, devices_asked_for)
-            label = "repeating suspects" if stage else "timing in turns"
-            with progress_bar(PAIRS * len(open_keys), label) as bar:
-                _time_pairs(sides, open_keys, changes, bar)
-        found = {key: estimate(own, len(changes)) for key, own in changes.items()}
-        open_keys = [
-            key for key in open_keys if key in found and _is_open(*found[key], threshold, stage)
+                pending = _first_pass(sides, metrics, devices_asked_for)
+                found = dict.fromkeys(pending, InTurns(0.0, math.inf, math.nan, math.nan))
+            series = list(dict.fromkeys(one for one, _ in pending))
+            with progress_bar(
+                BOUTS * len(series), "repeating suspects" if stage else "timing in turns"
+            ) as bar:
+                for one in series * BOUTS:
+                    with suppress(OSError, ValueError):  # a side died or hung
+                        _bout(sides, one, [metric for own, metric in pending if own == one], bouts)
+                    bar.update()
+        found |= {key: estimate(own, len(found)) for key, own in bouts.items()}
+        pending = [
+            key for key in pending if key in bouts and _is_open(found[key], threshold, stage)
         ]
-        if not open_keys:
+        if not pending:
             break
     return found
 
 
-def _is_open(change: float, margin: float, threshold: float, stage: int) -> bool:
-    limit = math.log1p(threshold)
+def _is_open(found: InTurns, threshold: float, stage: int) -> bool:
+    change, margin, limit = found.change, found.margin, math.log1p(threshold)
     return change + margin > limit and (stage == 0 or change - margin < limit)
 
 
 def _first_pass(
     sides: Sequence[Bench], metrics: Sequence[str], devices_asked_for: bool
 ) -> list[Key]:
+    """Judge, and measure what is stored in the usual way. Returns the times that both sides have."""
     series = list(sides[0].plan.series) if devices_asked_for else sides[0].present()
-    once = [metric for metric in dict.fromkeys(["drift", *metrics]) if metric not in ROUND_METRICS]
+    timed = [metric for metric in ROUND_METRICS if metric in metrics]
+    once = [metric for metric in dict.fromkeys(["drift", *metrics]) if metric not in timed]
+    both: dict[Key, bool] = {}
     with progress_bar(len(series), "judging") as bar:
         for one in series:
-            for side in sides:
-                for metric in once:
-                    if has_metric(one, metric):
-                        side.measure(metric, one)
+            for metric in once + timed * ROUNDS:
+                if has_metric(one, metric):
+                    found = [side.measure(metric, one) for side in sides]
+                    both[one, metric] = all("rounds" in measured for measured in found)
             bar.update()
-    return [(one, metric) for one in series for metric in ROUND_METRICS if metric in metrics]
+    return [key for key in both if both[key]]
 
 
-def _time_pairs(
-    sides: Sequence[Bench], keys: list[Key], changes: dict[Key, list[Pair]], bar: tqdm
+def _bout(
+    sides: Sequence[Bench], series: str, metrics: list[str], bouts: dict[Key, list[Bout]]
 ) -> None:
-    for number in range(PAIRS):
-        for series, metric in keys:
-            order = (1, 0) if number % 2 else (0, 1)
-            found = {side: sides[side].measure(metric, series) for side in order}
-            if all("rounds" in own for own in found.values()):
-                base, head = found[0], found[1]
-                time = math.log(min(head["rounds"][-1]) / min(base["rounds"][-1]))
-                pace = math.log(head["yardsticks"][-1] / base["yardsticks"][-1])
-                changes[series, metric].append((time, pace))
-            bar.update()
+    with sides[0].turns(series) as base, sides[1].turns(series) as head:
+        for metric in metrics:
+            base(metric), head(metric)  # each warms up on its first turn
+            pairs: Bout = []
+            end = time.monotonic() + BOUT_SECONDS
+            while len(pairs) < FEWEST_PAIRS or time.monotonic() < end:
+                pairs.append((base(metric), head(metric)))
+            bouts[series, metric].append(pairs)

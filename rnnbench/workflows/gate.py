@@ -18,7 +18,7 @@ from rnnbench.cases.series import Series
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
 from rnnbench.history.accepted import Acceptance
-from rnnbench.history.compare import COLUMNS, Comparison, compare_sides, require_same_kind
+from rnnbench.history.compare import COLUMNS, Comparison, InTurns, compare_sides, require_same_kind
 from rnnbench.history.lines import with_setup
 from rnnbench.history.load import read_folder
 from rnnbench.measure.plan import BASELINE, Plan
@@ -92,15 +92,17 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
     )
 
 
-def _too_noisy(paired: dict[Key, tuple[float, float]], threshold: float) -> list[dict[str, str]]:
+def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[dict[str, str]]:
     limit = math.log1p(threshold)
     return [
         {
             "series": series,
             "metric": metric,
-            "why": f"the machine is too noisy to tell (± {math.expm1(margin):.0%}); try a quieter one",
+            "why": f"the machine is too noisy to tell (± {math.expm1(margin):.0%}); try a quieter one"
+            if math.isfinite(margin)
+            else "one side died or hung while it was timed in turns",
         }
-        for (series, metric), (change, margin) in paired.items()
+        for (series, metric), (change, margin, *_) in paired.items()
         if margin > max(_BLIND, limit) and change + margin > limit and change < margin
     ]
 

@@ -57,6 +57,9 @@ def test_actionlint_accepts_the_workflows():
 @pytest.mark.parametrize("true", [0.0, 0.1])
 def test_the_estimate_sees_through_a_machine_that_flips_speed(true):
     rng = random.Random(0)
-    flips = [rng.choice([0, 0.6, -0.6]) for _ in range(16)]
-    change, margin = estimate([(true + flip + rng.gauss(0, 0.01), flip) for flip in flips], 2)
+    bouts = [
+        [true + rng.choice([0, 0, 0, 0.6, -0.6]) + rng.gauss(0, 0.02) for _ in range(60)]
+        for _ in range(3)
+    ]
+    change, margin, *_ = estimate([[(1.0, math.exp(c)) for c in bout] for bout in bouts], 2)
     assert math.isclose(change, true, abs_tol=margin) and margin < 0.03
