@@ -1,4 +1,6 @@
-"""One benchmark per metric, each with one parameter: the series id. RNNBENCH_SUITE picks the suite."""
+"""One benchmark per metric, each with one parameter: the series id. RNNBENCH_SUITE picks the
+suite.
+"""
 
 import os
 

@@ -18,7 +18,10 @@ _NAMES = {
     "inference_time": "inference",
     "compile_time": "compile time",
 }
-_HOVER = "<b>%{fullData.name}: %{customdata[2]}</b><br>%{customdata[3]}<br>%{customdata[1]}<extra></extra>"
+_HOVER = (
+    "<b>%{fullData.name}: "
+    "%{customdata[2]}</b><br>%{customdata[3]}<br>%{customdata[1]}<extra></extra>"
+)
 _TICKS = 9
 
 
@@ -60,7 +63,11 @@ def trend_chart(
         layout[f"yaxis{suffix}"] = chart.panel(panel, f"y{suffix}") | {"domain": span}
     if strip:
         chart.absences(absent)
-        ticks = {"tickvals": [0, 1], "ticktext": ["skipped", "failed"], "tickfont": {"size": 10}}
+        ticks: Any = {
+            "tickvals": [0, 1],
+            "ticktext": ["skipped", "failed"],
+            "tickfont": {"size": 10},
+        }
         layout["yaxis3"] = theme.axis(
             domain=(0, 0.8 * strip), range=(-0.6, 1.6), fixedrange=True, showgrid=False, **ticks
         )

@@ -79,7 +79,8 @@ def _filters(address: str) -> None:
         times, sizes = zip(*(ask(address, search) for search in own))
         middle, most = statistics.median(times) * 1e3, max(times) * 1e3
         print(
-            f"a filter in {view}: median {middle:.0f} ms, at most {most:.0f} ms, {max(sizes) / 1e3:.0f} kB"
+            f"a filter in {view}: median {middle:.0f} ms, at most "
+            f"{most:.0f} ms, {max(sizes) / 1e3:.0f} kB"
         )
         searches += own
     with ThreadPoolExecutor(10) as pool:  # an error would raise here

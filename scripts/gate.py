@@ -92,7 +92,8 @@ def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: i
         if count:
             took = f"median {statistics.median(times):.0f} s, at most {max(times):.0f} s"
             print(
-                f"{name}, {tool}: exit statuses {dict(statuses)}; detached-state named {named} times; {took}",
+                f"{name}, {tool}: exit statuses {dict(statuses)}; "
+                f"detached-state named {named} times; {took}",
                 flush=True,
             )
 

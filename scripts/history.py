@@ -64,7 +64,8 @@ def load(project: Path) -> None:
     rows = load_results(folder)
     size = rows.memory_usage(deep=True).sum() / 1e6
     print(
-        f"{len(rows):,} values: {ours:.2f} s, {ours / parsing:.1f} times orjson's {parsing:.2f} s; {size:.0f} MB"
+        f"{len(rows):,} values: {ours:.2f} s, {ours / parsing:.1f} times "
+        f"orjson's {parsing:.2f} s; {size:.0f} MB"
     )
     print(f"  asv's reader: {theirs / parsing:.1f} times orjson")
 
@@ -75,7 +76,8 @@ def publish(project: Path) -> None:
     listed = len(json.loads((project / "html/regressions.json").read_bytes())["regressions"])
     found = len(report().stdout.splitlines()) - 1
     print(
-        f"findings: {found} in {ours:.1f} s; asv publish: {listed} regressions in {theirs:.0f} s; {theirs / ours:.1f} times"
+        f"findings: {found} in {ours:.1f} s; asv publish: {listed} regressions in "
+        f"{theirs:.0f} s; {theirs / ours:.1f} times"
     )
 
 
@@ -114,7 +116,8 @@ def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
         found = detect(series)
         right, extra = right + hits(found, [index]), extra + len(found) - hits(found, [index])
     print(
-        f"  in {len(lines)} real series: {right / len(lines):.1%} found, {extra / len(lines):.3f} extra each"
+        f"  in {len(lines)} real series: {right / len(lines):.1%} found, "
+        f"{extra / len(lines):.3f} extra each"
     )
 
 

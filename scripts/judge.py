@@ -109,7 +109,8 @@ def cost() -> None:
     ours = cpu_time(partial(check, torch.nn.LSTM(8, 16), case), 51)
     theirs = cpu_time(partial(gradcheck_passes, "fused", case, fast=False), 3)
     print(
-        f"small LSTM: {ours * 1e3:.1f} ms, gradcheck {theirs:.2f} s, {theirs / ours:.0f} times faster"
+        f"small LSTM: {ours * 1e3:.1f} ms, gradcheck {theirs:.2f} s, "
+        f"{theirs / ours:.0f} times faster"
     )
     case = workload_case("lstm", WORKLOADS["word-lm"])
     with layer_passes(Subject("fused", case, CPU, torch.float32)) as passes:

@@ -15,4 +15,6 @@ SELECTIONS = (
 if __name__ == "__main__":
     results = sys.argv[1] if len(sys.argv) > 1 else "dashboard/example"
     torch = [word for version in VERSIONS for word in ("--torch", version)]
-    sys.exit(max(main(["run", *one.split(), *torch, "--results", results]) for one in SELECTIONS))
+    for selection in SELECTIONS:
+        if status := main(["run", *selection.split(), *torch, "--results", results]):
+            sys.exit(status)

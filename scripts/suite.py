@@ -28,7 +28,8 @@ class Train:
     params = [["rnn_tanh", "rnn_relu", "gru", "lstm"], ["fused", "stepwise", "cells", "loop"]]
     def setup(self, cell, variant):
         torch.set_num_threads(1)
-        subject = Subject(variant, workload_case(cell, WORKLOADS["small"]), torch.device("cpu"), torch.float32)
+        case = workload_case(cell, WORKLOADS["small"])
+        subject = Subject(variant, case, torch.device("cpu"), torch.float32)
         self.context = layer_passes(subject)
         self.passes = self.context.__enter__()
         self.passes.train()
@@ -61,7 +62,8 @@ def quick(folder: Path) -> None:
     count = len(rows) // 2
     print(f"quick: {count} values in {took[0]:.0f} s and {took[1]:.0f} s")
     print(
-        f"per value: {max(took) / count / torch:.2f} of one import; {spread(folder / '.asv/results')}"
+        f"per value: {max(took) / count / torch:.2f} of one import; "
+        f"{spread(folder / '.asv/results')}"
     )
     print(rnnbench("compare", *rows["commit"].unique(), cwd=folder, status=None).stdout)
 
@@ -78,7 +80,8 @@ def asv_defaults(folder: Path) -> None:
     for subject in ("One", "Two"):
         asv("run", "--python=same", "--set-commit-hash", commit(project, subject), cwd=project)
     print(
-        f"asv's defaults: {(time.perf_counter() - start) / 32:.1f} s per value; {spread(project / 'results')}"
+        f"asv's defaults: {(time.perf_counter() - start) / 32:.1f} s per "
+        f"value; {spread(project / 'results')}"
     )
 
 

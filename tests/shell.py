@@ -36,7 +36,8 @@ def asv(*arguments, cwd, **options):
     machine_file = Path(cwd).parent / "asv-machine.json"
     start = (
         "import asv.machine, asv.main\n"
-        f"asv.machine.MachineCollection.get_machine_file_path = staticmethod(lambda: {str(machine_file)!r})\n"
+        "asv.machine.MachineCollection.get_machine_file_path = "
+        f"staticmethod(lambda: {str(machine_file)!r})\n"
         "asv.main.main()"
     )  # asv's own entry point, except that it leaves the home folder alone
     return run(sys.executable, "-P", "-c", start, *arguments, cwd=cwd, **options)

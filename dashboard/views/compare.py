@@ -75,7 +75,10 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     if len(costs):
         far = costs.assign(moved=costs["outcome"] != "same", size=np.log(costs["ratio"]).abs())
         shown = far.sort_values(["moved", "size"]).tail(_MOST)
-        note = f"The {len(shown)} that moved most, of {len(costs):,}. Bars show noise; grey points are within it or the threshold."
+        note = (
+            f"The {len(shown)} that moved most, of {len(costs):,}. Bars show noise; "
+            "grey points are within it or the threshold."
+        )
         page.append(
             parts.card(
                 "Ratios", parts.graph(ratio_chart(shown, found.threshold), "ratios"), note=note

@@ -1,4 +1,6 @@
-"""The rows themselves. The server filters, sorts and pages them, so the browser gets only a page."""
+"""The rows themselves. The server filters, sorts and pages them, so the browser gets only a
+page.
+"""
 
 import json
 import operator

@@ -129,7 +129,7 @@ def _error_cards(entry: dict[str, Any]) -> list[Any]:
 
 
 def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: dict[str, Any]) -> list[Any]:
-    cards = []
+    cards: list[Any] = []
     for row in with_samples(snapshot.folder, siblings).to_dict("records"):
         name = row["metric"] if pd.notna(row["metric"]) else row["benchmark"]
         if isinstance(row["samples"], list) and row["samples"]:

@@ -49,7 +49,10 @@ def _findings(snapshot: Snapshot, address: Address, most: int) -> list[Any]:
         return [html.H2("Findings"), parts.advice(text, "asv run HEAD~5..HEAD")]
     page = int(address["page"]) if address.get("page", "").isdecimal() else 0
     shown = findings.iloc[page * most : (page + 1) * most].to_dict("records")
-    said = f"{len(findings):,} in all, {int(findings['news'].sum()):,} of them news. The worst come first."
+    said = (
+        f"{len(findings):,} in all, {int(findings['news'].sum()):,} of "
+        "them news. The worst come first."
+    )
     pages = [dcc.Link("← Worse", href=link(page=str(page - 1)))] * (page > 0)
     pages += [dcc.Link("More findings →", href=link(page=str(page + 1)))] * (
         (page + 1) * most < len(findings)

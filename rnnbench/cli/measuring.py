@@ -6,8 +6,6 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from asv import util
-
 from rnnbench import hardware
 from rnnbench.cases.arrays import require_room
 from rnnbench.cases.series import METRICS, Series
@@ -72,12 +70,7 @@ def run(arguments: Namespace) -> int:
         settings.prepare_folder(plan)
         print("This shard holds none of the selected series.")
         return 0
-    try:
-        outcome = running.run(plan, versions, settings)
-    except util.UserError as error:
-        if str(error) == "Interrupted.":  # asv's word for Ctrl-C
-            raise KeyboardInterrupt from None
-        raise UsageError(str(error)) from None
+    outcome = running.run(plan, versions, settings)
     for environment, entries in outcome.entries.items():
         print(f"{environment}: {_summary(entries)}")
     if outcome.entries:

@@ -119,7 +119,8 @@ def compare_stored(
 ) -> Comparison:
     kind, rows = require_same_kind(base, head), with_setup(rows)
     sides = [_with_known_noise(folder, rows, side(rows, name, folder)) for name in (base, head)]
-    return Comparison(base, head, *compare_sides(*sides, kind, threshold, accepted), threshold)
+    table, gaps = compare_sides(sides[0], sides[1], kind, threshold, accepted)
+    return Comparison(base, head, table, gaps, threshold)
 
 
 def _with_known_noise(folder: Path, rows: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:

@@ -75,7 +75,8 @@ def find_findings(
             accepted, fact["label"], fact["torch"], fact["verdict"], fact["cause"]
         )
         by_version = "torch" in event.changed
-        # One commit is one cause. A fault that was always there, or came with torch, is its variant's.
+        # One commit is one cause. A fault that was always there, or came with torch, is its
+        # variant's.
         scope = fact["variant"] if event.detail and (by_version or event.kind == "fault") else ""
         key = (
             event.kind,
@@ -94,7 +95,7 @@ def find_findings(
 
 
 def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -> list[Event]:
-    """Drop a standing fault whose beginning another event tells, or that a newer torch has ended."""
+    """Drop a standing fault of which a change between torch versions already tells."""
     faults = [event for event in events if event.kind == "fault"]
     told = [event.row for event in across if event.detail] + [
         e.previous for e in across if e.detail
@@ -229,7 +230,10 @@ def _title(finding: dict[str, Any], detail: str, facts: list[dict[str, Any]]) ->
         where = f"On torch {span}" if versions else "In every run"
     elif finding["unmeasured"] > 0:
         where = f"Between commits {finding['previous'][:8]} and {finding['start'][:8]}"
-    return f"{where}, {_subject(facts, bool(detail))} {happened} in {counted(finding['count'], 'series')}"
+    return (
+        f"{where}, {_subject(facts, bool(detail))} {happened} in "
+        f"{counted(finding['count'], 'series')}"
+    )
 
 
 def _subject(facts: list[dict[str, Any]], any_metric: bool) -> str:

@@ -151,7 +151,9 @@ class Catalogue:
 
 
 def _labels(axis: list[Any]) -> list[str]:
-    """Parameter values are stored as reprs. A string loses its quotes, unless two would then clash."""
+    """Parameter values are stored as reprs. A string loses its quotes, unless two would then
+    clash.
+    """
     reprs = [text(value) for value in axis]
     plain = [_unquoted(value) for value in reprs]
     return plain if len(set(plain)) == len(plain) else reprs

@@ -51,7 +51,9 @@ def _cells(path: Path, catalogue: Catalogue) -> Iterator[tuple[tuple[str, ...], 
         for index, number in enumerate(catalogue.grid(name, row[1:3])):
             series = catalogue.series[number]
             cell = {
-                column: items[index] for column, items in lists.items() if index < len(items or [])
+                column: (items or [])[index]
+                for column, items in lists.items()
+                if index < len(items or [])
             }
             yield (series["benchmark"], series["params"], series["version"]), cell
 

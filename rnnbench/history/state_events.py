@@ -8,7 +8,7 @@ import pandas as pd
 
 from rnnbench.history.events import Event, verdict_event
 from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines, verdicts
-from rnnbench.verdicts import FAULTY
+from rnnbench.verdicts import FAULTY, PASSING
 
 
 def state_events(rows: pd.DataFrame) -> Iterator[Event]:
@@ -51,4 +51,6 @@ def turn_events(states: list[tuple[str, str]], turns: list[tuple[int, int]]) -> 
         if event.worse and before in states[number + 2 :]:
             event = replace(event, recovered=True)
             returns.add(states.index(before, number + 2) - 1)  # the way back is the same story
+        elif event.worse and states[-1][0] in PASSING:
+            event = replace(event, recovered=True)
         yield event

@@ -124,9 +124,9 @@ def conclusion(comparison: Comparison) -> str:
     said = (
         f"{verdict} in {counted(len(rows), 'comparison')}" if len(rows) else "nothing was compared"
     )
-    return (
-        f"{comparison.base} → {comparison.head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
-    )
+    sides = comparison.base, comparison.head
+    base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
+    return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
 
 
 def sensitivity(comparison: Comparison) -> str:
@@ -134,7 +134,10 @@ def sensitivity(comparison: Comparison) -> str:
     if margins.empty:
         return "No times were compared."
     typical, worst = (max(comparison.threshold, m) for m in (margins.median(), margins.max()))
-    return f"The smallest slowdown that could be seen is {typical:.0%} in the typical series, and {worst:.0%} in the noisiest."
+    return (
+        f"The smallest slowdown that could be seen is {typical:.0%} in the typical "
+        f"series, and {worst:.0%} in the noisiest."
+    )
 
 
 def gap_lines(comparison: Comparison) -> list[str]:

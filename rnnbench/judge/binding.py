@@ -115,7 +115,8 @@ def _bind_module(
     def collect() -> dict[str, Tensor | None]:
         reached = [(value, p.grad) for value, p in links if p.grad is not None]
         if reached:
-            torch.autograd.backward(*zip(*reached), retain_graph=True)
+            expressions, grads = zip(*reached)
+            torch.autograd.backward(expressions, grads, retain_graph=True)
         _take_gradients(held)
         return _take_gradients(weights)
 

@@ -23,7 +23,8 @@ from rnnbench.judge.model_run import BadLossError, Model, ModelLoss, Pass
 from rnnbench.judge.report import Report
 
 _WITHOUT_FLOAT64 = (
-    "Finite differences need it: take each dtype from the inputs, or hold the model against a plain "
+    "Finite differences need it: take each dtype from the inputs, "
+    "or hold the model against a plain "
     "one with compare_models."
 )
 
@@ -115,7 +116,9 @@ def _in_own_dtype(subject: Model, point: Arrays, wide: Report) -> Report:
     ):
         return replace(
             wide,
-            reason=f"Checked in float64 only: the model draws other noise in {subject.format.name}.",
+            reason=(
+                f"Checked in float64 only: the model draws other noise in {subject.format.name}."
+            ),
         )
     return narrow
 

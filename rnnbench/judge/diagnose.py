@@ -215,7 +215,7 @@ def _behaves_as_rounding(evidence: Evidence, trial: Fit) -> bool:
     """
     off, problem = evidence.fit.off, trial.problem
     name = max(off, key=lambda name: (trial.exact[name].size, trial.tensors[name].drift))
-    error = trial.got[name] - trial.exact[name]  # type: ignore[operator]
+    error = trial.got[name] - trial.exact[name]
     if max(trial.tensors[name].drift for name in off) < 0.02 or _alike(error, trial.exact[name]):
         return False
     if evidence.rerun is None:

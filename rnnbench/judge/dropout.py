@@ -55,22 +55,27 @@ def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) 
 
     kept = (random.uniform(size=shape) >= case.dropout for _ in samples)
     expected = [oracle_output(mask / (1 - case.dropout)) for mask in kept]
-    got = [sample["output"] for sample in samples]
+    got: list[np.ndarray] = [sample["output"] for sample in samples]
     floor = fit.tensors["output"].floor
     moves = [
         [largest(value - exact["output"]) / floor for value in side] for side in (got, expected)
     ]
     if max(moves[0]) < fit.limit / 2 and np.median(moves[1]) > 2 * fit.limit:
-        return f"In training, the output is the same as without dropout, though the rate is {case.dropout}."
+        return (
+            "In training, the output is the same as without dropout, "
+            f"though the rate is {case.dropout}."
+        )
     # How much of the lower layers' signal arrives, and how much noise comes with it.
     signal = exact["output"] - oracle_output(np.zeros(shape))
     energy = float((signal**2).sum())
     if largest(signal) < 4 * fit.limit * floor:
         return ""
-    for statistic in (lambda d: (d * signal).sum(), lambda d: np.sqrt((d * d).sum() * energy)):
-        a, b = (
-            np.array([statistic(v - exact["output"]) / energy for v in s]) for s in (got, expected)
-        )
+    ours, theirs = (
+        (np.array(side) - exact["output"]).reshape(_SAMPLES, -1) for side in (got, expected)
+    )
+    shares = [moved @ signal.ravel() / energy for moved in (ours, theirs)]
+    noises = [np.sqrt((moved**2).sum(axis=1) / energy) for moved in (ours, theirs)]
+    for a, b in (shares, noises):
         spread = np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / _SAMPLES)
         if signal.size >= 32 and abs(a.mean() - b.mean()) > 7 * spread + 0.05:
             return (
@@ -85,8 +90,8 @@ def _by_differences(subject: Subject, plain: Problem) -> Report:
 
     def loss(point: Any) -> tuple[float, float]:
         outputs: Any = subject.once(point, backward=False)
-        terms = [outputs[name] * arrays[f"grad_{name}"] for name in outputs]
-        return sum(term.sum() for term in terms), sum(np.linalg.norm(term) for term in terms)
+        terms: Any = [outputs[name] * arrays[f"grad_{name}"] for name in outputs]
+        return sum(term.sum() for term in terms), sum(float(np.linalg.norm(term)) for term in terms)
 
     try:
         results = subject.once(arrays)

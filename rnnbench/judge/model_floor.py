@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,9 @@ def non_finite(results: Results) -> list[str]:
 
 
 def _scale_among(results: Results, name: str) -> float:
-    """A gradient that cancels to nothing, as that of a bias before a normalisation, has no scale."""
+    """A gradient that cancels to nothing, as that of a bias before a normalisation, has no
+    scale.
+    """
     kin = [
         v
         for n, v in results.items()
@@ -56,14 +59,10 @@ def against_float64(
     peer: Results | None = None,
 ) -> Report:
     """`solve` is the float64 run. `peer` is a run in `precision` that is known to be right."""
-    solved = solve(point)
-    exact: Arrays = {
-        name: np.zeros(np.shape(got[name]) if got[name] is not None else ())
-        if value is None
-        else value
-        for name, value in solved.items()
-        if name in got
-    }
+    solved: Any = solve(point)
+    exact: Arrays = {name: solved[name] for name in solved if name in got}
+    for name in [name for name in exact if solved[name] is None]:  # the loss doesn't depend on it
+        exact[name] = np.zeros_like(point[name.removeprefix("grad_")])
     scales = {name: _scale_among(exact, name) for name in exact}
     floors = {name: 2 * precision.roundoff * scales[name] + precision.smallest for name in exact}
     limit = limit_for(precision)

@@ -161,7 +161,7 @@ class Model:
         watched = dict(zip(given, floating_tensors(inputs)))
         replay(self.device)
         with ExitStack() as modes:
-            for mode in filter(None, [self.same_noise and SameNoise(), widened]):
+            for mode in filter(None, [SameNoise() if self.same_noise else None, widened]):
                 modes.enter_context(mode)
             returned = self.module(*inputs)
             outputs = _numbered("output", floating_tensors(returned))

@@ -16,7 +16,9 @@ EXACT = Exact()
 
 @dataclass(frozen=True)
 class Cut:
-    """No gradient flows back into `states` ("h", "c" or "hc") at steps `first`, `first + every`, …"""
+    """No gradient flows back into `states` ("h", "c" or "hc") at steps `first`, `first +
+    every`, …
+    """
 
     states: str
     every: int = 1
@@ -63,7 +65,8 @@ def forward(
     alive = None
     if case.lengths is not None:
         alive = (np.arange(case.seq_len)[:, None] < np.array(case.lengths))[..., None]
-    tapes, finals, suffixes = [], [], case.suffixes()
+    tapes: list[Tape] = []
+    finals, suffixes = [], case.suffixes()
     for layer in range(case.num_layers):
         x, halves = r(x * dropout[layer]), []
         for side in range(case.directions):
@@ -143,7 +146,9 @@ def _run(
 
 
 def _move_reset_before(w: Arrays, from_x: np.ndarray, from_h: np.ndarray, h: np.ndarray) -> None:
-    """Make a GRU's candidate tanh(x_n + W_hn·(reset∘h) + b_hn). Only the forward pass knows this."""
+    """Make a GRU's candidate tanh(x_n + W_hn·(reset∘h) + b_hn). Only the forward pass knows
+    this.
+    """
     size = h.shape[1]
     reset = EXACT.sigmoid(from_x[:, :size] + from_h[:, :size])
     bias = w["bias_hh"][2 * size :] if "bias_hh" in w else 0.0

@@ -26,11 +26,12 @@ ADVICE = {
     "missing-gradient": "Look for .detach(), .data, torch.no_grad(), a parameter that is rebuilt "
     "or unused, or a backward that returns None.",
     "gate-order": "Reorder the gates' rows, in the implementation or in `load`.",
-    "gru-reset-before": "torch computes n = tanh(W_in·x + b_in + r∘(W_hn·h + b_hn)). Apply the reset "
-    "gate after the matrix; weights don't carry over between the two forms.",
-    "forward-mismatch": "Compare the equations with torch's, starting at the first step that is off.",
-    "backward-mismatch": "The forward pass is right. Check the derivative of what feeds the tensors "
-    "that are off, and look for in-place changes through .data.",
+    "gru-reset-before": "torch computes n = tanh(W_in·x + b_in + r∘(W_hn·h + b_hn)). "
+    "Apply the reset gate after the matrix; weights don't carry over between the two forms.",
+    "forward-mismatch": "Compare the equations with torch's, starting at "
+    "the first step that is off.",
+    "backward-mismatch": "The forward pass is right. Check the derivative "
+    "of what feeds the tensors that are off, and look for in-place changes through .data.",
     "nondeterministic": "Look for state kept between calls, uninitialised memory, a race, or a "
     "random generator of its own.",
     "mutated-input": "Clone a tensor before changing it in place.",

@@ -18,6 +18,4 @@ def added_peak(train: Callable[[], None], device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device) - before
     if device.type != "cpu":
         raise NotImplementedError(f"torch keeps no peak of allocations on {device.type}")
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        train()
-    return max(accumulate(allocation_events(profile), initial=0))
+    return max(accumulate(allocation_events(train), initial=0))

@@ -1,4 +1,6 @@
-"""Finds the implementation that a TARGET names: a variant, `package.module:name` or `file.py:name`."""
+"""Finds the implementation that a TARGET names: a variant, `package.module:name` or
+`file.py:name`.
+"""
 
 import importlib
 import importlib.machinery

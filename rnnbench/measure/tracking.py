@@ -28,7 +28,9 @@ def track(
 
 
 def track_series(series: Sequence[str]) -> type:
-    """The asv benchmarks for built-in series, by id. One that this commit doesn't know is skipped."""
+    """The asv benchmarks for built-in series, by id. One that this commit doesn't know is
+    skipped.
+    """
     return benchmarks_for(Plan(list(series)))
 
 

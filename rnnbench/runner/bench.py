@@ -91,6 +91,10 @@ def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator
                     f"{env.name} does not start: {output.strip().splitlines()[-1]}"
                 )
             yield Bench(plan, ledger, server, timeout, Path(scratch))
+        except util.UserError as error:
+            if server.interrupted:  # asv turns Ctrl-C into this
+                raise KeyboardInterrupt from None
+            raise UnavailableError(f"the server of {env.name} died: {error}") from None
         finally:
             server.interrupt()  # or it would print what it said while closing
             server.close()

@@ -88,7 +88,9 @@ def pip(folder: Path, verb: str, *arguments: object) -> None:
 
 
 def install_anew(folder: Path, project: Path, *options: str) -> None:
-    """Without its dependencies. Every commit lies at the same path, and may have the same version."""
+    """Without its dependencies. Every commit lies at the same path, and may have the same
+    version.
+    """
     pip(folder, "install", "--no-deps", "--force-reinstall", *options, project)
 
 

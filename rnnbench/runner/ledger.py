@@ -29,7 +29,9 @@ class Ledger:
     """Every series is judged first, and once, so that each of its rows carries the verdict."""
 
     def __init__(self, environment: dict[str, Any]) -> None:
-        """`environment` stands in the entry of a series that dies before it can describe its own."""
+        """`environment` stands in the entry of a series that dies before it can describe its
+        own.
+        """
         self.entries: dict[str, Entry] = {}
         self.absent: dict[str, Entry] = {}  # by device
         self.unsaved: set[str] = set()

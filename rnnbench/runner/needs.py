@@ -42,7 +42,9 @@ def install_needs(folder: Path, root: Path, with_project: bool) -> None:
 
 
 def _lines(path: Path) -> list[str]:
-    """A requirements file's lines, with the files that it includes, and without the project itself."""
+    """A requirements file's lines, with the files that it includes, and without the project
+    itself.
+    """
     if not path.is_file():
         return []
     lines = []

@@ -82,10 +82,12 @@ def _run_single(benchmark: Any, spawner: Any, param_idx: int, **options: Any) ->
     metric = metric_of(benchmark["name"])
     if metric is None or not _current:  # the latter for `asv find`, which stores nothing
         return run_single(benchmark, spawner, param_idx, **options)
-    value, reason, series = math.nan, "", series_at(benchmark, param_idx)
+    value: float | None = math.nan
+    reason, series = "", series_at(benchmark, param_idx)
     if has_metric(series, metric):
         ledger = _current[0].ledger
-        # Each of asv's rounds may cost a new build, so it has fewer, and its later ones count thrice.
+        # Each of asv's rounds may cost a new build, so it has fewer, and its later ones count
+        # thrice.
         taken = len(
             ledger.entries.get(series, {}).get("metrics", {}).get(metric, {}).get("rounds", ())
         )
@@ -130,7 +132,9 @@ def _source(env: Any, commit: str, results: Path) -> Source:
 
 
 def _asked_for(ledger: Ledger) -> list[Entry]:
-    """The benchmarks list every series for a GPU too. Its absence is news only if it was singled out."""
+    """The benchmarks list every series for a GPU too. Its absence is news only if it was
+    singled out.
+    """
     entries = ledger.take_unsaved()
     present = [e for e in entries if Series.parse(e["series"]).device not in ledger.absent]
     anything = any(Series.parse(series).device not in ledger.absent for series in ledger.entries)

@@ -37,7 +37,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.machine is not None and not re.fullmatch(r"\w[\w .+-]*", self.machine):
             raise UsageError(
-                f"the machine name {self.machine!r} may hold only letters, digits, spaces and . _ + -"
+                f"the machine name {self.machine!r} may hold only "
+                "letters, digits, spaces and . _ + -"
             )
 
     def machine_facts(self) -> dict[str, str]:

@@ -72,5 +72,5 @@ def grid_for(grids: dict[str, Grid], name: str, version: str | None) -> Grid:
         displaced = grids.pop(name)
         grids[f"{name}@{displaced.shared.get('version')}"] = displaced
     if name not in grids:
-        grids[name] = grids.pop(f"{name}@{version}", None) or Grid({"version": version})
+        grids[name] = grids.pop(f"{name}@{version}", Grid({"version": version}))
     return grids[name]

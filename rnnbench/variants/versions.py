@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -43,7 +44,9 @@ def flatten_weights(layer: Any) -> None:
 
 
 def tf32_settings(on: bool) -> list[tuple[Any, str, Any]]:
-    """The flags for cuDNN's RNNs and for matrix products. The old and new ones must not be mixed."""
+    """The flags for cuDNN's RNNs and for matrix products. The old and new ones must not be
+    mixed.
+    """
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     rnn = getattr(cudnn, "rnn", None)
     if hasattr(rnn, "fp32_precision"):  # from 2.9
@@ -56,8 +59,13 @@ def tf32_flags() -> dict[str, bool]:
     return {label: getattr(owner, name) == on for label, (owner, name, on) in settings}
 
 
-def allocation_events(profile: Any) -> list[int]:
-    """The bytes of each allocation (positive) and release (negative) that was profiled, in order."""
+def allocation_events(call: Callable[[], Any]) -> list[int]:
+    """The bytes of each allocation (positive) and release (negative) in a call, in order."""
+    profile: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
+    # Older versions build a tree of all events on exit, in time quadratic in their number.
+    profile._parse_kineto_results = lambda *_, **__: []
+    with profile:
+        call()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     clock = "start_ns" if events and hasattr(events[0], "start_ns") else "start_us"  # before 2.4
     return [event.nbytes() for event in sorted(events, key=lambda event: getattr(event, clock)())]

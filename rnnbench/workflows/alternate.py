@@ -80,7 +80,9 @@ def _is_open(found: InTurns, threshold: float, stage: int) -> bool:
 def _first_pass(
     sides: Sequence[Bench], metrics: Sequence[str], devices_asked_for: bool
 ) -> list[Key]:
-    """Judge, and measure what is stored in the usual way. Returns the times that both sides have."""
+    """Judge, and measure what is stored in the usual way. Returns the times that both sides
+    have.
+    """
     series = list(sides[0].plan.series) if devices_asked_for else sides[0].present()
     timed = [metric for metric in ROUND_METRICS if metric in metrics]
     once = [metric for metric in dict.fromkeys(["drift", *metrics]) if metric not in timed]

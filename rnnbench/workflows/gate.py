@@ -98,7 +98,8 @@ def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[dict[str, s
         {
             "series": series,
             "metric": metric,
-            "why": f"the machine is too noisy to tell (± {math.expm1(margin):.0%}); try a quieter one"
+            "why": "the machine is too noisy to tell (± "
+            f"{math.expm1(margin):.0%}); try a quieter one"
             if math.isfinite(margin)
             else "one side died or hung while it was timed in turns",
         }
@@ -116,7 +117,8 @@ def _commit(root: Path, name: str) -> str:
         return commit
     if ask_git(root, "rev-parse", "--is-shallow-repository") == "true":
         raise UsageError(
-            f"{name} is not in this shallow clone; run `git fetch --unshallow`, or check out with fetch-depth: 0"
+            f"{name} is not in this shallow clone; run `git fetch "
+            "--unshallow`, or check out with fetch-depth: 0"
         )
     raise UsageError(f"unknown commit {name}; fetch it, or see `git log --oneline`")
 

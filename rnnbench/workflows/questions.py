@@ -168,7 +168,8 @@ def detached_and_noisy() -> Lines:
     claimed = float(moved.grad.sum()) if moved.grad is not None else 0.0
     yield (
         "mistake",
-        f"new noise on each call: differences give {slope:.4g}, autograd {claimed:.4g}, for correct code",
+        f"new noise on each call: differences give {slope:.4g}, "
+        f"autograd {claimed:.4g}, for correct code",
     )
     yield (
         "remedy",
@@ -196,7 +197,8 @@ def stacked_manual() -> Lines:
         outputs.append(output)
     yield (
         "mistake",
-        f"backward after each step: the gradient is off by {_distance(_gradient(model), exact):.0%}",
+        "backward after each step: the gradient is off by "
+        f"{_distance(_gradient(model), exact):.0%}",
     )
     case = Case("lstm", seq_len=256, batch=5, input_size=10, hidden_size=10, num_layers=2)
     for label, variant in (

@@ -25,8 +25,8 @@ _ROUNDS = 3
 
 def cases_for(found: Any, cell: str, options: dict[str, Any]) -> list[Case]:
     """One case where a size is given, and otherwise the sweep. An instance keeps its own sizes."""
-    usual = _USUAL | {"hidden_size": max(16, 2 * options.get("proj_size", 0))}
-    fixed = _sizes_of(found, cell) if isinstance(found, nn.Module) else {}
+    usual: dict[str, Any] = _USUAL | {"hidden_size": max(16, 2 * options.get("proj_size", 0))}
+    fixed: dict[str, Any] = _sizes_of(found, cell) if isinstance(found, nn.Module) else {}
     first = Case(cell, **usual | fixed | options)
     if options.keys() & set(SIZES):
         return [first]

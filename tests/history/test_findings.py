@@ -112,7 +112,10 @@ def test_an_accepted_finding_is_no_news_until_it_changes(tmp_path):
 def test_a_known_fault_is_accepted_only_for_its_versions(tmp_path):
     store(tmp_path, 0, [entry(verdict="error")])
     for versions, news in ((">=2.13", False), ("<2.13", True)):
-        rule = f'[[accept]]\r\nseries = "lstm/*"\r\nverdict = "error"\r\ntorch = "{versions}"\r\nreason = "known"'
+        rule = (
+            '[[accept]]\r\nseries = "lstm/*"\r\nverdict = "error"\r\ntorch '
+            f'= "{versions}"\r\nreason = "known"'
+        )
         (tmp_path / FILE_NAME).write_text(rule, encoding="utf-8-sig")
         (found,) = findings(tmp_path)
         assert (found["kind"], found["news"], found["series"]) == ("fault", news, SERIES)

@@ -108,7 +108,10 @@ def test_git_gives_the_order_and_the_subjects(tmp_path):
 
 
 def test_an_empty_folder_is_an_empty_table_and_needs_no_torch(tmp_path):
-    code = f"import sys, rnnbench; print(len(rnnbench.load_results({str(tmp_path)!r})), 'torch' in sys.modules)"
+    code = (
+        "import sys, rnnbench; "
+        f"print(len(rnnbench.load_results({str(tmp_path)!r})), 'torch' in sys.modules)"
+    )
     assert run(sys.executable, "-c", code).stdout.split() == ["0", "False"]
 
 

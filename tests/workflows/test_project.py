@@ -35,7 +35,8 @@ def test_from_init_to_the_gate_and_the_report(project):
     )
     assert set(rows["source"]) == {"commit"} and set(rows["status"]) == {"ok"}
 
-    # The threshold is wide because the other tests load the machine; scripts/gate.py measures the real one.
+    # The threshold is wide because the other tests load the machine; scripts/gate.py measures
+    # the real one.
     gate = ("compare", "HEAD~1", "HEAD", "--measure", "--cell", "lstm", "--threshold", "100")
     replace_in(project / "model.py", "outputs", "steps")
     commit(project, "Rename")
