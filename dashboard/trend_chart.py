@@ -8,20 +8,16 @@ import pandas as pd
 
 from rnnbench.history.lines import METHOD, natural_key, newest, sorted_versions, verdicts
 from rnnbench.history.steps import level_starts, noise_of
-from rnnbench.units import readable, scale_for
+from rnnbench.units import scale_for
 
 from . import theme
-from .address import series_link
+from .address import link, series_link
 
 _NAMES = {
     "train_time": "training step",
     "inference_time": "inference",
     "compile_time": "compile time",
 }
-_HOVER = (
-    "<b>%{fullData.name}: "
-    "%{customdata[2]}</b><br>%{customdata[3]}<br>%{customdata[1]}<extra></extra>"
-)
 _TICKS = 9
 
 
@@ -214,7 +210,10 @@ class _Chart:
                     **words,
                 }
             )
-        positions = {"tickvals": [10.0**p for p in ticks], "ticktext": list(ticks.values())}
+        positions = {
+            "tickvals": [10.0**p for p in sorted(ticks)],
+            "ticktext": [ticks[p] for p in sorted(ticks)],
+        }
         return theme.axis(
             "drift (× floor)" if is_drift else metric,
             type="log",
@@ -234,22 +233,29 @@ class _Chart:
         return sorted(groups, key=lambda own: self.numbers[str(own[self.lines].iloc[0])])
 
     def _points(self, own: pd.DataFrame) -> dict[str, Any]:
-        name, unit = str(own[self.lines].iloc[0]), str(own["unit"].iloc[0])
+        name = str(own[self.lines].iloc[0])
+        divisor, symbol = scale_for(own["value"].median(), str(own["unit"].iloc[0]))
+        setups = own["setup"].tolist()
+        shown = {setup: theme.plain(setup) for setup in set(setups)}
+        queries = {setup: link(setup=setup)[1:] for setup in shown}
+        commits, values = own["commit"].tolist(), (own["value"] / divisor).tolist()
+        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in own["verdict"].unique()}
         said = [
-            " · ".join([readable(value, unit)] * (value == value) + [verdict] * (verdict != "ok"))
-            for value, verdict in zip(own["value"].tolist(), own["verdict"].tolist())
+            (f"{value:.3g} {symbol}" if value == value else "") + marks[verdict]
+            for value, verdict in zip(values, own["verdict"].tolist())
         ]
-        points = zip(own["commit"].tolist(), own["setup"].tolist(), said)
         return {
             "type": "scatter",
-            "x": own["x"].tolist(),
+            "x": own["x"].to_numpy(),
             "name": theme.plain(name or own["benchmark"].iloc[0]),
             "legendgroup": name,
             "meta": series_link(own.iloc[0]),
-            "customdata": [
-                [c[:12], theme.plain(s), theme.plain(v), self.captions[c]] for c, s, v in points
+            "customdata": [f"commit={c[:12]}&{queries[s]}" for c, s in zip(commits, setups)],
+            "hovertext": [
+                f"{v}</b><br>{self.captions[c]}<br>{shown[s]}"
+                for v, c, s in zip(said, commits, setups)
             ],
-            "hovertemplate": _HOVER,
+            "hovertemplate": "<b>%{fullData.name}: %{hovertext}<extra></extra>",
         }
 
     def _line(self, own: pd.DataFrame, heights: pd.Series, y: str) -> None:
@@ -261,7 +267,7 @@ class _Chart:
         size = np.where(wrong, 11, 7).tolist() if len(own) < 60 else 4
         mode = "lines+markers" if len(own) < 400 or wrong.any() else "lines"
         drawn = {
-            "y": heights.tolist(),
+            "y": heights.to_numpy(np.float32),
             "yaxis": y,
             "mode": mode,
             "line": line,
@@ -273,13 +279,15 @@ class _Chart:
     def _band(self, own: pd.DataFrame, heights: pd.Series, scatter: float, y: str) -> None:
         """From the best round to the median one, or else as wide as the runs scatter."""
         noise, known = own["noise"].astype(float), heights.notna()
-        low = (heights * np.where(noise.isna(), 1 - min(scatter, 0.5), 1))[known].round(4).tolist()
-        high = (heights * (1 + noise.fillna(scatter)))[known].round(4).tolist()
-        x, name = own["x"][known].tolist(), str(own[self.lines].iloc[0])
+        low = (heights * np.where(noise.isna(), 1 - min(scatter, 0.5), 1))[known].to_numpy(
+            np.float32
+        )
+        high = (heights * (1 + noise.fillna(scatter)))[known].to_numpy(np.float32)
+        x, name = own["x"][known].to_numpy(), str(own[self.lines].iloc[0])
         colour = theme.faded(theme.marker(self.numbers[name])["color"], 0.13)
         outline = {
-            "x": x + x[::-1],
-            "y": high + low[::-1],
+            "x": np.append(x, x[::-1]),
+            "y": np.append(high, low[::-1]),
             "fill": "toself",
             "fillcolor": colour,
             "mode": "none",

@@ -7,10 +7,6 @@
     window.dispatchEvent(new CustomEvent("_dashprivate_pushstate"));
   }
 
-  function unescapeLabel(label) {
-    return label.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
-  }
-
   function setJson(query, key, value) {
     if (Object.keys(value).length) query.set(key, JSON.stringify(value));
     else query.delete(key);
@@ -42,13 +38,8 @@
       const point = clicks[index].points[0];
       const trace = figures[index].data[point.curveNumber];
       if (!trace.meta) return;
-      const query = new URLSearchParams(trace.meta);
       const own = trace.customdata?.[point.pointNumber];
-      if (own) {
-        query.set("commit", own[0]);
-        query.set("setup", unescapeLabel(own[1]));
-      }
-      go(`?${query}`);
+      go(own ? `${trace.meta}&${own}` : trace.meta);
       window.scrollTo(0, 0);
     },
 

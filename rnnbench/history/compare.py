@@ -92,7 +92,7 @@ def require_same_kind(base: str, head: str) -> str:
 
 def side(rows: pd.DataFrame, name: str, folder: Path) -> pd.DataFrame:
     kind, wanted = side_kind(name), name.partition("=")[2]
-    stored = choices(rows, kind)
+    stored = rows[kind].unique().tolist() if kind == "commit" else choices(rows, kind)
     if kind == "commit":
         commit = resolve_commit(Path(), name) or resolve_commit(folder, name)
         found = [c for c in stored if name and c.startswith(name.lower())]

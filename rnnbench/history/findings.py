@@ -13,18 +13,17 @@ import pandas as pd
 from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
 from rnnbench.history.events import Event
 from rnnbench.history.level_events import Progress, level_events
-from rnnbench.history.lines import label, sorted_versions, verdicts, with_setup
+from rnnbench.history.lines import label, verdicts, with_setup
 from rnnbench.history.reproduce import command
 from rnnbench.history.state_events import state_events
+from rnnbench.history.titles import title
 from rnnbench.history.version_events import version_events
-from rnnbench.units import counted
 
 COLUMNS = [
     *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),
     *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
     *("machines", "series", "reason", "accepted", "command", "row"),
 ]
-_ACTIVITIES = {"train_time": "training", "inference_time": "inference", "compile_time": "compiling"}
 _GRAVITY = [
     "verdict changed",
     "drift grew past its limit",
@@ -46,6 +45,9 @@ _FACTS = [
     "position",
     "cause",
 ]
+
+_STEADY = 0.003  # a series with less noise than this places its steps exactly
+_CLEAR = 8  # and so does a step of this many times its noise, outliers aside
 
 Group = list[tuple[Event, dict[str, Any]]]  # each event with the facts of its row
 
@@ -97,9 +99,7 @@ def find_findings(
 def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -> list[Event]:
     """Drop a standing fault of which a change between torch versions already tells."""
     faults = [event for event in events if event.kind == "fault"]
-    told = [event.row for event in across if event.detail] + [
-        e.previous for e in across if e.detail
-    ]
+    told = [row for event in across if event.detail for row in (event.row, event.previous)]
     if not faults or not told:
         return events
 
@@ -118,26 +118,26 @@ def _clusters(group: Group) -> list[Group]:
     for pair in group:
         spots[pair[1]["after"], pair[1]["at"]].append(pair)
     clusters: dict[int, Group] = {}
-    for (after, at), members in sorted(
-        spots.items(), key=lambda s: (s[0][1] - s[0][0], -len(s[1]), s[0])
-    ):
-        vague = (
-            all(abs(math.log(e.ratio)) < 8 * e.noise for e, _ in members if e.ratio > 0)
-            and members[0][0].ratio > 0
-        )
+    # The narrowest ranges, and among them the most shared, say best where a cause lies.
+    for after, at in sorted(spots, key=lambda spot: (spot[1] - spot[0], -len(spots[spot]), spot)):
+        members = spots[after, at]
         homes = [
             home
             for home in range(after - 1, at + 3)
-            if home in clusters
-            and (
-                after < home <= at
-                or vague
-                or (members[0][0].noise > 0.003 and 5 * len(members) <= len(clusters[home]))
-            )
+            if home in clusters and (after < home <= at or _may_stray(members, clusters[home]))
         ]
-        home = max(homes, key=lambda h: len(clusters[h]), default=at)
+        home = max(homes, key=lambda near: len(clusters[near]), default=at)
         clusters.setdefault(home, []).extend(members)
     return list(clusters.values())
+
+
+def _may_stray(members: Group, cluster: Group) -> bool:
+    """Whether these steps may belong to a cluster that lies a commit or two away."""
+    steps = [event for event, _ in members]
+    if not all(step.ratio > 0 and step.noise > _STEADY for step in steps):
+        return False
+    faint = all(abs(math.log(step.ratio)) < _CLEAR * step.noise for step in steps)
+    return faint or 5 * len(members) <= len(cluster)
 
 
 def _finding(
@@ -197,58 +197,7 @@ def _finding(
         "command": command(folder, row, before, start, by_version),
         "row": rows.index[best.row],
     }
-    return finding | {"title": _title(finding, first.detail, facts)}
-
-
-def _title(finding: dict[str, Any], detail: str, facts: list[dict[str, Any]]) -> str:
-    kind, ratio = finding["kind"], finding["ratio"]
-    factor = max(ratio, 1 / ratio) if ratio > 0 else math.nan
-    size = (
-        f"{factor:.1f}×"
-        if factor >= 2
-        else f"{abs(ratio - 1) if kind != 'faster' else factor - 1:.0%}"
-    )
-    happened = {
-        "slower": f"got {size} slower",
-        "faster": f"got {size} faster",
-        "more memory": f"took {size} more memory",
-        "less memory": f"took {size} less memory",
-        "changed": f"went {size} {'up' if ratio > 1 else 'down'}",
-        "fault": f"is {detail}" if detail != "error" else "fails",
-    }.get(
-        kind,
-        "stopped being measured"
-        if detail == "absent"
-        else f"went from {detail.replace('→', 'to')}",
-    )
-    where = f"At commit {finding['start'][:8]}"
-    if finding["axis"] == "torch":
-        where = f"From torch {finding['previous']} to {finding['start']}"
-    elif not finding["start"]:
-        versions = sorted_versions(fact["torch"] for fact in facts)
-        span = " to ".join(dict.fromkeys(versions[:1] + versions[-1:]))
-        where = f"On torch {span}" if versions else "In every run"
-    elif finding["unmeasured"] > 0:
-        where = f"Between commits {finding['previous'][:8]} and {finding['start'][:8]}"
-    return (
-        f"{where}, {_subject(facts, bool(detail))} {happened} in "
-        f"{counted(finding['count'], 'series')}"
-    )
-
-
-def _subject(facts: list[dict[str, Any]], any_metric: bool) -> str:
-    """What the series have in common."""
-    shared = {
-        key: {str(fact[key]) for fact in facts}
-        for key in ("benchmark", "cell", "variant", "workload", "metric")
-    }
-    one = {key: next(iter(values)) for key, values in shared.items() if len(values) == 1}
-    if pd.isna(facts[0]["metric"]):
-        return one.get("benchmark") or counted(len(shared["benchmark"]), "benchmark")
-    variants = " and ".join(sorted(shared["variant"])) if len(shared["variant"]) <= 2 else ""
-    activity = "" if any_metric else _ACTIVITIES.get(one.get("metric", ""), "")
-    words = " ".join(filter(None, [variants, one.get("cell"), activity])) or "several variants"
-    return f"{words} on {one['workload']}" if "workload" in one else words
+    return finding | {"title": title(finding, first.detail, facts)}
 
 
 def _gravity(finding: dict[str, Any]) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ def with_samples(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
         listed = json.loads((folder / "benchmarks.json").read_bytes())
     catalogue, found = Catalogue(listed), {}
     for name, own in rows.groupby("file", observed=True):
-        cells = dict(_cells(folder / str(name), catalogue))
+        cells = dict(_cells(folder / str(name), catalogue, set(own["benchmark"].unique())))
         for entry in read_entries(folder / str(name)):
             for metric, measured in entry["metrics"].items():
                 key = f"rnn.track_{metric}", f"series={entry['series']}", entry["method"]
@@ -33,9 +33,13 @@ def with_samples(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.join(extra.astype(dict.fromkeys(_STATS, float)))
 
 
-def _cells(path: Path, catalogue: Catalogue) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+def _cells(
+    path: Path, catalogue: Catalogue, wanted: set[str]
+) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
     data = json.loads(path.read_bytes())
     for name, row in as_format_2(data).items():
+        if name.partition("@")[0] not in wanted and name not in wanted:
+            continue
         stored = data["results"][name]
         if data["version"] == 2:
             named = dict(zip(data["result_columns"], stored))

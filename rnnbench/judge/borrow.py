@@ -33,12 +33,20 @@ def borrowed(
     sources = {id(p): p for p in [*module.parameters(), *module.buffers()]}
     saved = [(t, t.data, t.grad, t.requires_grad) for t in sources.values() if t.is_leaf]
     given = {id(p): values[n] for n, p in module.named_parameters() if values and n in values}
+
+    def lent(value: object) -> object:
+        if isinstance(value, Tensor) and id(value) not in sources:
+            return converted(value, device, dtype or value.dtype)
+        return value
+
     try:
         for part in parts:
             # Containers too, so that what a call rebinds or appends lands in a copy.
             for name, value in vars(part).items():
-                if isinstance(value, Tensor) and id(value) not in sources:
-                    vars(part)[name] = converted(value, device, dtype or value.dtype)
+                if isinstance(value, Tensor):
+                    vars(part)[name] = lent(value)
+                elif type(value) in (tuple, list):  # such as a carried (h, c)
+                    vars(part)[name] = type(value)(map(lent, value))
                 elif isinstance(value, (list, dict, set)) and (value or "hook" not in name):
                     vars(part)[name] = copy.copy(value)
         for tensor, data, _, _ in saved:

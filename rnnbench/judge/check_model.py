@@ -98,7 +98,7 @@ def _by_differences(subject: Model, point: Arrays, precision: Format) -> Report:
 
     results = run_wide(subject, point).results
     gradients = {name: value for name, value in results.items() if name.startswith("grad_")}
-    return against_differences(loss, point, gradients, precision)
+    return against_differences(loss, point, gradients, precision, subject.padding())
 
 
 def _in_own_dtype(subject: Model, point: Arrays, wide: Report) -> Report:

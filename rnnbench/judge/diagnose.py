@@ -201,7 +201,10 @@ def _reduced_precision(evidence: Evidence) -> Diagnosis | None:
         if narrow.digits >= fit.problem.precision.digits:
             continue
         trial = Fit(fit.problem.supposing(precision=narrow), fit.got)
-        if (not trial.off or trial.unsettled) and _behaves_as_rounding(evidence, trial):
+        # bfloat16 is only 8 times coarser than TF32, and must not pass for it.
+        typical = np.median([tensor.drift for tensor in trial.tensors.values()])
+        within = not trial.off and (narrow.name != "tf32" or typical < 0.95)
+        if (within or trial.unsettled) and _behaves_as_rounding(evidence, trial):
             name = "TF32 or float16" if narrow.name == "tf32" else narrow.name
             reason = f"The result is as accurate as {name}, not as {fit.problem.precision.name}."
             return Diagnosis("reduced-precision", reason, {"format": narrow.name})

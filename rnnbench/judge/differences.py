@@ -4,7 +4,7 @@ Each tensor is probed along a few random directions, so the cost grows with the 
 and not with the number of their elements.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,15 +43,24 @@ class _Probe:
 
 @np.errstate(all="ignore")
 def against_differences(
-    loss: Loss, point: Arrays, gradients: Results, precision: Format = FORMATS["float64"]
+    loss: Loss,
+    point: Arrays,
+    gradients: Results,
+    precision: Format = FORMATS["float64"],
+    padding: Mapping[str, int] | None = None,
 ) -> Report:
-    """`gradients` has `grad_NAME` for each tensor of `point` that is to be checked."""
+    """`gradients` has `grad_NAME` for each tensor of `point` that is to be checked.
+
+    `padding` has the row of each embedding that gets no gradient by design.
+    """
     random, centre = np.random.RandomState(0), loss(point)
     step = 2 * precision.roundoff ** (1 / 3)
     probes = {}
     for key, gradient in gradients.items():
         name = key.removeprefix("grad_")
         directions = random.standard_normal((_DIRECTIONS, *point[name].shape))
+        if padding and name in padding:
+            directions[:, padding[name]] = 0
         tried = []
         for factor in (1, 1e-2, 1e-4):  # shorter steps pass between kinks
             tried.append(

@@ -22,6 +22,7 @@ from rnnbench.judge.kinks import Kinks, find_kinks, settle
 
 _DRAWS_BEFORE_ACCUSING = 5
 _SHORT = 128  # up to here, a 16-bit sum over time loses too little to be told from other rounding
+_SUMMED_NARROW = ("float16", "bfloat16")
 _FEW = 16  # with fewer elements, one draw of noise or one lucky cancellation can mislead
 
 
@@ -69,7 +70,9 @@ class Fit:
     def _add_draws(self, total: int) -> None:
         problem, case = self.problem, self.problem.case
         for seed in range(self._draws, total):
-            excused = seed > 0 and problem.precision.narrow and case.seq_len <= _SHORT
+            excused = (
+                seed > 0 and problem.precision.name in _SUMMED_NARROW and case.seq_len <= _SHORT
+            )
             r = (NarrowSums if problem.narrow_sums or excused else Noisy)(problem.precision, seed)
             arrays = problem.arrays
             if problem.precision != problem.dtype:  # the weights themselves get rounded

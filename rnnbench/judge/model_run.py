@@ -104,6 +104,12 @@ class Model:
     def format(self) -> Format:
         return format_of(self.dtype)
 
+    def padding(self) -> dict[str, int]:
+        """The `padding_idx` of each embedding that has one, by the name of its weight."""
+        tables = (nn.Embedding, nn.EmbeddingBag)
+        rows = {id(m.weight): m.padding_idx for m in self.module.modules() if isinstance(m, tables)}
+        return {n: row for n, p in self.leaves.items() if (row := rows.get(id(p))) is not None}
+
     def point(self) -> Arrays:
         arrays: Any = {name: to_array(tensor) for name, tensor in self.leaves.items()}
         return arrays

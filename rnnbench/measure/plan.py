@@ -16,6 +16,7 @@ METHOD = "1"
 ROUNDS = 5  # of timing, at the least
 MOST_ROUNDS = 10  # for a time that keeps being disturbed
 QUIET = 1.25  # the machine is at its best while the yardstick is within this factor of its best
+SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 TIMEOUT = 120.0  # seconds for one measurement
 MARKER = "rnnbench-measured: "  # starts the line on which a benchmark tells asv's process the rest
 BASELINE = "fused"

@@ -30,7 +30,7 @@ from rnnbench.judge.report import ADVICE, Report
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import Passes, layer_passes, model_passes
-from rnnbench.measure.plan import METHOD, Plan
+from rnnbench.measure.plan import METHOD, SLOW_SECONDS, Plan
 from rnnbench.measure.targets import instantiate, load_target
 from rnnbench.measure.turns import take_turns
 from rnnbench.store.records import Entry
@@ -147,7 +147,7 @@ def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
         gc.disable()
         found = {metric: _round(passes.train if metric == "train_time" else passes.infer, wait)}
         # Starting a process costs more than a short round, so inference comes along with training.
-        if metric == "train_time" and found[metric]["value"] < timing.SLOW_SECONDS:
+        if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
             with suppress(Exception):  # it is then asked for alone, and reported
                 found["inference_time"] = _round(passes.infer, wait)
         gc.enable()

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rnnbench.measure.plan import QUIET
+from rnnbench.measure.plan import QUIET, SLOW_SECONDS
 
 WARM_CALLS = 3  # TorchScript optimises on the third call
 # Python specialises its bytecode later than that, and a forked process first copies its pages.
@@ -17,7 +17,6 @@ MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
 PATIENCE = 120  # yardsticks, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
-SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 
 Wait = Callable[[], None]  # returns once the device is idle
 

@@ -7,7 +7,7 @@ at its best, and a time gets more rounds until a few of them did.
 import statistics
 from typing import Any
 
-from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS
+from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS, SLOW_SECONDS
 
 AGREEMENT = 1.06  # between the two best rounds
 NOISY = 0.10  # a time with more noise than this gets a note
@@ -29,12 +29,13 @@ def _ranked(measured: Measured) -> list[tuple[float, float]]:
 
 
 def is_settled(measured: Measured, pace: float) -> bool:
-    """Whether the two best rounds were quiet and agree, or no more may be taken."""
+    """Whether the two best rounds were quiet and agree, or more would not help."""
     ranked = _ranked(measured)
     if not ROUNDS <= len(ranked) < MOST_ROUNDS:
         return len(ranked) >= MOST_ROUNDS
     (best, first), (next_best, second) = ranked[:2]
-    return max(first, second) <= QUIET * pace and next_best <= AGREEMENT * best
+    quiet = max(first, second) <= QUIET * pace
+    return best > SLOW_SECONDS or (quiet and next_best <= AGREEMENT * best)
 
 
 def summarised(measured: Measured, pace: float) -> Measured:

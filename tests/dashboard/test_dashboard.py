@@ -106,7 +106,7 @@ def test_the_download_is_exactly_the_filtered_rows(page):
         expect(page.locator("#row-count")).to_have_text(f"{len(wanted)} rows")
         with page.expect_download() as download:
             page.get_by_text("Download these rows").click()
-        got = pd.read_csv(download.value.path(), float_precision="round_trip")
+        got = pd.read_csv(download.value.path())
         page.locator(".ag-row .ag-cell").first.dblclick()
         expect(page.locator("nav .here")).to_have_text("Detail")
     assert sorted(got["params"]) == sorted(wanted["params"])

@@ -236,3 +236,18 @@ def test_a_notebook_gets_text_and_not_markup():
         raise RuntimeError("<script>")
 
     assert "&lt;script&gt;" in check(impl, small_case())._repr_html_()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bfloat16_does_not_pass_for_tf32(seed):
+    def truncated(value):  # TF32 as hardware does it
+        cut = (value.detach().view(torch.int32) & -(2**13)).view(torch.float32)
+        return value + (cut - value.detach())
+
+    products = {
+        "tf32": lambda a, b: nn.functional.linear(truncated(a), truncated(b)),
+        "bfloat16": corpus.rounded_product(torch.bfloat16),
+    }
+    for name, product in products.items():
+        report = check(corpus.lstm(mm=product), small_case(seed=seed))
+        assert (report.cause, report.details["format"]) == ("reduced-precision", name)

@@ -168,3 +168,22 @@ def test_noisy_models_compare_under_the_same_noise():
     report = compare_models(Tagger(), Tagger(), TOKENS)
     assert report.verdict == "ok", report
     assert compare_models(Tagger(), Tagger(carry=torch.detach), TOKENS).verdict == "wrong"
+
+
+class Stateful(nn.LSTM):
+    def forward(self, x):
+        output, self.hidden = super().forward(x, getattr(self, "hidden", None))
+        return output
+
+
+def test_a_state_that_the_model_carries_is_replayed_and_kept():
+    model, x = Stateful(3, 4), torch.randn(5, 2, 3)
+    model(x).sum().backward()
+    hidden = model.hidden
+    report = check_model(model, x)
+    assert report.verdict == "ok" and model.hidden is hidden, report
+
+
+def test_an_embeddings_padding_row_is_no_fault():
+    report = check_model(nn.Sequential(nn.Embedding(3, 4, padding_idx=0), nn.GRU(4, 4)), TOKENS % 3)
+    assert report.verdict == "ok", report
