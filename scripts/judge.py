@@ -1,6 +1,6 @@
 """The judge's figures, beside torch's two checkers.
 
-python -m scripts.judge [faults] [alarms] [cost] [--runs N]
+python -m scripts.judge [faults] [alarms] [cost] [--runs N] [--dtype NAME]
 """
 
 import os
@@ -31,6 +31,7 @@ from rnnbench.variants.variant import as_torch, as_tuple
 from tests.corpus import CORRECT, FAULTS, random_case, small_case
 
 CPU = torch.device("cpu")
+DTYPES = ["float32", "float64", "float16", "bfloat16"]
 
 
 def gradcheck_passes(impl: Any, case: Case, fast: bool) -> bool:
@@ -78,9 +79,9 @@ def faults() -> None:
     print(f"{len(FAULTS)} faults in float32: {dict(counts)}")
 
 
-def alarms(runs: int) -> None:
-    for seed, dtype in enumerate(("float32", "float64", "float16", "bfloat16")):
-        rng, counts, worst = random.Random(100 + seed), Counter[str](), 0.0
+def alarms(runs: int, dtypes: list[str]) -> None:
+    for dtype in dtypes:
+        rng, counts, worst = random.Random(100 + DTYPES.index(dtype)), Counter[str](), 0.0
         for _ in range(runs):
             case, variant = random_case(rng, 100 if "16" in dtype else 1000), rng.choice(CORRECT)
             report = check(variant, case, dtype=dtype)
@@ -130,7 +131,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["faults", "alarms", "cost"])
     parser.add_argument("--runs", type=int, default=1000, help="for each dtype")
+    parser.add_argument("--dtype", action="append", choices=DTYPES)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in arguments.parts:
-        {"faults": faults, "alarms": partial(alarms, arguments.runs), "cost": cost}[part]()
+        {
+            "faults": faults,
+            "alarms": partial(alarms, arguments.runs, arguments.dtype or DTYPES),
+            "cost": cost,
+        }[part]()

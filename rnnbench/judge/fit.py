@@ -20,6 +20,7 @@ from rnnbench.judge.discrepancy import (
 )
 from rnnbench.judge.kinks import Kinks, find_kinks, settle
 
+_USUAL_DRAWS = 3  # at the most
 _DRAWS_BEFORE_ACCUSING = 5
 _SHORT = 128  # up to here, a 16-bit sum over time loses too little to be told from other rounding
 _SUMMED_NARROW = ("float16", "bfloat16")
@@ -61,7 +62,9 @@ class Fit:
         self._with_gradients = len(got) > len(problem.case.output_names)
         self._moves = dict.fromkeys(got, 0.0)
         self._draws = 0
-        self._add_draws(1 if problem.case.batch * problem.case.output_size >= _FEW else 3)
+        self._add_draws(
+            1 if problem.case.batch * problem.case.output_size >= _FEW else _USUAL_DRAWS
+        )
         if beyond(self.tensors, self.limit / 2):
             self._add_draws(_DRAWS_BEFORE_ACCUSING)
         if self.kinks is not None and self.kinks.undecided.any() and self.only_gradients_off:
@@ -77,6 +80,8 @@ class Fit:
             arrays = problem.arrays
             if problem.precision != problem.dtype:  # the weights themselves get rounded
                 arrays = {name: r(array) for name, array in arrays.items()}
+            elif seed >= _USUAL_DRAWS:  # a bias is rounded with its product, and two may cancel
+                arrays = {n: r(a) if n.startswith("bias") else a for n, a in arrays.items()}
             noisy = oracle.forward(case, arrays, r, reset_before=problem.reset_before)
             if seed == 0:
                 if case.cell == "rnn_relu":

@@ -251,3 +251,10 @@ def test_bfloat16_does_not_pass_for_tf32(seed):
     for name, product in products.items():
         report = check(corpus.lstm(mm=product), small_case(seed=seed))
         assert (report.cause, report.details["format"]) == ("reduced-precision", name)
+
+
+def test_biases_that_cancel_raise_no_false_alarm():
+    sizes = {"seq_len": 20, "batch": 3, "input_size": 1, "hidden_size": 2, "num_layers": 2}
+    case = small_case("rnn_relu", **sizes, lengths=(17, 14, 2), no_grad=("x", "h0"), seed=582803)
+    report = check("native", case, dtype="bfloat16")
+    assert report.verdict != "wrong", report
