@@ -175,11 +175,13 @@ def test_a_slip_gets_one_line(tmp_path, monkeypatch, capsys, arguments, words):
 
 def test_a_disturbed_time_gets_more_rounds_and_a_note():
     def after(times, yardsticks):
-        return rounds.summarised({"rounds": [[t] for t in times], "yardsticks": yardsticks}, 1.0)
+        return rounds.summarised(
+            {"rounds": [[t * 1e-3] for t in times], "yardsticks": yardsticks}, 1.0
+        )
 
     steady, disturbed = (
         after([1.0, 1.01, 1.5, 1.02, 1.0], [1.0] * 5),
         after([1.0, *[1.6] * 4], [1.0, *[1.6] * 4]),
     )
-    assert rounds.is_settled(steady, 1.0) and "note" not in steady and steady["value"] == 1.0
+    assert rounds.is_settled(steady, 1.0) and "note" not in steady and steady["value"] == 1e-3
     assert not rounds.is_settled(disturbed, 1.0) and "noisy" in disturbed["note"]
