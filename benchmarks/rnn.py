@@ -1,6 +1,4 @@
-"""One benchmark per metric, each with one parameter: the series id. RNNBENCH_SUITE picks the
-suite.
-"""
+"""One benchmark per metric, whose one parameter is the series. RNNBENCH_SUITE picks the suite."""
 
 import os
 

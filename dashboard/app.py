@@ -27,9 +27,8 @@ VIEWS: dict[str, tuple[str, Callable[[Snapshot, Address], list[Any]]]] = {
     "detail": ("Detail", detail.view),
 }
 _FOR_RNNS = ("matrix", "tradeoff")
-_POLICY = (
-    "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'"  # nothing from another host
-)
+# Nothing may come from another host.
+_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'"
 
 
 def notices(snapshot: Snapshot) -> list[Any]:
@@ -158,10 +157,8 @@ def _wire(app: Dash, live: Live) -> None:
             animated=True,
             **{"aria-label": "Working out findings"},
         )
-        return snapshot.revision if shown not in (
-            None,
-            snapshot.revision,
-        ) else no_update, bar if snapshot.findings is None else None
+        stale = shown not in (None, snapshot.revision)
+        return snapshot.revision if stale else no_update, bar if snapshot.findings is None else None
 
     @app.callback(
         Output("grid", "getRowsResponse"),

@@ -7,9 +7,7 @@ from pathlib import Path
 
 
 def ask_git(folder: Path, *arguments: str, text_in: str = "") -> str | None:
-    """What git prints, or None where it is missing or fails. It writes nothing, not even its
-    index.
-    """
+    """What git prints, or None where it is missing or fails. It leaves git's index alone."""
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments],

@@ -11,3 +11,7 @@ STATUS = {"error": "failed", "unsupported": "skipped"}  # every other verdict is
 def exit_status(verdicts: Iterable[str]) -> int:
     worst = max(verdicts, key=VERDICTS.index)
     return 0 if worst in PASSING else 1 if worst in FAULTY else 3
+
+
+def with_cause(verdict: str, cause: str | None) -> str:
+    return f"{verdict} ({cause})" if cause else verdict

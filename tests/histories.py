@@ -100,9 +100,7 @@ def store_large(folder, commits, benchmarks=208):
 
 
 def stepped_series(random, steps):
-    """Noise of 0.5% to 5%, one-sided outliers, gaps, and steps of 5% or more and of 4 sigma or
-    more.
-    """
+    """Noise of 0.5% to 5%, one-sided outliers, gaps, and steps of at least 5% and 4 sigma."""
     length, noise = random.randint(60, 300), random.uniform(0.005, 0.05)
     where = np.sort(random.choice(np.arange(15, length - 14, 15), steps, replace=False))
     logs = random.normal(0, noise, length)

@@ -1,6 +1,4 @@
-"""The rows themselves. The server filters, sorts and pages them, so the browser gets only a
-page.
-"""
+"""The rows themselves. The server filters, sorts and pages them."""
 
 import json
 import operator

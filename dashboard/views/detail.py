@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.lines import label, version_key
+from rnnbench.history.lines import label, state, version_key
 from rnnbench.history.reproduce import command
 from rnnbench.history.samples import entry_of, with_samples
 from rnnbench.units import readable
@@ -26,18 +26,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     found = line[line["setup"] == address.get("setup", "")]
     found = found[found["commit"].astype(str).str.startswith(address.get("commit", ""))]
     if found.empty:
-        return [
-            parts.card(
-                "No such point",
-                html.P(
-                    [
-                        "Click a point in ",
-                        dcc.Link("Trends", href=link(view="trends")),
-                        " to see its detail.",
-                    ]
-                ),
-            )
-        ]
+        trends = dcc.Link("Trends", href=link(view="trends"))
+        return [parts.card("No such point", html.P(["Click a point in ", trends, " to see it."]))]
     row = found.iloc[-1]
     entry, before = entry_of(snapshot.folder, row), _before(line, row)
     siblings = kin[kin["file"] == row["file"]] if pd.notna(row["metric"]) else found.tail(1)
@@ -93,18 +83,9 @@ def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
     if pd.isna(row["verdict"]):
         return [html.P(f"Status: {row['status']}.")]
     kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
-    cause = f"{row['verdict']} ({row['cause']})" if pd.notna(row["cause"]) else ""
+    badge = parts.badge(row["verdict"], state(row["verdict"], row["cause"]))
     fine = "Rounding explains every difference from the exact answer."
-    words = [
-        html.P(
-            [
-                parts.badge(row["verdict"], cause),
-                " ",
-                row["reason"] if pd.notna(row["reason"]) else fine,
-                kernel,
-            ]
-        )
-    ]
+    words = [html.P([badge, " ", row["reason"] if pd.notna(row["reason"]) else fine, kernel])]
     if todo := entry.get("report", {}).get("advice"):
         words.append(html.P([html.Strong("What to do: "), todo]))
     return words
@@ -113,18 +94,11 @@ def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
 def _error_cards(entry: dict[str, Any]) -> list[Any]:
     report, cards = entry.get("report", {}), []
     if report.get("tensors"):
-        cards.append(
-            parts.card(
-                "Error by tensor",
-                parts.graph(charts.tensor_chart(report["tensors"], report["limit"]), "tensors"),
-            )
-        )
+        chart = charts.tensor_chart(report["tensors"], report["limit"])
+        cards.append(parts.card("Error by tensor", parts.graph(chart, "tensors")))
     if profile := report.get("details", {}).get("along_time"):
-        cards.append(
-            parts.card(
-                "Error along time", parts.graph(charts.time_chart(profile, report["limit"]), "time")
-            )
-        )
+        chart = charts.time_chart(profile, report["limit"])
+        cards.append(parts.card("Error along time", parts.graph(chart, "time")))
     return cards
 
 
@@ -135,11 +109,8 @@ def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: dict[str, A
         if isinstance(row["samples"], list) and row["samples"]:
             rounds = entry.get("metrics", {}).get(name, {}).get("rounds") or [row["samples"]]
             chart = parts.graph(charts.sample_chart(rounds, row["unit"]), f"samples-{len(cards)}")
-            cards.append(
-                parts.card(
-                    f"Raw samples: {name}", chart, note=row["note"] if pd.notna(row["note"]) else ""
-                )
-            )
+            note = row["note"] if pd.notna(row["note"]) else ""
+            cards.append(parts.card(f"Raw samples: {name}", chart, note=note))
         elif pd.notna(row["ci_low"]):
             ends = " to ".join(readable(row[end], row["unit"]) for end in ("ci_low", "ci_high"))
             cards.append(

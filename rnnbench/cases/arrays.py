@@ -16,8 +16,7 @@ DEFAULT_LIMIT_GB = 8.0
 
 
 def draw_arrays(case: Case, dtype: Format) -> Arrays:
-    """The weights, `x`, the initial state and the cotangents (`grad_output`, …), rounded to
-    `dtype`.
+    """The weights, `x`, the initial state and the cotangents, rounded to `dtype`.
 
     `RandomState` has a frozen stream, so the numbers are the same on every version of numpy.
     """

@@ -14,8 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a kill ends as Ctrl-C does
     try:
-        # A command's module is imported only now, so that --help waits for neither torch nor
-        # pandas.
+        # Imported only now, so that --help waits for neither torch nor pandas.
         module, _, name = arguments.handler.partition(":")
         return int(getattr(import_module(f"rnnbench.cli.{module}"), name)(arguments))
     except BrokenPipeError:

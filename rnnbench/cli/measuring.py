@@ -19,7 +19,7 @@ from rnnbench.runner.ledger import has_metric
 from rnnbench.store.location import results_folder
 from rnnbench.store.records import Entry
 from rnnbench.units import counted
-from rnnbench.verdicts import PASSING, VERDICTS
+from rnnbench.verdicts import PASSING, VERDICTS, with_cause
 
 
 def plan_of(arguments: Namespace) -> Plan:
@@ -100,8 +100,8 @@ def _summary(entries: list[Entry]) -> str:
     lines = [f"{values} in {counted(len(entries), 'series')}: {verdicts or 'none'}"]
     notable = [entry for entry in entries if entry["verdict"] not in PASSING]
     for entry in notable[:20]:
-        cause = f" ({entry['cause']})" if entry["cause"] else ""
-        lines.append(f"  {entry['series']}: {entry['verdict']}{cause}: {entry['reason'][:160]}")
+        verdict = with_cause(entry["verdict"], entry["cause"])
+        lines.append(f"  {entry['series']}: {verdict}: {entry['reason'][:160]}")
     if len(notable) > 20:
         lines.append(f"  … and {len(notable) - 20} more")
     if noisy := sum("note" in metric for metric in measured):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,22 +16,17 @@ from rnnbench.history.lines import (
     HOST,
     METHOD,
     SERIES,
-    TRACK,
     choices,
     label,
     newest,
-    numbered,
     state,
     verdicts,
     with_setup,
 )
-from rnnbench.history.samples import with_samples
-from rnnbench.history.steps import noise_of
+from rnnbench.history.noise import margins, with_known_noise
 from rnnbench.verdicts import PASSING, STATUS
 
 THRESHOLD = 0.05
-FALSE_ALARMS = 0.01  # the chance that noise alone fails a comparison, over all of its series
-UNKNOWN_NOISE = 0.10  # of a time that was measured once and has no history
 COLUMNS = [
     "series",
     "metric",
@@ -118,25 +112,9 @@ def compare_stored(
     accepted: Sequence[Acceptance] = (),
 ) -> Comparison:
     kind, rows = require_same_kind(base, head), with_setup(rows)
-    sides = [_with_known_noise(folder, rows, side(rows, name, folder)) for name in (base, head)]
+    sides = [with_known_noise(folder, rows, side(rows, name, folder)) for name in (base, head)]
     table, gaps = compare_sides(sides[0], sides[1], kind, threshold, accepted)
     return Comparison(base, head, table, gaps, threshold)
-
-
-def _with_known_noise(folder: Path, rows: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
-    """Another project's noise comes from its quartiles, and from how its runs scatter."""
-    foreign = own[own["metric"].isna()]
-    if foreign.empty:
-        return own
-    stats = with_samples(folder, foreign)
-    spread = ((stats["q75"] - stats["q25"]) / stats["value"]).astype("float32")
-    near = rows[rows["position"].between(own["position"].min() - 30, own["position"].max() + 30)]
-    near = near[near["value"].between(1e-300, 1e300)]
-    lines = pd.Series(np.log(near["value"])).groupby(numbered(near, TRACK + SERIES + METHOD))
-    scatter = lines.transform(
-        lambda logs: 2 * noise_of(logs.to_numpy()) if len(logs) > 4 else np.nan
-    )
-    return own.assign(noise=own["noise"].fillna(np.fmax(spread, scatter.reindex(spread.index))))
 
 
 def compare_sides(
@@ -253,7 +231,7 @@ def judge_pairs(
     with np.errstate(all="ignore"):
         change = np.log(pairs["value"].to_numpy(float) / pairs["value_base"].to_numpy(float))
     units = pairs["unit"].to_numpy(object)
-    margin = _margins(pairs, change, units == "seconds")
+    margin = margins(pairs, change, units == "seconds")
     if paired:
         values = pairs[["value_base", "value"]].to_numpy(float, copy=True)
         for index, pair in enumerate(pairs[["benchmark", "params", "metric"]].to_dict("records")):
@@ -272,22 +250,3 @@ def judge_pairs(
     return pairs.assign(
         comparable=comparable, ratio=np.exp(change), margin=np.expm1(margin), outcome=outcome
     )
-
-
-def _margins(pairs: pd.DataFrame, change: np.ndarray, timed: np.ndarray) -> np.ndarray:
-    """How far noise could move each log ratio, allowing for how many are looked at."""
-    z = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(1, timed.sum()))
-    variance = np.zeros(len(pairs))
-    for column in ("noise", "noise_base"):
-        noise = pairs[column].to_numpy(float)
-        known = noise[timed & np.isfinite(noise)]
-        # A few rounds can agree by luck, so no series counts as quieter than the typical one.
-        typical = max(0.02, float(np.median(known))) if len(known) else 0.02
-        once = np.where(pairs["metric"] == "compile_time", 2 * UNKNOWN_NOISE, 0.02)
-        variance += (
-            np.log1p(np.where(np.isfinite(noise), np.maximum(noise, typical), once)) / 2
-        ) ** 2
-    # What the machine's own speed did in the same direction is not the code's doing.
-    machine = np.nan_to_num(np.log(pairs["yardstick"] / pairs["yardstick_base"]).to_numpy(float))
-    explained = np.maximum(0, machine * np.sign(np.nan_to_num(change)))
-    return np.where(timed, z * np.sqrt(variance) + explained, 0.0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import nan
 
-from rnnbench.verdicts import FAULTY, PASSING
+from rnnbench.verdicts import FAULTY, PASSING, with_cause
 
 _OF_PRECISION = ("reduced-precision", "narrow-accumulation")
 
@@ -33,8 +33,6 @@ def verdict_event(before: tuple[str, str], after: tuple[str, str], **facts: obje
         kind = "stopped being measured"
     elif old in PASSING and new == "wrong" and cause in _OF_PRECISION:
         kind = "drift grew past its limit"
-    detail = " → ".join(
-        f"{verdict} ({why})" if why else verdict for verdict, why in (before, after)
-    )
+    detail = f"{with_cause(*before)} → {with_cause(*after)}"
     worse = (old in PASSING and new not in PASSING) or (new in FAULTY and old not in FAULTY)
     return Event(kind, detail=detail, worse=worse, **facts)  # type: ignore[arg-type]

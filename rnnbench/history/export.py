@@ -34,9 +34,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row per series and metric; for each torch version its newest value, verdict and ratio
-    to `fused`.
-    """
+    """A row per series and metric: each torch's newest value, verdict and ratio to `fused`."""
     rows = with_setup(rows)
     ours = rows["metric"].notna().any()
     case = [

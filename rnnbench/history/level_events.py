@@ -4,16 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from rnnbench.cases.series import ERROR_METRICS
-from rnnbench.history.compare import FALSE_ALARMS, THRESHOLD, UNKNOWN_NOISE, WORSE
+from rnnbench.history.compare import THRESHOLD, WORSE
 from rnnbench.history.events import Event
 from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines
+from rnnbench.history.noise import LEAST_NOISE, UNKNOWN_NOISE, sigmas_for
 from rnnbench.history.steps import SHORTEST, SMALLEST, level_starts, noise_of
+
+_CHANGES = {
+    "machine": ("machine", "hardware"),
+    "benchmark version": METHOD,
+    "environment": ("setup",),
+}
 
 Progress = Callable[[float], None]
 
@@ -39,7 +45,7 @@ class _Levels:
         self.value, self.noise, self.yardstick, self.position = (
             rows[name].to_numpy() for name in ("value", "noise", "yardstick", "position")
         )
-        self.z = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(count, 1))
+        self.z = sigmas_for(count)
         self.units = rows["unit"].array
 
     def _event(
@@ -113,8 +119,8 @@ class _Levels:
         if self.units[line[0]] != "seconds":
             return scatter
         if np.isfinite(within).any():
-            return max(scatter, math.log1p(np.nanmax(within)) / 2, 0.02)
-        return max(scatter, 0.02 if len(before) >= SHORTEST else UNKNOWN_NOISE)
+            return max(scatter, math.log1p(np.nanmax(within)) / 2, LEAST_NOISE)
+        return max(scatter, LEAST_NOISE if len(before) >= SHORTEST else UNKNOWN_NOISE)
 
     def _cause(self, line: np.ndarray, start: int, change: float) -> tuple[str, ...]:
         around = self.yardstick[line[max(0, start - SHORTEST) : start + SHORTEST]]
@@ -161,10 +167,3 @@ class _Levels:
                         changed=(*changed, "code"),
                         confirmed=confirmed,
                     )
-
-
-_CHANGES = {
-    "machine": ("machine", "hardware"),
-    "benchmark version": METHOD,
-    "environment": ("setup",),
-}

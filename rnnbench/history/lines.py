@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from rnnbench.cases.series import FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
+from rnnbench.verdicts import with_cause
 
 SERIES = ["benchmark", "params"]
 HOST = ["machine", "hardware"]
@@ -99,7 +100,8 @@ def label(row: Any) -> str:
 
 
 def state(verdict: Any, cause: Any) -> str:
-    return f"{verdict} ({cause})" if pd.notna(cause) and cause else str(verdict)
+    """`with_cause` for a table's cells, where no cause is NaN."""
+    return with_cause(str(verdict), cause if pd.notna(cause) else None)
 
 
 def verdicts(rows: pd.DataFrame) -> pd.Series:

@@ -151,9 +151,7 @@ class Catalogue:
 
 
 def _labels(axis: list[Any]) -> list[str]:
-    """Parameter values are stored as reprs. A string loses its quotes, unless two would then
-    clash.
-    """
+    """Values are stored as reprs. A string loses its quotes, unless two would then clash."""
     reprs = [text(value) for value in axis]
     plain = [_unquoted(value) for value in reprs]
     return plain if len(set(plain)) == len(plain) else reprs

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rnnbench.history.events import Event, verdict_event
 from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines, verdicts
-from rnnbench.verdicts import FAULTY, PASSING
+from rnnbench.verdicts import FAULTY, PASSING, with_cause
 
 
 def state_events(rows: pd.DataFrame) -> Iterator[Event]:
@@ -36,7 +36,7 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
                 "stopped being measured", last, last, detail="absent", confirmed=sure, start=start
             )
         if not turns and verdict in FAULTY and (ours[last] or not len(later)):
-            detail = f"{verdict} ({cause})" if cause else verdict
+            detail = with_cause(verdict, cause)
             yield Event("fault", last, None, detail=detail, changed=(), worse=True)
 
 

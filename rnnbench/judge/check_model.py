@@ -23,9 +23,8 @@ from rnnbench.judge.model_run import BadLossError, Model, ModelLoss, Pass
 from rnnbench.judge.report import Report
 
 _WITHOUT_FLOAT64 = (
-    "Finite differences need it: take each dtype from the inputs, "
-    "or hold the model against a plain "
-    "one with compare_models."
+    "Finite differences need it: take each dtype from the inputs, or hold the model against a "
+    "plain one with compare_models."
 )
 
 

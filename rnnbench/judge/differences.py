@@ -79,9 +79,8 @@ def against_differences(
     if vague := [name for name, probe in probes.items() if not probe.within(0.01 / LIMIT)]:
         reason = (
             f"Finite differences don't settle for {_names(vague)}: the loss has a kink at this "
-            "point (such as a ReLU input of exactly 0), or is "
-            "chaotic. Try other inputs or weights, "
-            "or a shorter sequence."
+            "point (such as a ReLU input of exactly 0), or is chaotic. Try other inputs or "
+            "weights, or a shorter sequence."
         )
         return Report("inconclusive", None, reason, tensors, LIMIT)
     return Report("ok", tensors=tensors, limit=LIMIT)

@@ -37,9 +37,7 @@ def non_finite(results: Results) -> list[str]:
 
 
 def _scale_among(results: Results, name: str) -> float:
-    """A gradient that cancels to nothing, as that of a bias before a normalisation, has no
-    scale.
-    """
+    """A gradient that cancels, as a bias's before a normalisation does, has no scale of its own."""
     kin = [
         v
         for n, v in results.items()

@@ -16,9 +16,7 @@ EXACT = Exact()
 
 @dataclass(frozen=True)
 class Cut:
-    """No gradient flows back into `states` ("h", "c" or "hc") at steps `first`, `first +
-    every`, …
-    """
+    """No gradient flows into `states` ("h", "c" or "hc") at step `first`, and `every` after it."""
 
     states: str
     every: int = 1
@@ -146,9 +144,7 @@ def _run(
 
 
 def _move_reset_before(w: Arrays, from_x: np.ndarray, from_h: np.ndarray, h: np.ndarray) -> None:
-    """Make a GRU's candidate tanh(x_n + W_hn·(reset∘h) + b_hn). Only the forward pass knows
-    this.
-    """
+    """Make a GRU's candidate tanh(x_n + W_hn·(reset∘h) + b_hn), in the forward pass only."""
     size = h.shape[1]
     reset = EXACT.sigmoid(from_x[:, :size] + from_h[:, :size])
     bias = w["bias_hh"][2 * size :] if "bias_hh" in w else 0.0

@@ -8,7 +8,7 @@ from typing import Any
 
 from rnnbench.cases.case import Case
 from rnnbench.judge.discrepancy import HUGE, Discrepancy
-from rnnbench.verdicts import PASSING
+from rnnbench.verdicts import PASSING, with_cause
 
 ADVICE = {
     "relu-at-zero": "ReLU has no derivative at 0, so neither slope is wrong. To match another run, "
@@ -28,10 +28,10 @@ ADVICE = {
     "gate-order": "Reorder the gates' rows, in the implementation or in `load`.",
     "gru-reset-before": "torch computes n = tanh(W_in·x + b_in + r∘(W_hn·h + b_hn)). "
     "Apply the reset gate after the matrix; weights don't carry over between the two forms.",
-    "forward-mismatch": "Compare the equations with torch's, starting at "
-    "the first step that is off.",
-    "backward-mismatch": "The forward pass is right. Check the derivative "
-    "of what feeds the tensors that are off, and look for in-place changes through .data.",
+    "forward-mismatch": "Compare the equations with torch's, starting at the first step that is "
+    "off.",
+    "backward-mismatch": "The forward pass is right. Check the derivative of what feeds the "
+    "tensors that are off, and look for in-place changes through .data.",
     "nondeterministic": "Look for state kept between calls, uninitialised memory, a race, or a "
     "random generator of its own.",
     "mutated-input": "Clone a tensor before changing it in place.",
@@ -86,9 +86,8 @@ class Report:
 
     @property
     def headline(self) -> str:
-        verdict = f"{self.verdict} ({self.cause})" if self.cause else self.verdict
         drift = f", drift {self.drift:.3g} (limit {self.limit:g})" if self.tensors else ""
-        return verdict + drift
+        return with_cause(self.verdict, self.cause) + drift
 
     def __str__(self) -> str:
         setting = ", ".join(str(part) for part in (self.case, self.dtype, self.device) if part)

@@ -1,6 +1,4 @@
-"""Finds the implementation that a TARGET names: a variant, `package.module:name` or
-`file.py:name`.
-"""
+"""Finds what a TARGET names: a variant, `package.module:name` or `file.py:name`."""
 
 import importlib
 import importlib.machinery

@@ -28,9 +28,7 @@ def track(
 
 
 def track_series(series: Sequence[str]) -> type:
-    """The asv benchmarks for built-in series, by id. One that this commit doesn't know is
-    skipped.
-    """
+    """The asv benchmarks for built-in series. An id that this commit doesn't know is skipped."""
     return benchmarks_for(Plan(list(series)))
 
 

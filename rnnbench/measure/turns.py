@@ -12,9 +12,7 @@ from rnnbench.measure.passes import Passes
 
 
 def take_turns(passes: Passes, wait: timing.Wait, address: str) -> None:
-    """Each line that comes names a metric, and is answered with one sample, until the other end
-    closes.
-    """
+    """Answer each line, which names a metric, with one sample, until the other end closes."""
     if thread_count() == 1 and hasattr(os, "sched_setaffinity"):
         with suppress(OSError):  # both sides on one core meet the same neighbours
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -88,9 +88,7 @@ def pip(folder: Path, verb: str, *arguments: object) -> None:
 
 
 def install_anew(folder: Path, project: Path, *options: str) -> None:
-    """Without its dependencies. Every commit lies at the same path, and may have the same
-    version.
-    """
+    """Without its dependencies. All commits lie at one path, and may have one version."""
     pip(folder, "install", "--no-deps", "--force-reinstall", *options, project)
 
 

@@ -29,9 +29,7 @@ class Ledger:
     """Every series is judged first, and once, so that each of its rows carries the verdict."""
 
     def __init__(self, environment: dict[str, Any]) -> None:
-        """`environment` stands in the entry of a series that dies before it can describe its
-        own.
-        """
+        """`environment` stands in for that of a series that dies before it describes its own."""
         self.entries: dict[str, Entry] = {}
         self.absent: dict[str, Entry] = {}  # by device
         self.unsaved: set[str] = set()
@@ -81,10 +79,13 @@ class Ledger:
         self.unsaved.add(series)
         return measured
 
+    def known(self, metric: str, series: str) -> dict[str, Any]:
+        """Empty until it has been measured."""
+        return self.entries.get(series, {}).get("metrics", {}).get(metric, {})
+
     def wants(self, metric: str, series: str) -> bool:
         """Whether measuring it would add anything."""
-        known = self.entries.get(series, {}).get("metrics", {}).get(metric)
-        if known is None:
+        if not (known := self.known(metric, series)):
             return has_metric(series, metric)
         return "rounds" in known and not is_settled(known, self.pace)
 

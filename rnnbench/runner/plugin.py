@@ -86,21 +86,16 @@ def _run_single(benchmark: Any, spawner: Any, param_idx: int, **options: Any) ->
     reason, series = "", series_at(benchmark, param_idx)
     if has_metric(series, metric):
         ledger = _current[0].ledger
-        # Each of asv's rounds may cost a new build, so it has fewer, and its later ones count
-        # thrice.
-        taken = len(
-            ledger.entries.get(series, {}).get("metrics", {}).get(metric, {}).get("rounds", ())
-        )
+        # Each of asv's rounds may cost a new build, so it has few, and the last ones count thrice.
+        taken = len(ledger.known(metric, series).get("rounds", ()))
         for _ in range(1 if taken < ROUNDS - 1 else 3):
             if ledger.wants(metric, series):
                 ledger.measure(metric, benchmark, spawner, param_idx, **options)
-        measured = ledger.entries[series]["metrics"][metric]
+        measured = ledger.known(metric, series)
         value = measured.get("value", math.nan)
         if measured.get("verdict") == "error":
-            value, reason = (
-                None,
-                f"{series}: {measured.get('reason', ledger.entries[series]['reason'])}",
-            )
+            why = measured.get("reason", ledger.entries[series]["reason"])
+            value, reason = None, f"{series}: {why}"
     return runner.BenchmarkResult([value], [None], [None], 0, reason, None)
 
 
@@ -132,9 +127,7 @@ def _source(env: Any, commit: str, results: Path) -> Source:
 
 
 def _asked_for(ledger: Ledger) -> list[Entry]:
-    """The benchmarks list every series for a GPU too. Its absence is news only if it was
-    singled out.
-    """
+    """Every series is listed for a GPU too, whose absence is news only if it was singled out."""
     entries = ledger.take_unsaved()
     present = [e for e in entries if Series.parse(e["series"]).device not in ledger.absent]
     anything = any(Series.parse(series).device not in ledger.absent for series in ledger.entries)

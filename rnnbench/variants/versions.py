@@ -44,9 +44,7 @@ def flatten_weights(layer: Any) -> None:
 
 
 def tf32_settings(on: bool) -> list[tuple[Any, str, Any]]:
-    """The flags for cuDNN's RNNs and for matrix products. The old and new ones must not be
-    mixed.
-    """
+    """The flags for cuDNN's RNNs and for matrix products. Old and new ones must not be mixed."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     rnn = getattr(cudnn, "rnn", None)
     if hasattr(rnn, "fp32_precision"):  # from 2.9

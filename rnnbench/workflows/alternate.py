@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 
 from rnnbench.cases.series import ROUND_METRICS
-from rnnbench.history.compare import FALSE_ALARMS, InTurns
+from rnnbench.history.compare import InTurns
+from rnnbench.history.noise import sigmas_for
 from rnnbench.measure.plan import ROUNDS
 from rnnbench.runner.bench import Bench
 from rnnbench.runner.ledger import has_metric
@@ -29,13 +30,13 @@ def estimate(bouts: Sequence[Bout], comparisons: int) -> InTurns:
     changes = [[math.log(head / base) for base, head in bout] for bout in bouts]
     pooled = [change for own in changes for change in own]
     centre = statistics.median(pooled)
+    # 1.48 turns a median deviation into a sigma, and a median is 1.25 times as unsure as a mean.
     spread = 1.86 * statistics.median(abs(change - centre) for change in pooled)
     between = max(_BETWEEN_PROCESSES, statistics.pstdev(map(statistics.median, changes)))
     error = math.hypot(spread / math.sqrt(len(pooled)), between / math.sqrt(len(bouts)))
-    z = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / comparisons)
     pairs = (pair for bout in bouts for pair in bout)
     typical = min(pairs, key=lambda pair: abs(math.log(pair[1] / pair[0]) - centre))
-    return InTurns(centre, z * error, *typical)
+    return InTurns(centre, sigmas_for(comparisons) * error, *typical)
 
 
 def alternate(
@@ -80,9 +81,7 @@ def _is_open(found: InTurns, threshold: float, stage: int) -> bool:
 def _first_pass(
     sides: Sequence[Bench], metrics: Sequence[str], devices_asked_for: bool
 ) -> list[Key]:
-    """Judge, and measure what is stored in the usual way. Returns the times that both sides
-    have.
-    """
+    """Judge and measure as `run` does, for the store. Returns the times that both sides have."""
     series = list(sides[0].plan.series) if devices_asked_for else sides[0].present()
     timed = [metric for metric in ROUND_METRICS if metric in metrics]
     once = [metric for metric in dict.fromkeys(["drift", *metrics]) if metric not in timed]

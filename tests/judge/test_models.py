@@ -10,9 +10,7 @@ from tests.corpus import one_element, regrad
 
 
 class Tagger(nn.Module):
-    """Embedding, a cell loop, batch norm, dropout, noise, an unused parameter and a nested
-    output.
-    """
+    """Embedding, a cell loop, batch norm, dropout, noise, an unused parameter, nested output."""
 
     def __init__(self, carry=lambda h: h, head=lambda w: w, activation=torch.relu):
         super().__init__()
