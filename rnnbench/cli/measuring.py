@@ -62,7 +62,8 @@ def run(arguments: Namespace) -> int:
     if arguments.target:
         selection.require_target(settings.root, arguments.target)
     if arguments.shard:
-        plan = selection.in_shard(plan, arguments.shard)
+        # A shard that drew only GPU series must not pass for a request for a GPU.
+        plan = selection.in_shard(plan.narrowed(_here(plan, settings)), arguments.shard)
     if arguments.dry_run:
         _list(plan, settings, versions)
         return 0
@@ -83,9 +84,16 @@ def run(arguments: Namespace) -> int:
     return 0 if outcome.entries else 2
 
 
+def _here(plan: Plan, settings: running.Settings) -> list[Series]:
+    """Less the series for an absent GPU, unless they were asked for or are all there is."""
+    series = [Series.parse(text) for text in plan.series]
+    if settings.devices_asked_for or hardware.gpu_model():
+        return series
+    return [one for one in series if one.device == "cpu"] or series
+
+
 def _list(plan: Plan, settings: running.Settings, versions: list[str]) -> None:
-    everywhere = settings.devices_asked_for or hardware.gpu_model()
-    series = [one for one in plan.series if everywhere or Series.parse(one).device == "cpu"]
+    series = list(map(str, _here(plan, settings)))
     for one in series:
         print(one, *(metric for metric in settings.metrics if has_metric(one, metric)))
     torch = f"torch {', '.join(versions)}" if versions else "the installed torch"

@@ -65,12 +65,12 @@ def _merge_file(path: Path, target: Path, merged: Merged, keep_newest: bool) -> 
         if beside.exists() and not target_beside.exists():
             write_whole(target_beside, beside.read_bytes())
         return
-    facts = [[d["commit_hash"], *map(d["params"].get, _HARDWARE)] for d in (ours, theirs)]
+    record, incoming = read_record(target_beside), read_record(beside)
+    recorded = bool(record.entries and incoming.entries)
+    facts = [_identity(ours, record, recorded), _identity(theirs, incoming, recorded)]
     if facts[0] != facts[1] or {ours["version"], theirs["version"]} != {2}:
         raise UsageError(f"conflict: {target} is of another commit, hardware or format")
-    record, incoming = read_record(target_beside), read_record(beside)
-    grids = read_grids(ours)
-    new_grids = read_grids(theirs)
+    grids, new_grids = read_grids(ours), read_grids(theirs)
     if keep_newest:
         ours_at, theirs_at = _times(record), _times(incoming)
         for name, version, key in ours_at.keys() & theirs_at.keys():
@@ -87,6 +87,14 @@ def _merge_file(path: Path, target: Path, merged: Merged, keep_newest: bool) -> 
         write_whole(target_beside, record.dumps().encode())
     write_json(target, with_grids(ours, grids))
     merged.changed += 1
+
+
+def _identity(data: dict[str, Any], record: Record, recorded: bool) -> tuple[Any, ...]:
+    """Records come first: `asv machine` words the hardware in its own way, or leaves it out."""
+    if not recorded:
+        return data["commit_hash"], *map(data["params"].get, _HARDWARE)
+    environments = (entry["environment"] for entry in record.entries)
+    return data["commit_hash"], {(own.get("cpu"), own.get("cores")) for own in environments}
 
 
 def _times(record: Record) -> dict[tuple[Any, ...], int]:

@@ -1,16 +1,19 @@
 import math
+import os
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import yaml
 
 from rnnbench import load_results
+from rnnbench.runner import installer
 from rnnbench.workflows.alternate import estimate
 from rnnbench.workflows.init import WORKFLOW, workflow
 from tests.histories import entry, store
-from tests.shell import ROOT, commit, git, rnnbench, run
+from tests.shell import BIN, ROOT, commit, git, rnnbench, run
 
 
 def test_jobs_that_finish_together_all_reach_the_branch(tmp_path):
@@ -31,6 +34,53 @@ def test_jobs_that_finish_together_all_reach_the_branch(tmp_path):
         "other than results"
         in rnnbench("branch", "push", "--name", "code", cwd=clones[0], status=2).stderr
     )
+
+
+def run_job(name, folder, parts, **variables):
+    """A job's shell lines, in a shallow clone. Its artifact goes into `parts`."""
+    clone = folder / f"{name}{variables.get('SHARD', '')[:1]}"
+    git(folder, "clone", "-q", "--depth", "2", (folder / "remote.git").as_uri(), clone)
+    variables |= {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(folder),  # for `asv machine`
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+        "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),
+        "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),
+    }
+    for step in yaml.safe_load((clone / WORKFLOW).read_text())["jobs"][name]["steps"]:
+        if "upload-artifact" in step.get("uses", ""):
+            shutil.copytree(clone / step["with"]["path"], parts / clone.name)
+        elif "download-artifact" in step.get("uses", ""):
+            shutil.copytree(parts, clone / step["with"]["path"])
+        elif "run" in step and step.get("name") != "Install rnnbench":
+            line = step["run"].replace("latest", installer.installed_torch())
+            line = line.replace("--measure", "--measure --metric drift")  # other tests add noise
+            run("bash", "-eo", "pipefail", "-c", line, cwd=clone, **variables)
+
+
+def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_path):
+    project = shutil.copytree(ROOT / "examples/tagger", tmp_path / "project")
+    commit(project, "Add the model")
+    # With this shape, one shard draws only series for a GPU.
+    target = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", "--seq-len", "11")
+    rnnbench("init", *target, cwd=project)
+    commit(project, "Track it")
+    git(tmp_path, "clone", "-q", "--bare", project, "remote.git")
+
+    run_job("gate", tmp_path, tmp_path / "reports")
+    assert "no regression" in (tmp_path / "summary.md").read_text()
+    assert {p.name for p in tmp_path.glob("reports/gate/*")} == {"results.csv", "report.html"}
+
+    run_job("measure", tmp_path, tmp_path / "parts")
+    for shard in ("1/2", "2/2"):
+        run_job("newest-torch", tmp_path, tmp_path / "weekly", SHARD=shard)
+    run_job("keep", tmp_path, tmp_path / "parts")
+    shutil.rmtree(tmp_path / "keep")
+    run_job("keep", tmp_path, tmp_path / "weekly")
+    rnnbench("branch", "pull", "--results", tmp_path / "all", cwd=tmp_path / "gate")
+    rows, weekly = load_results(tmp_path / "all"), load_results(tmp_path / "keep/.asv/results")
+    assert len(rows) == 12 * rows["device"].nunique() and set(rows["status"]) == {"ok"}
+    assert rows["machine"].nunique() == 1 and sorted(rows["value"]) == sorted(weekly["value"])
 
 
 def test_this_repository_uses_the_workflow_that_it_generates():
