@@ -63,6 +63,7 @@ class Comparison:
     not_compared: list[dict[str, str]]  # series, metric and why
     threshold: float = THRESHOLD
     measured: bool = False  # in which case a gap is a failure to do what was asked
+    notes: Sequence[str] = ()  # what is amiss, though it did not change
 
     @property
     def exit_status(self) -> int:

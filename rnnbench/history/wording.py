@@ -178,14 +178,12 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
     details = dict.fromkeys(
         f"{r['series']}: {r['detail']}" for r in changed.to_dict("records") if r["detail"]
     )
-    for heading, lines in (("Details", list(details)), ("Not compared", gap_lines(comparison))):
+    lists = {"Details": [*details, *comparison.notes], "Not compared": gap_lines(comparison)}
+    for heading, lines in lists.items():
+        if (more := len(lines) - _MOST_ROWS) > 0:
+            lines[_MOST_ROWS:] = [f"… and {more:,} more; --json lists them"]
         if lines:
-            more = [f"… and {len(lines) - _MOST_ROWS:,} more; --json lists them"] * (
-                len(lines) > _MOST_ROWS
-            )
-            parts.append(
-                "\n".join([f"{heading}:", *(f"- {clean(x)}" for x in lines[:_MOST_ROWS] + more)])
-            )
+            parts.append("\n".join([f"{heading}:", *(f"- {clean(line)}" for line in lines)]))
     return "\n\n".join([*parts, sensitivity(comparison)])
 
 
@@ -214,5 +212,6 @@ def comparison_json(comparison: Comparison) -> str:
         "summary": f"{conclusion(comparison)} {sensitivity(comparison)}",
         "comparisons": rows,
         "not_compared": comparison.not_compared,
+        "notes": list(comparison.notes),
     }
     return json.dumps(content, allow_nan=False, indent=1)

@@ -36,8 +36,8 @@ def load_target(target: str, root: Path, installed: bool = False) -> Any:
         found = _import_file(root / place) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         raise UsageError(
-            f"can't import {place}: {one_line(error)}. Fix that, or install what it needs; "
-            "a target is file.py:name or package.module:name"
+            f"can't import {place}: {one_line(error)}. Fix that, or install what it needs and list "
+            "it in requirements.txt; a target is file.py:name or package.module:name"
         ) from error
     finally:
         sys.dont_write_bytecode = caching

@@ -20,7 +20,7 @@ from rnnbench.measure.tracking import describe
 from rnnbench.runner import installer
 from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
 from rnnbench.runner.ledger import Ledger, run_single
-from rnnbench.runner.needs import install_needs
+from rnnbench.runner.needs import copy_sources, install_needs
 from rnnbench.store.files import keep_out_of_git
 from rnnbench.store.location import read_config
 
@@ -107,7 +107,7 @@ def asv_config(root: Path, index_url: str | None, place: str) -> Any:
     """
     given = read_config(root)
     conf = Config.from_json({"repo": ".", "project": "project", "env_dir": ".asv/env", **given})
-    keep_out_of_git(root / conf.env_dir)
+    keep_out_of_git(root / (".asv" if conf.env_dir.startswith(".asv/") else conf.env_dir))
     conf.env_dir = str(root / conf.env_dir / place)
     conf.index_url = index_url
     return conf
@@ -126,20 +126,31 @@ def torch_environment(conf: Any, version: str) -> TorchEnvironment:
 def working_environment(root: Path, plan: Plan, version: str | None, index_url: str | None) -> Any:
     """An environment that measures the working tree: this one, or one with another torch."""
     env: Any
+    built = False
     if version is None:
         env = CurrentEnvironment()
     else:
         env = torch_environment(asv_config(root, index_url, "working"), version)
-        try:
-            if plan.targets:
-                install_needs(env.folder, root, with_project=False)
-        except installer.InstallError as error:
-            raise UnavailableError(
-                f"a dependency does not install beside torch {version}: {error}"
-            ) from None
+        built = _provide(env.folder, root, plan, version) if plan.targets else False
     env.variables |= {
         "RNNBENCH_PACKAGE": str(PACKAGE),
         "RNNBENCH_ROOT": str(root),
-        "RNNBENCH_INSTALLED": "",
+        "RNNBENCH_INSTALLED": "1" * built,
     }
     return env
+
+
+def _provide(folder: Path, root: Path, plan: Plan, version: str) -> bool:
+    """Install what the working tree needs. Returns whether the project itself was built, as one
+    that may hold an extension has to be for each torch.
+    """
+    places = (target.rpartition(":")[0].lower() for target in plan.targets.values())
+    built = (root / "setup.py").exists() and any(p and not p.endswith(".py") for p in places)
+    try:
+        if built:
+            copy_sources(root, folder / "sources")
+        install_needs(folder, folder / "sources" if built else root, with_project=built)
+    except installer.InstallError as error:
+        what = "the project or a dependency" if built else "a dependency"
+        raise UnavailableError(f"{what} does not install beside torch {version}: {error}") from None
+    return built

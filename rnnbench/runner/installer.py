@@ -98,16 +98,9 @@ def installed(folder: Path) -> list[metadata.Distribution]:
 
 def newest_torch(index_url: str | None) -> str:
     index = ["--index-url", index_url] if index_url else []
-    command = [
-        _uv() or "uv",
-        "pip",
-        "compile",
-        "--no-deps",
-        "--python",
-        sys.executable,
-        *index,
-        "-",
-    ]
+    if not (uv := _uv()):
+        raise InstallError("finding the latest torch needs uv; install it, or name a version")
+    command = [uv, "pip", "compile", "--no-deps", "--python", sys.executable, *index, "-"]
     found = re.search(r"^torch==(\S+)", _call(command, "torch"), re.MULTILINE)
     assert found
     return found[1]

@@ -1,11 +1,15 @@
 """Installs what a user's project needs, with torch held at the version under test."""
 
+import json
 import re
+import shutil
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+from rnnbench.git import ask_git
 from rnnbench.runner import installer
 
 _PROVIDED = re.compile(r"\s*(torch|rnnbench)(?![\w.-])", re.IGNORECASE)
@@ -36,22 +40,39 @@ def install_needs(folder: Path, root: Path, with_project: bool) -> None:
         _install(folder, pyproject.get("build-system", {}).get("requires", ["wheel"]))
         installer.install_anew(folder, root, "--no-build-isolation")
         for distribution in installer.installed(folder):
-            if root.resolve().as_uri() in (distribution.read_text("direct_url.json") or ""):
+            url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
+            if url and Path(unquote(urlsplit(url).path)).resolve() == root.resolve():
                 needs += [need for need in distribution.requires or [] if "extra ==" not in need]
     _install(folder, needs)
 
 
-def _lines(path: Path) -> list[str]:
-    """A requirements file's lines, with the files that it includes, and without the project
-    itself.
-    """
-    if not path.is_file():
+def copy_sources(root: Path, copy: Path) -> None:
+    """A build gets a copy: it leaves files behind, and reuses those made for another torch."""
+    shutil.rmtree(copy, ignore_errors=True)
+    listed = ask_git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listed:
+        unwanted = shutil.ignore_patterns(".*", "build", "venv", "env", "*.so", "*.egg-info")
+        shutil.copytree(root, copy, symlinks=True, ignore=unwanted)
+        return
+    ask_git(root, "clone", "--shared", "--no-checkout", ".", str(copy))  # for a version from tags
+    for name in listed.split("\0"):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        if (root / name).is_file():
+            shutil.copy(root / name, copy / name)
+        elif name and (root / name).is_dir():  # a submodule
+            copy_sources(root / name, copy / name)
+
+
+def _lines(path: Path, reading: tuple[Path, ...] = ()) -> list[str]:
+    """A requirements file's lines and those of its includes, without the project itself."""
+    if not path.is_file() or path.resolve() in reading:
         return []
-    lines = []
-    for line in path.read_text(encoding="utf-8-sig").replace("\\\n", " ").splitlines():
+    content, lines = path.read_bytes(), []
+    text = content.decode(json.detect_encoding(content), "replace")  # PowerShell writes UTF-16
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash=\S+", "", line).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            lines += _lines(path.parent / included[1])
+            lines += _lines(path.parent / included[1], (*reading, path.resolve()))
         elif local := re.fullmatch(r"(?:-e\s+)?(\.{1,2}/[^/].*)", line):
             lines.append((path.parent / local[1]).resolve().as_uri())
         elif not re.fullmatch(r"(-e\s+)?\./?(\[.*\])?|-c.*", line):

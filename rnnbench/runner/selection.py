@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import itertools
+import os
 import re
 import runpy
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from rnnbench.cases.series import DTYPES, METRICS, MODEL_CELL, Filters, Series, 
 from rnnbench.cases.variant_names import applies
 from rnnbench.cases.workloads import WORKLOADS, workload_name
 from rnnbench.errors import UsageError, one_line, require_choice
+from rnnbench.git import ask_git
 from rnnbench.measure.plan import Plan, project_plan
 from rnnbench.runner.ledger import has_metric
 from rnnbench.runner.source import target_file
@@ -40,10 +42,21 @@ def require_target(root: Path, target: str) -> None:
         require_choice("variant", target, dict.fromkeys(s.variant for s in suite_series("full")))
     elif place.lower().endswith(".py") and not (root / place).is_file():
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
-    elif not target_file(root, target) and not importlib.util.find_spec(
-        place.partition(".")[0] or "-"
+    elif not (
+        target_file(root, target) or importlib.util.find_spec(place.partition(".")[0] or "-")
     ):
         raise UsageError(f"there is no module {place}; write file.py:name or package.module:name")
+
+
+def relative_target(root: Path, target: str) -> str:
+    """The target as any checkout of the repository finds it."""
+    place, _, name = target.rpartition(":")
+    if not place.lower().endswith(".py"):
+        return target
+    path = (root / place).resolve()
+    if not path.is_relative_to(ask_git(root, "rev-parse", "--show-toplevel") or root):
+        raise UsageError(f"{place} is outside this repository, so its commits can't be measured")
+    return f"{os.path.relpath(path, root)}:{name}"
 
 
 def project_benchmarks(root: Path) -> Plan | None:

@@ -12,7 +12,7 @@ from rnnbench.cases.case import Case
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git
 from rnnbench.runner import installer
-from rnnbench.runner.selection import require_target, target_plan
+from rnnbench.runner.selection import relative_target, require_target, target_plan
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"
@@ -35,59 +35,69 @@ def init(root: Path, target: str, case: Case) -> Setup:
         )
     require_target(root, target)
     require_room(case)
-    setup, files = Setup(), {}
-    if existing := config_path(root):
-        setup.kept.append(existing.name)
-        if PLUGIN not in read_config(root).get("plugins", []):
-            lines = (
-                f'  "{key}": {json.dumps(value)},' for key, value in _needed_settings().items()
-            )
-            intro = (
-                f"`rnnbench run` works as it is. For plain `asv run`, add these to {existing.name}:"
-            )
-            setup.notes.append("\n".join([intro, *lines]))
+    target, setup = relative_target(root, target), Setup()
+    setup.notes += _trouble_with(root, target)
+    config = _configure(root, setup)
+    folder = config.get("benchmark_dir", "benchmarks")
+    _write(root, f"{folder}/__init__.py", "", setup)
+    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(target, case), setup):
+        setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
+    if root == Path(top):
+        _add_workflow(root, config.get("results_dir", "results"), setup)
     else:
-        files["asv.conf.json"] = _config(root)
-    folder = read_config(root).get("benchmark_dir", "benchmarks")
-    files[f"{folder}/__init__.py"] = ""
-    files[f"{folder}/rnn.py"] = _benchmark_file(_portable(root, target), case)
-    if root != Path(top):
         setup.notes.append(
             "No workflow was written: it needs asv.conf.json at the top of the repository."
-        )
-    else:
-        source = install_source()
-        files[WORKFLOW] = workflow(
-            source, read_config(root).get("results_dir", "results") if existing else DEFAULT_RESULTS
-        )
-        if not source:
-            setup.notes.append(
-                "For CI, set the repository variable RNNBENCH_SOURCE to where pip finds rnnbench: "
-                "a git+https URL, or the path of a wheel that you commit."
-            )
-    for name, content in files.items():
-        if (root / name).exists():
-            setup.kept.append(name)
-        else:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(content, encoding="utf-8")
-            setup.written.append(name)
-    if f"{folder}/rnn.py" in setup.kept:
-        setup.notes.append(
-            f"To track this target, {folder}/rnn.py needs:\n{files[f'{folder}/rnn.py']}"
         )
     if _add_ignore_rules(root / ".gitignore"):
         setup.written.append(".gitignore")
     return setup
 
 
-def _portable(root: Path, target: str) -> str:
-    place, _, name = target.rpartition(":")
-    if not place.lower().endswith(".py"):
-        return target
-    if not (path := (root / place).resolve()).is_relative_to(root):
-        raise UsageError(f"{place} is outside this folder, so its commits can't be measured")
-    return f"{path.relative_to(root).as_posix()}:{name}"
+def _trouble_with(root: Path, target: str) -> list[str]:
+    """A wrong name is an error. An import may fail only because nothing is installed here yet."""
+    from rnnbench.measure.targets import load_target
+
+    try:
+        load_target(target, root)
+    except UsageError as error:
+        if error.__cause__ is None:
+            raise
+        return [f"In this environment, rnnbench {error}."]
+    return []
+
+
+def _write(root: Path, name: str, content: str, setup: Setup) -> bool:
+    if (path := root / name).exists():
+        setup.kept.append(name)
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, encoding="utf-8")
+    setup.written.append(name)
+    return True
+
+
+def _configure(root: Path, setup: Setup) -> dict[str, Any]:
+    if (existing := config_path(root)) is None:
+        _write(root, "asv.conf.json", _config(root), setup)
+        return read_config(root)
+    setup.kept.append(existing.name)
+    if PLUGIN not in (config := read_config(root)).get("plugins", []):
+        intro = (
+            "`rnnbench run` and `compare --measure` work as it is. For plain `asv run`, and so "
+            f"for CI, set these in {existing.name}:"
+        )
+        lines = (f'  "{key}": {json.dumps(value)},' for key, value in _needed_settings().items())
+        setup.notes.append("\n".join([intro, *lines]))
+    return config
+
+
+def _add_workflow(root: Path, results: str, setup: Setup) -> None:
+    source = install_source()
+    if _write(root, WORKFLOW, workflow(source, results), setup) and not source:
+        setup.notes.append(
+            "For CI, set the repository variable RNNBENCH_SOURCE to where pip finds rnnbench: "
+            "a git+https URL, or the path of a wheel that you commit."
+        )
 
 
 def _needed_settings() -> dict[str, Any]:
@@ -101,6 +111,8 @@ def _needed_settings() -> dict[str, Any]:
 
 def _config(root: Path) -> str:
     subdir = (ask_git(root, "rev-parse", "--show-prefix") or "").rstrip("/")
+    # asv imports every file in its folder, which would run a project's own benchmark scripts.
+    taken = any(p.name not in ("__init__.py", "rnn.py") for p in root.glob("benchmarks/**/*.py"))
     config = {
         "version": 1,
         "project": root.name if root.name != "rnnbench" else "project",
@@ -108,6 +120,7 @@ def _config(root: Path) -> str:
         **({"repo_subdir": subdir} if subdir else {}),
         "branches": ["HEAD"],
         **_needed_settings(),
+        **({"benchmark_dir": "benchmarks/tracked"} if taken else {}),
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
     }
     lines = (f'    "{key}": {json.dumps(value)}' for key, value in config.items())

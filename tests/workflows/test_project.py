@@ -47,6 +47,8 @@ def test_from_init_to_the_gate_and_the_report(project):
     (project / "model.py").write_text("an unfinished edit")
     said = rnnbench(*gate, "--metric", "drift", "--markdown", cwd=project, status=1).stdout
     assert "ok → wrong (detached-state)" in said
+    again = ("compare", "HEAD", "HEAD", "--measure", "--cell", "lstm", "--metric", "drift")
+    assert "wrong (detached-state), and was wrong on BASE" in rnnbench(*again, cwd=project).stdout
     assert git(project, "status", "--porcelain") == "M model.py"
 
     rnnbench("report", "--table", "findings", "--csv", ".asv/findings.csv", cwd=project)
@@ -124,3 +126,46 @@ def test_an_unknown_commit_and_a_shallow_clone_get_a_way_forward(project):
         "compare", "HEAD~1", "HEAD", "--measure", cwd=project.parent / "shallow", status=2
     )
     assert "git fetch --unshallow" in done.stderr
+
+
+def test_the_gate_never_passes_what_it_did_not_see(project):
+    replace_in(project / "model.py", "h @ self", "h.detach() @ self")
+    commit(project, "Save memory")
+    gate = ("compare", "HEAD~1", "HEAD", "--measure", "--metric", "drift", "--target")
+    absolute = (project / TARGET[0], *TARGET[1:])
+    assert "ok → wrong" in rnnbench(*gate, *absolute, cwd=project, status=1).stdout
+    outside = (ROOT / "examples/tagger" / TARGET[0], *TARGET[1:])
+    assert "outside this repository" in rnnbench(*gate, *outside, cwd=project, status=2).stderr
+    chaotic = (*TARGET[:-1], "300", "--weight-scale", "30")
+    assert "inconclusive on BASE" in rnnbench(*gate, *chaotic, cwd=project, status=3).stdout
+    assert git(project, "status", "--porcelain") == ""
+
+
+def test_a_project_with_a_build_step_is_built_for_each_torch_in_a_copy(project):
+    (project / "setup.py").write_text(
+        "import pathlib, setuptools, torch\n"
+        "pathlib.Path('built.py').write_text('import six\\nfrom model import FusedBiasLSTM')\n"
+        "setuptools.setup(name='built', py_modules=['built', 'model'], install_requires=['six'])\n"
+    )
+    (project / "built.py").write_text("raise ImportError('not built yet')")
+    (project / "requirements.txt").write_text("-r requirements.txt\r\nidna\r\n", "utf-16")
+    commit(project, "Build")
+    only = ("--variant", "FusedBiasLSTM", "--metric", "drift")
+    target = ("--target", "built:FusedBiasLSTM", *TARGET[1:])
+    rnnbench("run", "--torch", installer.installed_torch(), *target, *only, cwd=project)
+    assert list(load_results(project / ".asv/results")["verdict"]) == ["ok"]
+    assert list(project.glob(".asv/env/working/*/lib/*/site-packages/idna"))
+    assert git(project, "status", "--porcelain", "--ignored") == "!! .asv/"
+
+
+def test_init_refuses_a_wrong_name_and_keeps_asv_from_other_scripts(project):
+    done = rnnbench("init", "model.py:Typo", "--cell", "lstm", cwd=project, status=2)
+    assert "FusedBiasLSTM" in done.stderr and git(project, "status", "--porcelain") == ""
+    (project / "benchmarks").mkdir()
+    (project / "benchmarks/speed.py").write_text("raise SystemExit('a script')")
+    rnnbench("init", *TARGET, cwd=project)
+    assert sorted(path.name for path in (project / "benchmarks").iterdir()) == [
+        "speed.py",
+        "tracked",
+    ]
+    assert "/FusedBiasLSTM/" in rnnbench("run", "--dry-run", cwd=project).stdout
