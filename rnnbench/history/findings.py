@@ -146,9 +146,9 @@ def _finding(
     events, facts = [event for event, _ in group], [fact for _, fact in group]
     first, by_version = events[0], "torch" in events[0].changed
     # The clearest among the series that place it best; of a standing fault, its newest row.
-    placed = [e for e, f in group if (f["after"], f["at"]) == (facts[0]["after"], facts[0]["at"])]
-    best = max(
-        placed, key=lambda e: (not e.recovered, abs(math.log(e.ratio)) if e.ratio > 0 else e.row)
+    spot = facts[0]["after"], facts[0]["at"]
+    best, _ = max(
+        (pair for pair in group if (pair[1]["after"], pair[1]["at"]) == spot), key=_clarity
     )
     row, start = rows.iloc[best.row], rows.iloc[best.row if best.start is None else best.start]
     before = None if best.previous is None else rows.iloc[best.previous]
@@ -198,6 +198,13 @@ def _finding(
         "row": rows.index[best.row],
     }
     return finding | {"title": title(finding, first.detail, facts)}
+
+
+def _clarity(pair: tuple[Event, dict[str, Any]]) -> tuple[Any, ...]:
+    """A verdict is on all of a series' rows, and drift is the quickest to measure again."""
+    event, fact = pair
+    size = abs(math.log(event.ratio)) if event.ratio > 0 else event.row
+    return not event.recovered, fact["metric"] == "drift", size
 
 
 def _gravity(finding: dict[str, Any]) -> tuple[Any, ...]:

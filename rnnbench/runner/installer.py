@@ -17,7 +17,7 @@ _PIP_SETTINGS = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND
 
 
 class InstallError(Exception):
-    """Its message ends with what the installer said."""
+    """Its message has what the installer said."""
 
 
 def release(torch: str) -> tuple[int, int]:
@@ -64,9 +64,17 @@ def _call(command: Sequence[object], text_in: str = "") -> str:
         list(map(str, command)), input=text_in, capture_output=True, text=True, env=environment
     )
     if done.returncode:
-        said = " ".join(re.sub(r"[─-▶×]", " ", done.stderr or done.stdout).split())
-        raise InstallError(re.sub(r"//[^/@\s]+@", "//***@", said[-500:]))
+        raise InstallError(_gist(done.stderr or done.stdout))
     return done.stdout
+
+
+def _gist(output: str) -> str:
+    """A failed build ends in a traceback; the compiler's or the script's own error lies before."""
+    output = re.sub(r"//[^/@\s]+@", "//***@", re.sub(r"[─-▶×]", " ", output))
+    causes = re.findall(r"(?<![^/\s])[^/\s]+:\d+: (?:fatal )?error: .*|\b\w+Error: .*", output)
+    if causes:
+        return "; ".join(dict.fromkeys(cause.strip()[:240] for cause in (causes[0], causes[-1])))
+    return " ".join(output.split())[-500:]
 
 
 def create(folder: Path, python: str) -> None:

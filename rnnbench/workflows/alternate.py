@@ -40,9 +40,13 @@ def estimate(bouts: Sequence[Bout], comparisons: int) -> InTurns:
 
 
 def alternate(
-    openers: Sequence[Opener], metrics: Sequence[str], devices_asked_for: bool, threshold: float
+    openers: Sequence[Opener],
+    metrics: Sequence[str],
+    devices_asked_for: bool,
+    threshold: float,
+    compared: Sequence[str] | None = None,
 ) -> dict[Key, InTurns]:
-    """Measure every metric on both sides, and return each time's `estimate`.
+    """Measure every metric on both sides, and `estimate` each time of the `compared` series.
 
     A time that may be past the threshold is measured again, from new servers, before it counts.
     One that could not be measured in turns has an infinite margin.
@@ -54,7 +58,8 @@ def alternate(
             with ThreadPoolExecutor() as pool:  # each waits seconds for its torch to load
                 sides = list(pool.map(stack.enter_context, [opener() for opener in openers]))
             if stage == 0:
-                pending = _first_pass(sides, metrics, devices_asked_for)
+                times = _first_pass(sides, metrics, devices_asked_for)
+                pending = [key for key in times if compared is None or key[0] in compared]
                 found = dict.fromkeys(pending, InTurns(0.0, math.inf, math.nan, math.nan))
             series = list(dict.fromkeys(one for one, _ in pending))
             with progress_bar(

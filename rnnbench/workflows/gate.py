@@ -1,7 +1,7 @@
 """`compare --measure`: builds two commits or torch versions, and measures them in one run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -36,14 +36,14 @@ class Question:
 
 
 def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[str]) -> Comparison:
-    """Where there is code of the user's own, `fused` is measured only if `variants` names it."""
+    """Beside code of the user's own, `fused` is only stored, unless `variants` names it."""
     kind, names = require_same_kind(question.base, question.head), (question.base, question.head)
     if kind == "device":
         raise UsageError(
             "--measure is for commits and torch versions; for devices, `run` and then `compare`"
         )
-    if plan.targets and BASELINE not in variants:
-        plan = plan.narrowed([s for s in map(Series.parse, plan.series) if s.variant != BASELINE])
+    aside = [BASELINE] if plan.targets and BASELINE not in variants else []
+    compared = [series for series in plan.series if Series.parse(series).variant not in aside]
     try:
         with ExitStack() as stack:
             if kind == "commit":
@@ -55,7 +55,11 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
             openers = [partial(open_bench, s.env, plan, s.ledger, settings.timeout) for s in sides]
             try:
                 paired = alternate(
-                    openers, settings.metrics, settings.devices_asked_for, question.threshold
+                    openers,
+                    settings.metrics,
+                    settings.devices_asked_for,
+                    question.threshold,
+                    compared,
                 )
             finally:  # also after Ctrl-C
                 settings.prepare_folder(plan)
@@ -63,15 +67,14 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
     except UnavailableError as error:
         gaps = [
             {"series": series, "metric": "", "why": str(error)}
-            for series in plan.series
+            for series in compared
             if series.endswith("cpu") or settings.devices_asked_for
         ]
         return Comparison(*names, pd.DataFrame(columns=COLUMNS), gaps, question.threshold, True)
-    rows, gaps = compare_sides(
-        tables[0], tables[1], kind, question.threshold, question.accepted, paired
-    )
+    base, head = (table[~table["variant"].isin(aside)] for table in tables)
+    rows, gaps = compare_sides(base, head, kind, question.threshold, question.accepted, paired)
     gaps += _too_noisy(paired, question.threshold)
-    verdicts = list(_verdict_pairs(sides))
+    verdicts = _entry_pairs(sides, compared)
     if set(settings.metrics) & set(ERROR_METRICS):
         gaps += _unjudged(verdicts)
     return Comparison(*names, rows, gaps, question.threshold, True, _standing_faults(verdicts))
@@ -85,9 +88,11 @@ def pinned_torch(conf: Any) -> str:
     return str(next(versions, None) or installer.installed_torch())
 
 
-def _verdict_pairs(sides: Sequence[Side]) -> Iterator[tuple[Entry, Entry]]:
+def _entry_pairs(sides: Sequence[Side], compared: Sequence[str]) -> list[tuple[Entry, Entry]]:
     base, head = (side.ledger.entries for side in sides)
-    return ((base[series], head[series]) for series in head if series in base)
+    return [
+        (base[series], head[series]) for series in compared if series in base and series in head
+    ]
 
 
 def _unjudged(pairs: Sequence[tuple[Entry, Entry]]) -> list[dict[str, str]]:

@@ -53,6 +53,10 @@ def test_from_init_to_the_gate_and_the_report(project):
 
     rnnbench("report", "--table", "findings", "--csv", ".asv/findings.csv", cwd=project)
     worst = pd.read_csv(project / ".asv/findings.csv").iloc[0]
+    assert worst["command"].endswith("--metric drift")
+    assert "fused" in set(
+        load_results(project / ".asv/results").query("commit == @broken")["variant"]
+    )
     assert (worst["kind"], worst["start"], worst["subject"]) == (
         "verdict changed",
         broken,
@@ -169,3 +173,15 @@ def test_init_refuses_a_wrong_name_and_keeps_asv_from_other_scripts(project):
         "tracked",
     ]
     assert "/FusedBiasLSTM/" in rnnbench("run", "--dry-run", cwd=project).stdout
+
+
+def test_a_failed_build_is_told_by_its_first_error_and_not_by_its_traceback(project):
+    (project / "setup.py").write_text(
+        "print('/some/where/cell.cpp:2:9: error: no such gate', *['noise'] * 300, sep='\\n')\n"
+        "raise RuntimeError('compiling failed')"
+    )
+    commit(project, "Build")
+    done = rnnbench(
+        "compare", "HEAD", "HEAD", "--measure", "--target", *TARGET, cwd=project, status=3
+    )
+    assert "install: cell.cpp:2:9: error: no such gate; RuntimeError: compiling" in done.stdout
