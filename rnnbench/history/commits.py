@@ -1,6 +1,7 @@
 """The order, subject and link of commits: from git where it knows them, else from their dates."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -8,12 +9,17 @@ import pandas as pd
 from rnnbench.git import ask_git, commit_url
 
 
+def hash_lines(commits: Iterable[str]) -> str:
+    """Stored text reaches git only where it is a hash."""
+    return "\n".join(commit for commit in commits if re.fullmatch(r"[0-9a-f]{40,64}", commit))
+
+
 def describe_commits(folder: Path, files: pd.DataFrame) -> pd.DataFrame:
     """One row per commit, oldest first. `depth` counts git's commits, measured or not."""
     by_commit = files.sort_values("measured_at").groupby("commit", sort=False)
     commits = by_commit[["date", "measured_at", "subject", "link"]].first()
     commits = commits.astype({"subject": object, "link": object}).assign(depth=float("nan"))
-    hashes = "\n".join(c for c in commits.index if re.fullmatch(r"[0-9a-f]{40,64}", c))
+    hashes = hash_lines(commits.index)
     listing = (
         "rev-list",
         "--date-order",

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
+from rnnbench.history.branches import branches
+from rnnbench.history.clusters import Group, by_place
 from rnnbench.history.events import Event
 from rnnbench.history.level_events import Progress, level_events
 from rnnbench.history.lines import label, verdicts, with_setup
@@ -46,10 +48,7 @@ _FACTS = [
     "cause",
 ]
 
-_STEADY = 0.003  # a series with less noise than this places its steps exactly
-_CLEAR = 8  # and so does a step of this many times its noise, outliers aside
-
-Group = list[tuple[Event, dict[str, Any]]]  # each event with the facts of its row
+_CONTEXT = 30  # commits before its fork against which a branch is held
 
 
 def find_findings(
@@ -61,7 +60,27 @@ def find_findings(
     """`row` is the index in `rows` of the series that shows a finding best."""
     if rows.empty:
         return pd.DataFrame(columns=COLUMNS)
-    rows = with_setup(rows)
+    rows, commits = with_setup(rows), rows["commit"].unique().tolist()
+    main, *others = branches(folder, commits)
+    own = rows[rows["commit"].isin(main.commits)] if others else rows
+    found, told = _along(folder, own, accepted, progress), set(main.commits)
+    for branch in others:
+        shared = [commit for commit in commits if commit in branch.commits and commit in told]
+        own = rows[rows["commit"].isin([*shared[-_CONTEXT:], *(branch.commits - told)])]
+        known = {finding["id"] for finding in found}
+        found += [
+            finding | ({"recovered": True, "news": False} if branch.abandoned else {})
+            for finding in _along(folder, own, accepted, lambda share: None)
+            if finding["id"] not in known and rows["commit"][finding["row"]] not in told
+        ]
+        told |= branch.commits
+    return pd.DataFrame(sorted(found, key=_gravity), columns=COLUMNS)
+
+
+def _along(
+    folder: Path, rows: pd.DataFrame, accepted: Sequence[Acceptance], progress: Progress
+) -> list[dict[str, Any]]:
+    """The findings in one line of commits."""
     across = list(version_events(rows))
     events = [*level_events(rows, progress), *state_events(rows)]
     events = [*across, *_unexplained(rows, events, across)]
@@ -88,12 +107,11 @@ def find_findings(
             fact["torch"] if by_version else "",
         )
         groups[*key, fact["excuse"]].append((event, fact))
-    found = [
+    return [
         _finding(folder, rows, cluster, accepted)
         for (kind, _, changed, *_), group in groups.items()
-        for cluster in ([group] if kind == "fault" or "torch" in changed else _clusters(group))
+        for cluster in ([group] if kind == "fault" or "torch" in changed else by_place(group))
     ]
-    return pd.DataFrame(sorted(found, key=_gravity), columns=COLUMNS)
 
 
 def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -> list[Event]:
@@ -110,34 +128,6 @@ def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -
     known = set(identities(told))
     stale = {e.row for e, key in zip(faults, identities([e.row for e in faults])) if key in known}
     return [event for event in events if event.kind != "fault" or event.row not in stale]
-
-
-def _clusters(group: Group) -> list[Group]:
-    """Events whose ranges of commits overlap have one cause. Noise can misplace a small step."""
-    spots: dict[tuple[int, int], Group] = defaultdict(list)
-    for pair in group:
-        spots[pair[1]["after"], pair[1]["at"]].append(pair)
-    clusters: dict[int, Group] = {}
-    # The narrowest ranges, and among them the most shared, say best where a cause lies.
-    for after, at in sorted(spots, key=lambda spot: (spot[1] - spot[0], -len(spots[spot]), spot)):
-        members = spots[after, at]
-        homes = [
-            home
-            for home in range(after - 1, at + 3)
-            if home in clusters and (after < home <= at or _may_stray(members, clusters[home]))
-        ]
-        home = max(homes, key=lambda near: len(clusters[near]), default=at)
-        clusters.setdefault(home, []).extend(members)
-    return list(clusters.values())
-
-
-def _may_stray(members: Group, cluster: Group) -> bool:
-    """Whether these steps may belong to a cluster that lies a commit or two away."""
-    steps = [event for event, _ in members]
-    if not all(step.ratio > 0 and step.noise > _STEADY for step in steps):
-        return False
-    faint = all(abs(math.log(step.ratio)) < _CLEAR * step.noise for step in steps)
-    return faint or 5 * len(members) <= len(cluster)
 
 
 def _finding(

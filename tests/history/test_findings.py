@@ -6,7 +6,9 @@ import pytest
 from rnnbench import load_results
 from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
 from rnnbench.history.findings import find_findings
-from tests.histories import SERIES, commit_id, entry, store, store_plain
+from rnnbench.store.save import Run, Source, save
+from tests.histories import SERIES, commit_id, date_of, entry, store, store_plain
+from tests.shell import commit, git
 
 MANY = [f"lstm/v{number}/tiny/float32/cpu" for number in range(12)]
 
@@ -136,3 +138,25 @@ def test_another_projects_unit_odd_values_and_removed_benchmarks(tmp_path):
         "changed": (commit_id(8), False),
         "stopped being measured": (commit_id(10), False),
     }
+
+
+def test_a_branch_is_held_against_its_ancestors_and_not_its_siblings(tmp_path):
+    def measured(subject, **state):
+        made = commit(tmp_path, subject)
+        source = Source("commit", made, date_of(len(list(tmp_path.glob("results/box/*.jsonl")))))
+        run = Run(source, "env", {"machine": "box", "python": "3.11"})
+        save(tmp_path / "results", run, [entry(**state)])
+        return made
+
+    (tmp_path / ".gitignore").write_text("results")
+    fork, tips = measured("Start"), {}
+    for name, state in {
+        "cut": {"verdict": "wrong", "cause": "detached-state"},
+        "crash": {"verdict": "error"},
+        "fine": {},
+    }.items():
+        git(tmp_path, "checkout", "-q", "-b", name, fork)
+        tips[name] = measured(name, **state)
+    git(tmp_path, "branch", "-D", "crash")
+    found = {(f["previous"], f["start"]): f["news"] for f in findings(tmp_path / "results")}
+    assert found == {(fork, tips["cut"]): True, (fork, tips["crash"]): False}
