@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -26,5 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("rnnbench: interrupted; what was measured is kept", file=sys.stderr)
         return 130
+    except Exception:  # Python would exit with 1, which here means wrong or a regression
+        traceback.print_exc()
+        return 70
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -1,9 +1,10 @@
-"""The commands that measure: `run`, and `compare --measure`."""
+"""`rnnbench run`, and the plan and settings that it shares with `compare --measure`."""
 
 import os
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rnnbench import hardware
@@ -20,9 +21,11 @@ from rnnbench.store.location import results_folder
 from rnnbench.store.records import Entry
 from rnnbench.units import counted
 from rnnbench.verdicts import PASSING, VERDICTS, with_cause
+from rnnbench.workflows.tracked import joined
 
 
-def plan_of(arguments: Namespace) -> Plan:
+def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
+    """`tracked` are the plans of commits, which add to the working tree's."""
     filters, own = dict(filters_of(arguments)), None
     if arguments.target and arguments.suite:
         raise UsageError("give --target or --suite, not both")
@@ -37,6 +40,8 @@ def plan_of(arguments: Namespace) -> Plan:
         own = selection.target_plan(arguments.target, cases)
     elif case_options(arguments):
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
+    elif any(tracked):
+        own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
     return selection.choose(Path.cwd(), arguments.suite, own, filters)
 
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from rnnbench.cli.arguments import case_options, filters_of
 from rnnbench.errors import UsageError
 from rnnbench.history import accepted, export, wording
-from rnnbench.history.compare import compare_stored
+from rnnbench.history.compare import Comparison, compare_stored
 from rnnbench.history.findings import find_findings
 from rnnbench.history.lines import filtered
 from rnnbench.history.load import read_folder, result_paths
@@ -79,13 +79,7 @@ def _write(path: Path, content: bytes, what: str) -> None:
 def compare(arguments: Namespace) -> int:
     known = accepted.read_accepted(Path())
     if arguments.measure:
-        from rnnbench.cli.measuring import plan_of, settings_of
-        from rnnbench.workflows.gate import Question, gate
-
-        question = Question(arguments.base, arguments.head, arguments.threshold, known)
-        comparison = gate(
-            question, plan_of(arguments), settings_of(arguments), arguments.variant or ()
-        )
+        comparison = _measured(arguments, known)
     elif arguments.target or arguments.suite or arguments.index_url or case_options(arguments):
         raise UsageError("--target, --suite, --index-url and a shape go with --measure")
     else:
@@ -100,6 +94,18 @@ def compare(arguments: Namespace) -> int:
     else:
         print(wording.comparison_text(comparison, arguments.markdown))
     return comparison.exit_status
+
+
+def _measured(arguments: Namespace, known: list[accepted.Acceptance]) -> Comparison:
+    from rnnbench.cli.measuring import plan_of, settings_of
+    from rnnbench.workflows.gate import Question, gate
+    from rnnbench.workflows.tracked import tracked_at
+
+    names, given = (arguments.base, arguments.head), arguments.target or arguments.suite
+    tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]
+    question = Question(*names, arguments.threshold, known, tracked)
+    plan = plan_of(arguments, tracked)
+    return gate(question, plan, settings_of(arguments), arguments.variant or ())
 
 
 def accept(arguments: Namespace) -> int:

@@ -155,9 +155,13 @@ def compare_sides(
                 | {"regression": before in PASSING and after in failing and not excuse}
                 | {"detail": detail if pd.notna(detail) else ""}
             )
-        if before in STATUS and after not in STATUS:
-            gaps.append(_gap(pair, f"{before} on BASE, so there is no value to hold it against"))
-        elif after not in STATUS:
+        if after in STATUS:
+            if before not in PASSING:  # so this is no regression, and yet nothing was measured
+                gaps.append(_gap(pair, f"{after} on HEAD"))
+        elif before in STATUS:
+            reason = f": {pair['reason_base']}" if pd.notna(pair["reason_base"]) else ""
+            gaps.append(_gap(pair, f"{before} on BASE, so nothing to hold it against{reason}"))
+        else:
             numbers = {name: pair[name] for name in ("ratio", "margin", "outcome")}
             changed = kind == "commit" and pair["setup"] != pair["setup_base"]
             table.append(

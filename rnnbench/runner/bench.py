@@ -21,7 +21,7 @@ from rnnbench.runner import installer
 from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
 from rnnbench.runner.ledger import Ledger, run_single
 from rnnbench.runner.needs import copy_sources, install_needs
-from rnnbench.store.files import keep_out_of_git
+from rnnbench.store.files import keep_out_of_git, locked
 from rnnbench.store.location import read_config
 
 
@@ -147,9 +147,10 @@ def _provide(folder: Path, root: Path, plan: Plan, version: str) -> bool:
     places = (target.rpartition(":")[0].lower() for target in plan.targets.values())
     built = (root / "setup.py").exists() and any(p and not p.endswith(".py") for p in places)
     try:
-        if built:
-            copy_sources(root, folder / "sources")
-        install_needs(folder, folder / "sources" if built else root, with_project=built)
+        with locked(folder):  # shards may share it
+            if built:
+                copy_sources(root, folder / "sources")
+            install_needs(folder, folder / "sources" if built else root, with_project=built)
     except installer.InstallError as error:
         what = "the project or a dependency" if built else "a dependency"
         raise UnavailableError(f"{what} does not install beside torch {version}: {error}") from None

@@ -7,7 +7,9 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 from asv import util
 from asv.console import log
@@ -83,9 +85,10 @@ class TorchEnvironment(Environment):
             )
         self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
         self._requirements = requirements
-        super().__init__(
-            conf, installer.python_for(requirements["torch"], python), requirements, tagged_env_vars
-        )
+        python = installer.python_for(requirements["torch"], python)
+        # asv reads the working tree's pyproject.toml here, for nothing, and dies of a broken one.
+        with mock.patch("asv.environment.tomllib", SimpleNamespace(load=lambda file: {})):
+            super().__init__(conf, python, requirements, tagged_env_vars)
         self.folder = Path(self._path)
         self.variables: dict[str, str] = {}
         self._own_commits = conf.project == "rnnbench"
@@ -106,9 +109,8 @@ class TorchEnvironment(Environment):
         return self.name
 
     def check_presence(self) -> bool:
-        return (self.folder / "asv-env-info.json").exists() and (
-            self.folder / "bin/python"
-        ).exists()
+        names = ("asv-env-info.json", "bin/python", installer.BARE)
+        return all((self.folder / name).exists() for name in names)
 
     def create(self) -> None:
         with locked(self.folder.parent):
@@ -129,6 +131,7 @@ class TorchEnvironment(Environment):
             index = ["--extra-index-url", self._index]
         numpy = installer.numpy_for(pins["torch"])
         installer.pip(self.folder, "install", *index, *wanted, numpy, RUNNER, "setuptools")
+        installer.note_bare(self.folder)
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         if self.installed_commit_hash == commit_hash:

@@ -1,5 +1,6 @@
 """Makes virtual environments and installs into them, with uv where there is one, else with pip."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ from importlib import metadata
 from pathlib import Path
 
 from rnnbench.errors import UsageError
+
+BARE = "bare.json"  # in an environment: what it held before any project came
 
 # The newest Python for which each torch has wheels, by the first torch that allows it.
 _NEWEST_PYTHON = [((2, 9), None), ((2, 5), (3, 13)), ((2, 2), (3, 12)), ((0, 0), (3, 11))]
@@ -102,6 +105,20 @@ def install_anew(folder: Path, project: Path, *options: str) -> None:
 
 def installed(folder: Path) -> list[metadata.Distribution]:
     return list(metadata.distributions(path=list(map(str, folder.glob("lib/*/site-packages")))))
+
+
+def note_bare(folder: Path) -> None:
+    (folder / BARE).write_text(json.dumps({d.name: d.version for d in installed(folder)}))
+
+
+def make_bare(folder: Path) -> None:
+    """Take out what a project brought, and put back what it replaced."""
+    bare = json.loads((folder / BARE).read_bytes())
+    present = {d.name: d.version for d in installed(folder)}
+    if extra := present.keys() - bare.keys():
+        pip(folder, "uninstall", *extra)
+    if moved := [f"{name}=={bare[name]}" for name in bare if present.get(name) != bare[name]]:
+        pip(folder, "install", "--no-deps", *moved)
 
 
 def newest_torch(index_url: str | None) -> str:

@@ -1,5 +1,6 @@
 """Installs what a user's project needs, with torch held at the version under test."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from rnnbench.git import ask_git
 from rnnbench.runner import installer
 
+_DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*")
 _PROVIDED = re.compile(r"\s*(torch|rnnbench)(?![\w.-])", re.IGNORECASE)
 
 
@@ -35,6 +37,7 @@ def install_needs(folder: Path, root: Path, with_project: bool) -> None:
         *pyproject.get("project", {}).get("dependencies", []),
         *_lines(root / "requirements.txt"),
     ]
+    _forget_others(folder, root, [*needs, str(with_project)])
     if with_project and is_package(root):
         # No isolated build: an extension must be compiled against the torch that it will run on.
         _install(folder, pyproject.get("build-system", {}).get("requires", ["wheel"]))
@@ -44,6 +47,16 @@ def install_needs(folder: Path, root: Path, with_project: bool) -> None:
             if url and Path(unquote(urlsplit(url).path)).resolve() == root.resolve():
                 needs += [need for need in distribution.requires or [] if "extra ==" not in need]
     _install(folder, needs)
+
+
+def _forget_others(folder: Path, root: Path, needs: list[str]) -> None:
+    """What another commit needed must not cover for a dependency that this one fails to list."""
+    files = sorted(path for pattern in _DECLARING for path in root.glob(pattern) if path.is_file())
+    declared = hashlib.sha256(repr([needs, *map(Path.read_bytes, files)]).encode()).hexdigest()
+    note = folder / "declared.txt"
+    if not note.exists() or note.read_text() != declared:
+        installer.make_bare(folder)
+        note.write_text(declared)
 
 
 def copy_sources(root: Path, copy: Path) -> None:

@@ -22,7 +22,7 @@ from rnnbench.store.location import read_config
 from rnnbench.store.records import Entry
 from rnnbench.verdicts import PASSING, with_cause
 from rnnbench.workflows.alternate import Key, alternate
-from rnnbench.workflows.sides import Side, commit_sides, in_checkouts, stored_table, version_sides
+from rnnbench.workflows.sides import Side, commit_sides, for_commit, stored_table, version_sides
 
 _BLIND = 0.15  # a margin above this and the threshold leaves real slowdowns unseen
 
@@ -33,6 +33,7 @@ class Question:
     head: str
     threshold: float
     accepted: Sequence[Acceptance] = ()
+    tracked: Sequence[Plan | None] = (None, None)  # by BASE and by HEAD themselves
 
 
 def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[str]) -> Comparison:
@@ -47,12 +48,15 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
     try:
         with ExitStack() as stack:
             if kind == "commit":
-                plan = in_checkouts(plan, settings.root)
+                plans = [for_commit(plan, own, settings.root) for own in question.tracked]
                 torch = pinned_torch(Config.from_json({"repo": ".", **read_config(settings.root)}))
                 sides = commit_sides(names, plan, settings, torch, stack)
             else:
-                sides = version_sides(names, plan, settings)
-            openers = [partial(open_bench, s.env, plan, s.ledger, settings.timeout) for s in sides]
+                plans, sides = [plan, plan], version_sides(names, plan, settings)
+            openers = [
+                partial(open_bench, side.env, own, side.ledger, settings.timeout)
+                for side, own in zip(sides, plans)
+            ]
             try:
                 paired = alternate(
                     openers,

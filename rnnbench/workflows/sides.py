@@ -40,9 +40,10 @@ class Side:
     ledger: Ledger
 
 
-def in_checkouts(plan: Plan, root: Path) -> Plan:
-    """An absolute path would lead both commits to the working tree's file."""
-    return replace(plan, targets={n: relative_target(root, t) for n, t in plan.targets.items()})
+def for_commit(plan: Plan, own: Plan | None, root: Path) -> Plan:
+    """With targets as the commit names them. An absolute path would lead to the working tree."""
+    targets = {**plan.targets, **(own.targets if own else {})}
+    return replace(plan, targets={n: relative_target(root, t) for n, t in targets.items()})
 
 
 def _commit(root: Path, name: str) -> str:
@@ -68,7 +69,8 @@ def commit_sides(
     top = ask_git(root, "rev-parse", "--show-toplevel") or str(root)
     if not plan.targets and not Path(top, "rnnbench/cases").is_dir():
         raise UsageError(
-            "nothing here says what to measure; pass --target and --cell, or run `rnnbench init`"
+            "nothing here says what to measure; go to the folder that has asv.conf.json, "
+            "pass --target and --cell, or run `rnnbench init`"
         )
     if ask_git(root, "status", "--porcelain", "--untracked-files=no"):
         print("rnnbench: uncommitted changes are not measured", file=sys.stderr)

@@ -185,3 +185,24 @@ def test_a_failed_build_is_told_by_its_first_error_and_not_by_its_traceback(proj
         "compare", "HEAD", "HEAD", "--measure", "--target", *TARGET, cwd=project, status=3
     )
     assert "install: cell.cpp:2:9: error: no such gate; RuntimeError: compiling" in done.stdout
+
+
+def test_the_gate_goes_by_each_commit_and_not_by_the_working_tree(project):
+    def gate(base, head, status):
+        arguments = ("compare", base, head, "--measure", "--metric", "drift")
+        return rnnbench(*arguments, cwd=project, status=status).stdout
+
+    rnnbench("init", *TARGET, cwd=project)
+    replace_in(project / "model.py", "import torch\n", "import six\nimport torch\n")
+    (project / "requirements.txt").write_text("six")
+    first = commit(project, "Track")
+    git(project, "mv", "model.py", "lstm.py")
+    replace_in(project / "benchmarks/rnn.py", "model.py", "lstm.py")
+    moved = commit(project, "Move")
+    (project / "requirements.txt").unlink()
+    unlisted = commit(project, "Forget what it needs")
+    (project / "benchmarks/rnn.py").unlink()
+    (project / "pyproject.toml").write_text("[unfinished")
+    assert "no regression" in gate(first, moved, 0)
+    assert "No module named 'six'" in gate(first, unlisted, 1)
+    assert "can't read pyproject.toml" in gate(first, commit(project, "Break the build"), 3)
