@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
-from rnnbench.history.branches import branches
+from rnnbench.history.branches import Branch, branches
 from rnnbench.history.clusters import Group, by_place
 from rnnbench.history.events import Event
 from rnnbench.history.level_events import Progress, level_events
@@ -62,11 +62,11 @@ def find_findings(
         return pd.DataFrame(columns=COLUMNS)
     rows, commits = with_setup(rows), rows["commit"].unique().tolist()
     main, *others = branches(folder, commits)
-    own = rows[rows["commit"].isin(main.commits)] if others else rows
+    own = _on(rows, main, main.commits) if others else rows
     found, told = _along(folder, own, accepted, progress), set(main.commits)
     for branch in others:
         shared = [commit for commit in commits if commit in branch.commits and commit in told]
-        own = rows[rows["commit"].isin([*shared[-_CONTEXT:], *(branch.commits - told)])]
+        own = _on(rows, branch, {*shared[-_CONTEXT:], *(branch.commits - told)})
         known = {finding["id"] for finding in found}
         found += [
             finding | ({"recovered": True, "news": False} if branch.abandoned else {})
@@ -75,6 +75,11 @@ def find_findings(
         ]
         told |= branch.commits
     return pd.DataFrame(sorted(found, key=_gravity), columns=COLUMNS)
+
+
+def _on(rows: pd.DataFrame, branch: Branch, commits: set[str]) -> pd.DataFrame:
+    own = rows[rows["commit"].isin(commits)]
+    return own.assign(depth=own["commit"].map(branch.depths).astype(float))
 
 
 def _along(

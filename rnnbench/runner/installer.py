@@ -100,6 +100,8 @@ def pip(folder: Path, verb: str, *arguments: object) -> None:
 
 def install_anew(folder: Path, project: Path, *options: str) -> None:
     """Without its dependencies. All commits lie at one path, and may have one version."""
+    # uv looks for a workspace in the nearest project above, which would be the working tree.
+    (folder / "pyproject.toml").write_text('[project]\nname = "environment"\nversion = "0"\n')
     pip(folder, "install", "--no-deps", "--force-reinstall", *options, project)
 
 

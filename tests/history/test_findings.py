@@ -158,5 +158,6 @@ def test_a_branch_is_held_against_its_ancestors_and_not_its_siblings(tmp_path):
         git(tmp_path, "checkout", "-q", "-b", name, fork)
         tips[name] = measured(name, **state)
     git(tmp_path, "branch", "-D", "crash")
-    found = {(f["previous"], f["start"]): f["news"] for f in findings(tmp_path / "results")}
-    assert found == {(fork, tips["cut"]): True, (fork, tips["crash"]): False}
+    found = findings(tmp_path / "results")
+    assert {(f["previous"], f["unmeasured"]) for f in found} == {(fork, 0)}
+    assert {f["start"]: f["news"] for f in found} == {tips["cut"]: True, tips["crash"]: False}
