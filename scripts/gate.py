@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tests.shell import ROOT, asv, commit, git, replace_in, rnnbench
@@ -54,37 +55,21 @@ def prepare(project: Path) -> tuple[str, dict[str, str]]:
     replace_in(model, "h @ self", "h.detach() @ self")
     heads["detached"] = commit(project, "Detach")
     asv("machine", "--yes", cwd=project)
-    rnnbench(
-        "compare", base, base, "--measure", "--metric", "drift", cwd=project
-    )  # makes the environments
+    # So that no timed run has to make the environments.
+    rnnbench("compare", base, base, "--measure", "--metric", "drift", cwd=project)
     return base, heads
 
 
 def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: int) -> None:
+    continuous = ("continuous", "--factor", "1.05", "--bench", "FusedBias", base, head)
     tools = {
-        "rnnbench": (
-            runs,
-            lambda: rnnbench("compare", base, head, "--measure", cwd=project, status=None),
-        ),
-        "asv continuous": (
-            asv_runs,
-            lambda: asv(
-                "continuous",
-                "--factor",
-                "1.05",
-                "--bench",
-                "FusedBias",
-                base,
-                head,
-                cwd=project,
-                status=None,
-            ),
-        ),
+        "rnnbench": (runs, partial(rnnbench, "compare", base, head, "--measure")),
+        "asv continuous": (asv_runs, partial(asv, *continuous)),
     }
     for tool, (count, call) in tools.items():
         statuses, named, times = Counter[int](), 0, []
         for _ in range(count):
-            start, done = time.perf_counter(), call()
+            start, done = time.perf_counter(), call(cwd=project, status=None)
             times.append(time.perf_counter() - start)
             statuses[done.returncode] += 1
             named += "detached-state" in done.stdout
@@ -109,17 +94,10 @@ if __name__ == "__main__":
         folder = Path(scratch, "tagger")
         first, commits = prepare(folder)
         for part in arguments.parts:
-            with subprocess.Popen(
-                [sys.executable, "-c", f"while {part == 'busy'}: pass"]
-            ) as neighbour:
+            runs = arguments.runs or usual[part]
+            spin = [sys.executable, "-c", f"while {part == 'busy'}: pass"]
+            with subprocess.Popen(spin) as neighbour:
                 try:
-                    trial(
-                        folder,
-                        part,
-                        first,
-                        commits[part],
-                        arguments.runs or usual[part],
-                        arguments.asv_runs,
-                    )
+                    trial(folder, part, first, commits[part], runs, arguments.asv_runs)
                 finally:
                     neighbour.kill()

@@ -73,7 +73,9 @@ def asv_defaults(folder: Path) -> None:
     (project / "benchmarks").mkdir(parents=True)
     (project / "benchmarks/__init__.py").write_text(PLAIN)
     (project / "asv.conf.json").write_text(
-        json.dumps({"version": 1, "repo": ".", "branches": ["HEAD"]})
+        json.dumps(
+            {"version": 1, "repo": ".", "branches": ["HEAD"], "environment_type": "virtualenv"}
+        )
     )
     asv("machine", "--yes", cwd=project)
     start = time.perf_counter()

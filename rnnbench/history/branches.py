@@ -17,10 +17,8 @@ class Branch:
 
 def branches(folder: Path, commits: Sequence[str]) -> list[Branch]:
     """The main one first. `commits` are oldest first; those that git doesn't know count as main."""
-    hashes, listing = (
-        hash_lines(commits),
-        ("rev-list", "--date-order", "--ignore-missing", "--stdin"),
-    )
+    hashes = hash_lines(commits)
+    listing = ("rev-list", "--date-order", "--ignore-missing", "--stdin")
     for repository in (folder, Path()) if hashes else ():
         lines = (ask_git(repository, *listing, "--parents", text_in=hashes) or "").splitlines()
         if parents := {commit: rest for commit, *rest in map(str.split, lines)}:

@@ -62,7 +62,7 @@ def _forget_others(folder: Path, root: Path, needs: list[str]) -> None:
 def copy_sources(root: Path, copy: Path) -> None:
     """A build gets a copy: it leaves files behind, and reuses those made for another torch."""
     shutil.rmtree(copy, ignore_errors=True)
-    listed = ask_git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listed = ask_git(root, "ls-files", "-zco", "--exclude-standard", "--exclude", ".asv")
     if not listed:
         unwanted = shutil.ignore_patterns(".*", "build", "venv", "env", "*.so", "*.egg-info")
         shutil.copytree(root, copy, symlinks=True, ignore=unwanted)
@@ -70,8 +70,8 @@ def copy_sources(root: Path, copy: Path) -> None:
     ask_git(root, "clone", "--shared", "--no-checkout", ".", str(copy))  # for a version from tags
     for name in listed.split("\0"):
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        if (root / name).is_file():
-            shutil.copy(root / name, copy / name)
+        if (root / name).is_file() or (root / name).is_symlink():
+            shutil.copy(root / name, copy / name, follow_symlinks=False)
         elif name and (root / name).is_dir():  # a submodule
             copy_sources(root / name, copy / name)
 

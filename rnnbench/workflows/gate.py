@@ -125,9 +125,8 @@ def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[dict[str, s
     limit, gaps = math.log1p(threshold), []
     for (series, metric), (change, margin, *_) in paired.items():
         if margin > max(_BLIND, limit) and change + margin > limit and change < margin:
-            why = (
-                f"the machine is too noisy to tell (± {math.expm1(margin):.0%}); try a quieter one"
-            )
+            noise = f"± {math.expm1(margin):.0%}"
+            why = f"the machine is too noisy to tell ({noise}); try a quieter one"
             if math.isinf(margin):
                 why = "one side died or hung while it was timed in turns"
             gaps.append({"series": series, "metric": metric, "why": why})

@@ -154,6 +154,7 @@ def test_a_project_with_a_build_step_is_built_for_each_torch_in_a_copy(project):
     )
     (project / "built.py").write_text("raise ImportError('not built yet')")
     (project / "requirements.txt").write_text("-r requirements.txt\r\nidna\r\n", "utf-16")
+    (project / "data").symlink_to(project.parent)
     commit(project, "Build")
     only = ("--variant", "FusedBiasLSTM", "--metric", "drift")
     target = ("--target", "built:FusedBiasLSTM", *TARGET[1:])
