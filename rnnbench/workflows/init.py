@@ -112,7 +112,8 @@ def _needed_settings() -> dict[str, Any]:
 def _config(root: Path) -> str:
     subdir = (ask_git(root, "rev-parse", "--show-prefix") or "").rstrip("/")
     # asv imports every file in its folder, which would run a project's own benchmark scripts.
-    taken = any(p.name not in ("__init__.py", "rnn.py") for p in root.glob("benchmarks/**/*.py"))
+    scripts = (path for path in root.glob("benchmarks/**/*.py") if path.name != "__init__.py")
+    taken = any(b"rnnbench.track" not in path.read_bytes() for path in scripts)
     config = {
         "version": 1,
         "project": root.name if root.name != "rnnbench" else "project",
