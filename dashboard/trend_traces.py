@@ -173,7 +173,7 @@ class Traces:
         self._listed.add(name)
 
     def _band(self, own: pd.DataFrame, heights: pd.Series, scatter: float, y: str) -> None:
-        """From the best round to the median one, or else as wide as the runs scatter."""
+        """From the time up by its noise, or else as wide as the runs scatter."""
         noise, known = own["noise"].astype(float), heights.notna()
         low = (heights * np.where(noise.isna(), 1 - min(scatter, 0.5), 1))[known].to_numpy(
             np.float32

@@ -35,6 +35,11 @@ class Plan:
         return workload_case(series.cell, {**WORKLOADS, **self.workloads}[series.workload])
 
 
+def names_file(target: str) -> bool:
+    """Whether it is `file.py:name`, and not `package.module:name` or a variant's name."""
+    return target.rpartition(":")[0].lower().endswith(".py")
+
+
 def project_plan(
     variants: Mapping[str, Sequence[str]],
     workloads: Mapping[str, dict[str, Any]] | Sequence[str] | None = None,

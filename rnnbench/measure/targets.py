@@ -12,6 +12,7 @@ from torch import nn
 
 from rnnbench.cases.case import Case
 from rnnbench.errors import UsageError, one_line
+from rnnbench.measure.plan import names_file
 from rnnbench.variants.registry import VARIANTS
 
 
@@ -25,7 +26,7 @@ def load_target(target: str, root: Path, installed: bool = False) -> Any:
             f"unknown target {target!r}; write file.py:name, package.module:name or one of "
             + ", ".join(VARIANTS)
         )
-    is_file = place.lower().endswith(".py")
+    is_file = names_file(target)
     if is_file and not (root / place).is_file():
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
     folders = [(root / place).parent] * is_file + [root, root / "src"]

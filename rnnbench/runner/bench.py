@@ -15,7 +15,7 @@ from asv import runner, util
 from asv.config import Config
 
 from rnnbench.cases.series import Series
-from rnnbench.measure.plan import Plan
+from rnnbench.measure.plan import Plan, names_file
 from rnnbench.measure.tracking import describe
 from rnnbench.runner import installer
 from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
@@ -144,8 +144,8 @@ def _provide(folder: Path, root: Path, plan: Plan, version: str) -> bool:
     """Install what the working tree needs. Returns whether the project itself was built, as one
     that may hold an extension has to be for each torch.
     """
-    places = (target.rpartition(":")[0].lower() for target in plan.targets.values())
-    built = (root / "setup.py").exists() and any(p and not p.endswith(".py") for p in places)
+    by_module = any(":" in target and not names_file(target) for target in plan.targets.values())
+    built = by_module and (root / "setup.py").exists()
     try:
         with locked(folder):  # shards may share it
             if built:

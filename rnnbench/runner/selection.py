@@ -15,7 +15,7 @@ from rnnbench.cases.variant_names import applies
 from rnnbench.cases.workloads import WORKLOADS, workload_name
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.git import ask_git
-from rnnbench.measure.plan import Plan, project_plan
+from rnnbench.measure.plan import Plan, names_file, project_plan
 from rnnbench.runner.ledger import has_metric
 from rnnbench.runner.source import target_file
 from rnnbench.store.location import read_config
@@ -40,7 +40,7 @@ def require_target(root: Path, target: str) -> None:
     place = target.rpartition(":")[0]
     if not place:
         require_choice("variant", target, dict.fromkeys(s.variant for s in suite_series("full")))
-    elif place.lower().endswith(".py") and not (root / place).is_file():
+    elif names_file(target) and not (root / place).is_file():
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
     elif not (
         target_file(root, target) or importlib.util.find_spec(place.partition(".")[0] or "-")
@@ -51,7 +51,7 @@ def require_target(root: Path, target: str) -> None:
 def relative_target(root: Path, target: str) -> str:
     """The target as any checkout of the repository finds it."""
     place, _, name = target.rpartition(":")
-    if not place.lower().endswith(".py"):
+    if not names_file(target):
         return target
     path = (root / place).resolve()
     if not path.is_relative_to(ask_git(root, "rev-parse", "--show-toplevel") or root):

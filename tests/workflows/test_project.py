@@ -89,6 +89,8 @@ def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
         "six" in rows["reason"][unbuilt]
         and rows["torch"].str.startswith(installer.installed_torch()).all()
     )
+    done = rnnbench("compare", unbuilt, good, "--measure", cwd=project, status=3)
+    assert "does not build or install" in done.stdout
     (project / "pyproject.toml").write_text("[unfinished")
     done = rnnbench("compare", good, unbuilt, "--measure", cwd=project, status=3)
     assert f"{unbuilt[:8]} does not build or install" in done.stdout
