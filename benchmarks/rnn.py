@@ -2,8 +2,9 @@
 
 import os
 
-from rnnbench.measure.tracking import track_series
+# Not the function itself: asv takes any name here that starts with `track_` for a benchmark.
+from rnnbench.measure import tracking
 
 from .suites import series_ids
 
-Benchmarks = track_series(series_ids(os.environ.get("RNNBENCH_SUITE") or "quick"))
+Benchmarks = tracking.track_series(series_ids(os.environ.get("RNNBENCH_SUITE") or "quick"))
