@@ -16,6 +16,7 @@ from rnnbench.history.findings import find_findings
 from rnnbench.history.lines import filtered
 from rnnbench.history.load import read_folder, result_paths
 from rnnbench.store import merge as merging
+from rnnbench.store.files import write_whole
 from rnnbench.store.location import results_folder
 from rnnbench.units import counted
 
@@ -71,8 +72,10 @@ def _write(path: Path, content: bytes, what: str) -> None:
     if str(path) == "-":
         sys.stdout.buffer.write(content.removeprefix(b"\xef\xbb\xbf"))
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    if path.exists() and not path.is_file():  # a pipe or a device can't be replaced
+        path.write_bytes(content)
+    else:
+        write_whole(path, content)
     print(f"Wrote {what} to {path}", file=sys.stderr)
 
 

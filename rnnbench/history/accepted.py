@@ -1,16 +1,18 @@
 """`rnnbench-accepted.toml`: findings and known faults that are shown, but are no news."""
 
-import json
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from packaging.specifiers import SpecifierSet
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT
 
 from rnnbench.errors import UsageError, require_choice
+from rnnbench.store.files import write_whole
 from rnnbench.verdicts import VERDICTS
 
 FILE_NAME = "rnnbench-accepted.toml"
@@ -36,11 +38,11 @@ def read_accepted(folder: Path) -> list[Acceptance]:
     if not path.exists():
         return []
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
         for key in content:
             require_choice("table", key, ["accept"])
         return [_acceptance(entry) for entry in content.get("accept", [])]
-    except (ValueError, TypeError, AttributeError) as error:
+    except (TOMLKitError, ValueError, TypeError, AttributeError) as error:
         raise UsageError(f"{FILE_NAME}: {error}") from None
 
 
@@ -88,7 +90,14 @@ def accept(folder: Path, finding: Any, reason: str) -> None:
     entry = {"finding": finding["id"], "reason": reason, "count": int(finding["count"])}
     if finding["ratio"] > 0:
         entry["ratio"] = float(f"{finding['ratio']:.4g}")
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items()]
-    comment = "".join(c if c.isprintable() else " " for c in finding["title"])
-    with (folder / FILE_NAME).open("a", encoding="utf-8") as file:
-        file.write("\n".join(["", f"# {comment}", "[[accept]]", *lines, ""]))
+    path = folder / FILE_NAME
+    before = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    document = tomlkit.parse(before and before.rstrip() + "\n")  # tomlkit won't end the last line
+    if not document.get("accept"):
+        document.pop("accept", None)
+        document["accept"] = tomlkit.aot()
+    entries: Any = document["accept"]
+    entries.append(entry)
+    if isinstance(entries, AoT):  # an inline table has no room for a comment
+        entries[-1].comment("".join(c if c.isprintable() else " " for c in finding["title"]))
+    write_whole(path, document.as_string().encode())

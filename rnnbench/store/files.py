@@ -1,27 +1,26 @@
 """Writing that neither a kill nor a second writer can corrupt."""
 
 import json
-import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
+
+from filelock import FileLock
 
 from rnnbench.errors import UsageError
+
+LOCK_NAME = ".lock"
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file and ends with its process."""
-    import fcntl  # POSIX only, and reading results needs no lock
-
+    """The system holds the lock, so it ends with its process. The empty file may stay."""
     folder.mkdir(parents=True, exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
+    with FileLock(folder / LOCK_NAME):
         yield
-    finally:
-        os.close(handle)
 
 
 def keep_out_of_git(folder: Path) -> None:
@@ -32,14 +31,20 @@ def keep_out_of_git(folder: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part. Hold the folder's lock."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(".draft")
+    """Readers see the old file or the new one, never a part."""
+    path = path.resolve()  # a link stays a link
+    draft = path.with_name(f".draft-{uuid4().hex}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
+    except OSError as error:
+        raise OSError(f"can't write {path}: {error.strerror}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_json(path: Path, data: Any) -> None:

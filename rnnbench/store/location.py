@@ -1,5 +1,6 @@
 """Where results live, and the asv configuration that says so."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from rnnbench.errors import UsageError
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 DEFAULT_RESULTS = ".asv/results"
+_FOLDER_KEYS = {"results_dir", "env_dir", "benchmark_dir"}
 
 
 def config_path(folder: Path) -> Path | None:
@@ -25,6 +27,11 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise UsageError(f"can't read {path.name}: {error}") from None
     if not isinstance(config, dict):
         raise UsageError(f"{path.name} must hold one JSON object")
+    for key in _FOLDER_KEYS & config.keys():
+        if not isinstance(config[key], str) or not config[key]:
+            raise UsageError(
+                f'{path.name}: "{key}" must be the path of a folder, got {json.dumps(config[key])}'
+            )
     return config
 
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from rnnbench.errors import UsageError
+from rnnbench.store.files import LOCK_NAME
 from rnnbench.store.merge import Merged, merge
 
 _ATTEMPTS = 8
@@ -49,6 +50,7 @@ class _Branch:
         return tip
 
     def commit(self, parent: str | None) -> str:
+        (self.tree / LOCK_NAME).unlink(missing_ok=True)
         self.git("--work-tree", str(self.tree), "add", "--all", "--force")
         tree = self.git("write-tree")
         if parent and tree == self.git("rev-parse", f"{parent}^{{tree}}"):

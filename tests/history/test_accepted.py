@@ -1,0 +1,29 @@
+import tomllib
+
+import pytest
+
+from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
+
+FINDING = {"id": "0a1b2c3d", "count": 2, "ratio": 1.5, "title": "slower\n[[accept]]"}
+KNOWN = '{finding = "old", reason = "known"}'
+
+
+@pytest.mark.parametrize(
+    ("before", "earlier"),
+    [
+        ("", 0),
+        ("# ours\naccept = []\n", 0),
+        (f"# ours\naccept = [{KNOWN}]", 1),
+        ('\ufeff# ours\r\n[[accept]]\r\nfinding = "old"\r\nreason = "known"', 1),
+    ],
+)
+def test_accepting_leaves_valid_toml_with_all_that_was_there(tmp_path, before, earlier):
+    reason = "".join(map(chr, range(160))) + "é😀\\e"
+    (tmp_path / FILE_NAME).write_bytes(before.encode())
+    for _ in range(2):
+        accept(tmp_path, FINDING, reason)
+    after = (tmp_path / FILE_NAME).read_text()
+    reasons = ["known"] * earlier + [reason] * 2
+    assert [entry.reason for entry in read_accepted(tmp_path)] == reasons
+    assert [entry["reason"] for entry in tomllib.loads(after)["accept"]] == reasons
+    assert ("# ours" in after) == bool(before)
