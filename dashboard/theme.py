@@ -50,6 +50,7 @@ MARKS = {
     "ok": "✓",
     "convention": "≈",
     "inconclusive": "?",
+    "unknown": "?",
     "unsupported": "–",
     "error": "!",
     "wrong": "✕",

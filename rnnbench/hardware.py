@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -47,7 +48,8 @@ def thread_count() -> int:
 
 @cache
 def gpu_model() -> str:
-    return _first_line("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    """Empty where there is none. It is asked in another process, so that this one may fork."""
+    return _first_line(sys.executable, "-IS", str(Path(__file__).with_name("gpu_name.py")))
 
 
 def machine_name() -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 VERDICTS = ("ok", "convention", "unsupported", "inconclusive", "error", "wrong")  # best to worst
+UNKNOWN = "unknown"  # for a stored value whose verdict is lost. No check gives it.
+STORED_VERDICTS = (*VERDICTS[:3], UNKNOWN, *VERDICTS[3:])
 PASSING = ("ok", "convention")
 FAULTY = ("wrong", "error")
 STATUS = {"error": "failed", "unsupported": "skipped"}  # every other verdict is stored as "ok"

@@ -25,7 +25,7 @@ from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
-from rnnbench.measure.passes import layer_passes
+from rnnbench.measure.passes import layer_step
 from rnnbench.variants.modules import torch_layer
 from rnnbench.variants.variant import as_torch, as_tuple
 from tests.corpus import CORRECT, FAULTS, random_case, small_case
@@ -114,8 +114,8 @@ def cost() -> None:
         f"{theirs / ours:.0f} times faster"
     )
     case = workload_case("lstm", WORKLOADS["word-lm"])
-    with layer_passes(Subject("fused", case, CPU, torch.float32)) as passes:
-        step = cpu_time(passes.train, 21)
+    with layer_step(Subject("fused", case, CPU, torch.float32), training=True) as train:
+        step = cpu_time(train, 21)
     ours = cpu_time(partial(check, "fused", case), 5)
     print(f"word-lm: {ours * 1e3:.0f} ms, {ours / step:.1f} training steps")
     for steps in (1000, 10_000):

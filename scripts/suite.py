@@ -22,7 +22,7 @@ PLAIN = """
 import torch
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.judge.calling import Subject
-from rnnbench.measure.passes import layer_passes
+from rnnbench.measure.passes import layer_step
 
 class Train:
     params = [["rnn_tanh", "rnn_relu", "gru", "lstm"], ["fused", "stepwise", "cells", "loop"]]
@@ -30,11 +30,11 @@ class Train:
         torch.set_num_threads(1)
         case = workload_case(cell, WORKLOADS["small"])
         subject = Subject(variant, case, torch.device("cpu"), torch.float32)
-        self.context = layer_passes(subject)
-        self.passes = self.context.__enter__()
-        self.passes.train()
+        self.context = layer_step(subject, training=True)
+        self.train = self.context.__enter__()
+        self.train()
     def time_step(self, cell, variant):
-        self.passes.train()
+        self.train()
 """
 
 

@@ -245,3 +245,19 @@ def random_case(rng, longest):
         no_grad=rng.choice([(), (), (), ("x",), ("x", "h0"), ("weight_hh_l0",)]),
         seed=rng.randrange(10**6),
     )
+
+
+class Classifier(torch.nn.Module):
+    """It takes two vectors of integers: lengths for the host, and labels for the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn = torch.nn.GRU(4, 6)
+
+    def forward(self, x, labels, lengths):
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        return torch.nn.functional.cross_entropy(self.rnn(packed)[1][0], labels)
+
+    @staticmethod
+    def inputs():
+        return torch.randn(5, 3, 4), torch.tensor([0, 5, 2]), torch.tensor([2, 5, 3])

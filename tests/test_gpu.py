@@ -7,7 +7,7 @@ from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
-from tests.corpus import CORRECT, FAULTS, small_case
+from tests.corpus import CORRECT, FAULTS, Classifier, small_case
 from tests.shell import rnnbench
 
 pytestmark = pytest.mark.gpu
@@ -19,8 +19,14 @@ def gpu():
         pytest.fail(f"torch {torch.__version__} finds no CUDA GPU", pytrace=False)
 
 
-@pytest.mark.filterwarnings("error:RNN module weights are not part of single")
-@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+FLAT = pytest.mark.filterwarnings("error:RNN module weights are not part of single")
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    # flatten_parameters does nothing in bfloat16, so there torch always warns.
+    [*(pytest.param(name, marks=FLAT) for name in ("float64", "float32", "float16")), "bfloat16"],
+)
 @pytest.mark.parametrize("cell", CELLS)
 def test_correct_variants_pass(cell, dtype):
     for variant in CORRECT:
@@ -52,6 +58,23 @@ def test_models():
     candidate.load_state_dict(reference.state_dict())
     assert check_model(candidate, x.cuda())
     assert compare_models(reference, candidate, x)
+    assert check_model(candidate.eval(), x.cuda())
+    assert compare_models(reference.eval(), candidate, x)
+
+
+def test_a_users_layer_takes_a_strided_case():
+    case = small_case(contiguous=False)
+    assert check(torch.nn.LSTM(case.input_size, case.hidden_size), case, device="cuda")
+
+
+def test_lengths_stay_on_the_host_and_labels_move():
+    reference, candidate = Classifier(), Classifier().cuda()
+    candidate.load_state_dict(reference.state_dict())
+    assert compare_models(reference, candidate, *Classifier.inputs())
+
+
+def test_a_convolution_may_use_tf32():
+    assert check_model(torch.nn.Conv1d(64, 64, 3).cuda(), torch.randn(8, 64, 32, device="cuda"))
 
 
 def test_running_out_of_memory_is_a_row(tmp_path, monkeypatch):

@@ -81,11 +81,14 @@ def _tile(row: dict[str, Any]) -> Any:
 
 def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
     if pd.isna(row["verdict"]):
-        return [html.P(f"Status: {row['status']}.")]
+        lost = " Its verdict is unknown: the record lacks it." * pd.notna(row["metric"])
+        return [html.P(f"Status: {row['status']}.{lost}")]
     kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
     badge = parts.badge(row["verdict"], state(row["verdict"], row["cause"]))
     fine = "Rounding explains every difference from the exact answer."
     words = [html.P([badge, " ", row["reason"] if pd.notna(row["reason"]) else fine, kernel])]
+    if pd.notna(row["failed_attempt"]):
+        words.append(html.P(f"A later attempt to measure this failed: {row['failed_attempt']}"))
     if todo := entry.get("report", {}).get("advice"):
         words.append(html.P([html.Strong("What to do: "), todo]))
     return words

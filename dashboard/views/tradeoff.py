@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import pandas as pd
 from dash import dcc
 
 from rnnbench.history.lines import newest
 from rnnbench.units import readable
+from rnnbench.verdicts import UNKNOWN
 
 from .. import parts
 from ..address import Address, point_link
@@ -30,7 +32,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     lines = [
         [
             dcc.Link(row["variant"], href=point_link(row)),
-            parts.badge(str(row["verdict"])),
+            parts.badge(row["verdict"] if pd.notna(row["verdict"]) else UNKNOWN),
             readable(row["train_time"], "seconds"),
             f"{row['grad_error']:.1e}",
             readable(row["memory"], "bytes"),

@@ -45,7 +45,18 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
     return selection.choose(Path.cwd(), arguments.suite, own, filters)
 
 
-def settings_of(arguments: Namespace) -> running.Settings:
+def _asked(arguments: Namespace) -> str:
+    words = [f"--target {arguments.target}"] if arguments.target else []
+    words = words or [selection.scope(Path.cwd(), arguments.suite)]
+    options = {**filters_of(arguments), **{k: [v] for k, v in case_options(arguments).items()}}
+    words += [f"--{name.replace('_', '-')} {v}" for name in options for v in options[name]]
+    if shard := getattr(arguments, "shard", None):
+        words.append("--shard {}/{}".format(*shard))
+    return " ".join(words + ["--measure"] * getattr(arguments, "measure", False))
+
+
+def settings_of(arguments: Namespace, plan: Plan) -> running.Settings:
+    only_gpu = all(Series.parse(series).device != "cpu" for series in plan.series)
     return running.Settings(
         root=Path.cwd(),
         results=results_folder(arguments.results),
@@ -53,12 +64,14 @@ def settings_of(arguments: Namespace) -> running.Settings:
         machine=arguments.machine,
         index_url=arguments.index_url or os.environ.get("RNNBENCH_INDEX_URL"),
         timeout=arguments.timeout or TIMEOUT,
-        devices_asked_for=bool(arguments.device),
+        devices_asked_for=bool(arguments.device) or only_gpu,
+        asked=_asked(arguments),
     )
 
 
 def run(arguments: Namespace) -> int:
-    plan, settings = plan_of(arguments), settings_of(arguments)
+    plan = plan_of(arguments)
+    settings = settings_of(arguments, plan)
     versions = list(dict.fromkeys(arguments.torch or []))
     for version in set(versions) - {"latest"}:
         installer.release(version)
@@ -67,8 +80,7 @@ def run(arguments: Namespace) -> int:
     if arguments.target:
         selection.require_target(settings.root, arguments.target)
     if arguments.shard:
-        # A shard that drew only GPU series must not pass for a request for a GPU.
-        plan = selection.in_shard(plan.narrowed(_here(plan, settings)), arguments.shard)
+        plan = selection.in_shard(plan, arguments.shard)
     if arguments.dry_run:
         _list(plan, settings, versions)
         return 0
@@ -79,7 +91,9 @@ def run(arguments: Namespace) -> int:
     outcome = running.run(plan, versions, settings)
     for environment, entries in outcome.entries.items():
         print(f"{environment}: {_summary(entries)}")
-    if outcome.entries:
+    if kept := len(outcome.failed_attempts):
+        print(f"Kept {counted(kept, 'earlier value')}, with the failed attempt noted beside each.")
+    if any(outcome.entries.values()):
         said = {"commit": f"commit {outcome.source.commit[:8]}", "dirty": "uncommitted changes"}
         what = said.get(outcome.source.kind, "no commit")
         marked = "" if outcome.source.kind == "commit" else f" (id {outcome.source.commit[:8]})"
@@ -90,11 +104,11 @@ def run(arguments: Namespace) -> int:
 
 
 def _here(plan: Plan, settings: running.Settings) -> list[Series]:
-    """Less the series for an absent GPU, unless they were asked for or are all there is."""
+    """Less the series for an absent GPU, unless they were asked for. A run asks torch itself."""
     series = [Series.parse(text) for text in plan.series]
     if settings.devices_asked_for or hardware.gpu_model():
         return series
-    return [one for one in series if one.device == "cpu"] or series
+    return [one for one in series if one.device == "cpu"]
 
 
 def _list(plan: Plan, settings: running.Settings, versions: list[str]) -> None:

@@ -108,7 +108,7 @@ def _measured(arguments: Namespace, known: list[accepted.Acceptance]) -> Compari
     tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]
     question = Question(*names, arguments.threshold, known, tracked)
     plan = plan_of(arguments, tracked)
-    return gate(question, plan, settings_of(arguments), arguments.variant or ())
+    return gate(question, plan, settings_of(arguments, plan), arguments.variant or ())
 
 
 def accept(arguments: Namespace) -> int:

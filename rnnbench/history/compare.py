@@ -24,7 +24,7 @@ from rnnbench.history.lines import (
     with_setup,
 )
 from rnnbench.history.noise import margins, with_known_noise
-from rnnbench.verdicts import PASSING, STATUS
+from rnnbench.verdicts import PASSING, STATUS, UNKNOWN
 
 THRESHOLD = 0.05
 COLUMNS = [
@@ -40,6 +40,7 @@ COLUMNS = [
     "regression",
     "detail",
 ]
+_NO_VERDICT = "a verdict is unknown, because its record is missing or damaged"
 WORSE = {"seconds": ("slower", "faster"), "bytes": ("more memory", "less memory")}
 
 
@@ -69,7 +70,8 @@ class Comparison:
     def exit_status(self) -> int:
         if self.rows["regression"].any():
             return 1
-        return 3 if self.rows.empty or (self.measured and self.not_compared) else 0
+        unknown = any(gap["why"] == _NO_VERDICT for gap in self.not_compared)
+        return 3 if self.rows.empty or unknown or (self.measured and self.not_compared) else 0
 
 
 def side_kind(name: str) -> str:
@@ -133,6 +135,9 @@ def compare_sides(
         before, after = pair["verdict_base"], pair["verdict"]
         row = {"series": series, "metric": metric, "machine": pair["machine"], "unit": pair["unit"]}
         filtered_out = not metric and "unsupported" in (before, after)
+        if UNKNOWN in (before, after):
+            gaps.append(_gap(pair, _NO_VERDICT))
+            continue
         if not pair["comparable"]:
             gaps.append(_gap(pair, "the benchmark or its shape differs between the two sides"))
             continue

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from rnnbench.cases.series import FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.verdicts import with_cause
+from rnnbench.verdicts import UNKNOWN, with_cause
 
 SERIES = ["benchmark", "params"]
 HOST = ["machine", "hardware"]
@@ -105,6 +105,10 @@ def state(verdict: Any, cause: Any) -> str:
 
 
 def verdicts(rows: pd.DataFrame) -> pd.Series:
-    """Each row's verdict. A failure or a skip in the result file counts even without a record."""
+    """Each row's verdict. A failure or a skip in the result file counts even without a record.
+
+    Other projects' benchmarks have no verdicts to lose, so for them a value is all that it takes.
+    """
     by_status = rows["status"].astype(object).map({"failed": "error", "skipped": "unsupported"})
-    return by_status.fillna(rows["verdict"].astype(object)).fillna("ok")
+    unrecorded = rows["metric"].notna().map({True: UNKNOWN, False: "ok"})
+    return by_status.fillna(rows["verdict"].astype(object)).fillna(unrecorded)

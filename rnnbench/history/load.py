@@ -12,17 +12,19 @@ import orjson
 import pandas as pd
 
 from rnnbench.errors import one_line
+from rnnbench.history.asked import asked_text
 from rnnbench.history.commits import describe_commits
 from rnnbench.history.result_file import STATUSES, Catalogue, Values, as_format_2, parse_json, text
 from rnnbench.history.samples import with_samples
 from rnnbench.store.records import Record, parse_record
+from rnnbench.units import counted
 
 COLUMNS = (
     *("machine", "environment", "commit", "date", "benchmark", "params", "version", "unit"),
     *("value", "status", "cell", "variant", "workload", "dtype", "device", "torch", "metric"),
     *("verdict", "cause", "reason", "source"),
     *("kernel", "noise", "note", "yardstick", "hardware", "shape", "measured_at"),
-    *("position", "depth", "subject", "link", "file"),
+    *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -43,11 +45,12 @@ _OF_RECORD = (
     "kernel",
     "note",
     "shape",
+    "failed_attempt",
     "torch",
     "hardware",
     "source",
 )
-_OF_FILE = ("machine", "environment", "commit", "file")
+_OF_FILE = ("machine", "environment", "commit", "file", "asked")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
 
@@ -137,10 +140,17 @@ class _Reader:
             ),
             "subject": None,
             "link": None,
+            "asked": None,
         }
         file = _File(facts, self.catalogue.read(results))
         if "rnn.track_" in "".join(results):
-            self._annotate(file, self._record(path), text(params.get("torch")) or None)
+            record = self._record(path)
+            lost = self._annotate(file, record, text(params.get("torch")) or None)
+            if record and lost:
+                self.problems.append(
+                    f"{path.with_suffix('.jsonl')} is cut short: the verdict is unknown for "
+                    f"{counted(lost, 'value')}; `rnnbench merge` repairs it from an intact copy"
+                )
         return file
 
     def _record(self, beside: Path) -> Record | None:
@@ -157,11 +167,14 @@ class _Reader:
             self.problems.append(f"{path} is damaged at line {damaged[0]}; the rest was read")
         return record
 
-    def _annotate(self, file: _File, record: Record | None, torch: str | None) -> None:
+    def _annotate(self, file: _File, record: Record | None, torch: str | None) -> int:
+        """Returns the number of values of which the record says nothing."""
         facts, told = file.facts, {}
+        attempts = {a.key: a.reason for a in record.failed_attempts} if record else {}
         hardware, source = facts["hardware"], (record.source or None) if record else None
         if record:
             facts["subject"], facts["link"] = record.subject or None, record.link or None
+            facts["asked"] = asked_text(record.asked) or None
         for entry in record.entries if record else ():
             environment = entry["environment"]
             where = environment.get("torch", torch), _hardware(environment) or hardware, source
@@ -176,11 +189,12 @@ class _Reader:
                     entry.get("kernel"),
                     own.get("note"),
                     entry.get("shape"),
+                    attempts.get((entry["series"], entry["method"], metric)),
                 )
                 number = self.notes.setdefault((*note, *where), len(self.notes))
                 key = metric, f"series={entry['series']}", entry["method"]
                 told[key] = number, own.get("noise"), own.get("yardstick"), entry.get("measured_at")
-        bare = self.notes.setdefault((*[None] * 6, torch, hardware, source), len(self.notes))
+        bare = self.notes.setdefault((*[None] * 7, torch, hardware, source), len(self.notes))
         rows = []
         for number in file.values.series.tolist():
             series = self.catalogue.series[number]
@@ -188,6 +202,7 @@ class _Reader:
             rows.append(told.get(key) or (bare if key[0] else -1, None, None, None))
         table = np.array(rows, float).reshape(-1, 4)
         file.notes, file.numbers = table[:, 0].astype(np.int32), table[:, 1:]
+        return int(np.sum((file.notes == bare) & (file.values.status == STATUSES.index("ok"))))
 
 
 def _hardware(environment: dict[str, Any]) -> str:
@@ -228,7 +243,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
         np.repeat(np.arange(len(files)), sizes),
     )
     # Rows without a record take their notes from their file; those notes follow the records'.
-    notes = [*reader.notes, *((*[None] * 7, hardware, None) for hardware in facts["hardware"])]
+    notes = [*reader.notes, *((*[None] * 8, hardware, None) for hardware in facts["hardware"])]
     of_note = of_file + len(reader.notes)
     measured_at = each_row(facts["measured_at"], np.int64)
     noise, yardstick = np.full((2, len(series)), np.nan, np.float32)

@@ -6,38 +6,53 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rnnbench.history.asked import covers
 from rnnbench.history.events import Event, verdict_event
 from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines, verdicts
-from rnnbench.verdicts import FAULTY, PASSING, with_cause
+from rnnbench.verdicts import FAULTY, PASSING, UNKNOWN, with_cause
 
 
 def state_events(rows: pd.DataFrame) -> Iterator[Event]:
     state, track = numbered(rows, ["status", "verdict", "cause"]), numbered(rows, TRACK)
+    ours = rows["metric"].notna().to_numpy()
+    state = pd.factorize(2 * state + ours)[0]  # a missing verdict is unknown only for our rows
     examples = rows.iloc[pd.Series(state).drop_duplicates().index]
     names = list(zip(verdicts(examples), examples["cause"].astype(object).fillna("")))
+    known = np.array([verdict != UNKNOWN for verdict, _ in names])
     version, shape = (rows[name].cat.codes.to_numpy() for name in METHOD)
-    position, ours = rows["position"].to_numpy(), rows["metric"].notna().to_numpy()
+    position, asked = rows["position"].to_numpy(), rows["asked"].cat.codes.to_numpy()
+    selections = [*rows["asked"].cat.categories, ""]  # no selection has the code -1
     # A run of an uncommitted tree is often filtered, so its gaps mean nothing.
     whole = ~rows["source"].isin(["dirty", "none"]).to_numpy()
     starts = pd.Series(numbered(rows, [*TRACK, "commit"])).drop_duplicates().index.to_numpy()
     runs = {own: starts[(track[starts] == own) & whole[starts]] for own in np.unique(track[starts])}
     for line in split_lines(rows, np.ones(len(rows), bool), TRACK + SERIES):
-        turns = (np.flatnonzero(np.diff(state[line])) + 1).tolist()
-        states = [names[state[line[at]]] for at in [0, *turns]]
-        for event in turn_events(states, [(int(line[at]), int(line[at - 1])) for at in turns]):
+        # A change of verdict is placed between the runs that have one.
+        judged = line[known[state[line]]] if known[state[line]].any() else line
+        turns = (np.flatnonzero(np.diff(state[judged])) + 1).tolist()
+        states = [names[state[judged[at]]] for at in [0, *turns]]
+        places = [(int(judged[at]), int(judged[at - 1])) for at in turns]
+        for event in turn_events(states, places):
             pair = [event.row, event.previous or 0]
             redefined = len(set(version[pair])) > 1 or len(set(shape[pair]) - {-1}) > 1
             yield replace(event, changed=("benchmark version", "code")) if redefined else event
         last, (verdict, cause) = int(line[-1]), states[-1]
         later = runs[track[last]][position[runs[track[last]]] > position[last]]
-        if len(later) and whole[last] and verdict != "unsupported":
-            start, sure = int(later[position[later].argmin()]), len(later) > 1
+        earlier = [selections[code] for code in np.unique(asked[line])] if len(later) else []
+        covering = [
+            code
+            for code in np.unique(asked[later])
+            if any(covers(selections[code], own) for own in earlier)
+        ]
+        without = later[np.isin(asked[later], covering)] if len(later) else later
+        if len(without) and whole[last] and verdict != "unsupported":
+            start, sure = int(without[position[without].argmin()]), len(without) > 1
             yield Event(
                 "stopped being measured", last, last, detail="absent", confirmed=sure, start=start
             )
         if not turns and verdict in FAULTY and (ours[last] or not len(later)):
             detail = with_cause(verdict, cause)
-            yield Event("fault", last, None, detail=detail, changed=(), worse=True)
+            yield Event("fault", int(judged[-1]), None, detail=detail, changed=(), worse=True)
 
 
 def turn_events(states: list[tuple[str, str]], turns: list[tuple[int, int]]) -> Iterator[Event]:
@@ -45,6 +60,8 @@ def turn_events(states: list[tuple[str, str]], turns: list[tuple[int, int]]) -> 
     returns = set()
     for number, (row, previous) in enumerate(turns):
         before, after = states[number : number + 2]
+        if UNKNOWN in (before[0], after[0]):
+            continue
         if number in returns or before == after or (before[0], after[0]) == ("unsupported", "ok"):
             continue
         event = verdict_event(before, after, row=row, previous=previous)

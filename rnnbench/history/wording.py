@@ -12,7 +12,7 @@ from tabulate import tabulate
 from rnnbench.history.compare import Comparison
 from rnnbench.history.lines import label, sorted_versions, verdicts
 from rnnbench.units import counted, readable
-from rnnbench.verdicts import VERDICTS
+from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN
 
 _MOST_ROWS = 40
 
@@ -28,7 +28,7 @@ def latest_run(rows: pd.DataFrame) -> pd.DataFrame:
 
 def series_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
     """One row per series and run, with the worst verdict among its metrics."""
-    ranked = rows.assign(verdict=pd.Categorical(verdicts(rows), VERDICTS, ordered=True))
+    ranked = rows.assign(verdict=pd.Categorical(verdicts(rows), STORED_VERDICTS, ordered=True))
     ranked["series"] = [
         label(row) for row in rows[["benchmark", "params", "metric"]].to_dict("records")
     ]
@@ -59,6 +59,7 @@ def state_sentence(rows: pd.DataFrame) -> str:
         "wrong": "wrong",
         "error": "failing",
         "inconclusive": "inconclusive",
+        UNKNOWN: "with no verdict",
         "unsupported": "skipped",
     }
     trouble = [f"{counts[verdict]:,} {word}" for verdict, word in said.items() if verdict in counts]
@@ -98,6 +99,11 @@ def summary(rows: pd.DataFrame, findings: pd.DataFrame, most: int = 10) -> str:
         f"{count} {verdict}" for verdict, count in verdict_counts(latest_run(rows)).items()
     )
     lines = [f"{', '.join(sizes)}.", state_sentence(rows), f"Verdicts: {counts}.", ""]
+    if len(retried := rows[rows["failed_attempt"].notna()]):
+        lines[-1:-1] = [
+            f"{counted(len(retried), 'value')} kept though a later attempt failed, such as "
+            f"{label(retried.iloc[-1])}: {retried['failed_attempt'].iloc[-1]}"
+        ]
     lines.append(
         f"{counted(len(findings), 'finding')}, {int(findings['news'].sum())} of them news."
     )

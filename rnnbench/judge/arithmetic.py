@@ -76,3 +76,25 @@ class NarrowSums(Noisy):
         for delta, value in zip(deltas[::-1], inputs[::-1]):
             total = self._precision.round(total + self(delta.T @ value))
         return total
+
+
+class Tf32(Exact):
+    """Products whose factors keep 11 bits, as on a tensor core. Some kernels round, some truncate,
+    and some use it only for the large products that make the weights' gradients.
+    """
+
+    def __init__(self, truncating: bool, weights_only: bool) -> None:
+        self._round = np.trunc if truncating else np.rint
+        self._weights_only = weights_only
+
+    def _cut(self, value: np.ndarray) -> np.ndarray:
+        significand, exponent = np.frexp(value)
+        return np.ldexp(self._round(np.ldexp(significand, 11)), exponent - 11)
+
+    def dot(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left @ right if self._weights_only else self._cut(left) @ self._cut(right)
+
+    def over_time(self, deltas: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        if not (inputs != 1).any():  # a bias's gradient is a plain sum
+            return Exact().over_time(deltas, inputs)
+        return Exact().over_time(self._cut(deltas), self._cut(inputs))

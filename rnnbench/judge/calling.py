@@ -1,8 +1,10 @@
 """Calls an implementation on a case's numbers, and brings what it returns back as arrays."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
 from rnnbench.judge.binding import Bound, Load, bind
+from rnnbench.judge.devices import node_names, tf32_allowed
 from rnnbench.judge.isolation import replay
 from rnnbench.variants.variant import as_torch
 
@@ -22,6 +25,7 @@ _KERNELS = {
     "MiopenRnn": "MIOpen",
     "CompiledFunction": "inductor",
 }
+_STRIDES_REFUSED = re.compile(r"rnn: [hc]x is not contiguous")
 
 
 class WrongReturnError(Exception):
@@ -43,6 +47,7 @@ class Call:
     detached: frozenset[str]
     mutated: list[str]
     kernel: str
+    tf32_allowed: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,18 @@ class Subject:
     dtype: torch.dtype
     load: Load | None = None
     training: bool = True
+    dense_state: bool = False  # even in a case whose tensors are strided
+
+    def accommodated(self, arrays: Arrays) -> "Subject":
+        """cuDNN refuses a strided state, which is no fault of the code that calls it."""
+        if self.case.contiguous:
+            return self
+        try:
+            with self.bound(arrays) as bound:
+                bound.forward(*self.arguments(self.inputs(arrays)))
+        except RuntimeError as error:  # any other will come again
+            return replace(self, dense_state=bool(_STRIDES_REFUSED.search(str(error))))
+        return self
 
     @contextmanager
     def bound(self, arrays: Arrays) -> Iterator[Bound]:
@@ -64,7 +81,10 @@ class Subject:
 
     def inputs(self, arrays: Arrays) -> dict[str, Tensor]:
         strided = not self.case.contiguous
-        return {name: self._leaf(name, arrays, strided) for name in self.case.input_shapes()}
+        return {
+            name: self._leaf(name, arrays, strided and (name == "x" or not self.dense_state))
+            for name in self.case.input_shapes()
+        }
 
     def cotangents(self, arrays: Arrays) -> dict[str, Tensor]:
         strided = not self.case.contiguous
@@ -91,7 +111,7 @@ class Subject:
         outputs = self._outputs(bound.forward(x, state))
         results = {name: to_array(tensor) for name, tensor in outputs.items()}
         live = {name: tensor for name, tensor in outputs.items() if tensor.requires_grad}
-        kernel = kernel_of(list(live.values()))
+        kernel, tf32 = kernel_of(list(live.values())), tf32_allowed(self.device, live.values())
         if backward:
             if live:
                 grads = [cotangents[name].to(tensor.dtype) for name, tensor in live.items()]
@@ -102,7 +122,7 @@ class Subject:
         mutated = [
             name for name, tensor in watched.items() if not torch.equal(tensor, before[name])
         ]
-        return Call(results, frozenset(outputs.keys() - live.keys()), mutated, kernel)
+        return Call(results, frozenset(outputs.keys() - live.keys()), mutated, kernel, tf32)
 
     def once(self, arrays: Arrays, *, backward: bool = True) -> dict[str, np.ndarray | None]:
         with self.bound(arrays) as bound:
@@ -159,14 +179,8 @@ def _outline(value: Any) -> str:
 
 def kernel_of(outputs: list[Tensor]) -> str:
     """The library that computed the recurrence, from the graph that it left."""
-    pending = [tensor.grad_fn for tensor in outputs]
-    seen: set[Any] = {None}
-    while pending and len(seen) < 200:  # it is near the outputs, however long the sequence
-        node: Any = pending.pop(0)
-        if node not in seen:
-            seen.add(node)
-            for prefix, kernel in _KERNELS.items():
-                if node.name().startswith(prefix):
-                    return kernel
-            pending += [parent for parent, _ in node.next_functions]
+    for name in islice(node_names(outputs), 200):  # it is near, however long the sequence
+        for prefix, kernel in _KERNELS.items():
+            if name.startswith(prefix):
+                return kernel
     return "native"

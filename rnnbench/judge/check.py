@@ -12,7 +12,7 @@ from rnnbench.cases.formats import Format, format_of
 from rnnbench.errors import require_choice
 from rnnbench.judge.binding import Load, MisfitError, name_of, takes_case
 from rnnbench.judge.calling import Subject
-from rnnbench.judge.devices import absence, describe_environment, parse_device, tf32_allowed
+from rnnbench.judge.devices import absence, describe_environment, parse_device
 from rnnbench.judge.discrepancy import limit_for
 from rnnbench.judge.dropout import judge_training
 from rnnbench.judge.failures import failure_report
@@ -43,16 +43,16 @@ def check(
     place, stored = parse_device(device), format_of(dtype)
     subject = Subject(impl, case, place, getattr(torch, stored.name), load)
     problem = Problem(case, draw_arrays(case, stored), stored, stored)
-    if reason := absence(place):
-        report = Report("unsupported", reason=reason)
-    else:
-        try:
-            with isolated(place):
-                report = _check(subject, replace(problem, precision=_precision(subject, stored)))
-        except MisfitError:
-            raise
-        except Exception as error:
-            report = failure_report(error)
+    try:
+        if reason := absence(place):
+            raise NotImplementedError(reason)
+        with isolated(place):
+            subject = subject.accommodated(problem.arrays)
+            report = _check(subject, replace(problem, precision=_precision(subject, stored)))
+    except MisfitError:
+        raise
+    except Exception as error:
+        report = failure_report(error)
     return replace(
         report,
         limit=report.limit or limit_for(stored),
@@ -111,14 +111,13 @@ def _against_oracle(subject: Subject, problem: Problem, backward: bool = True) -
         while len(calls) < CALLS and not calls[-1].mutated:
             calls.append(subject.call(bound, problem.arrays, backward=backward))
         kernel, environment = calls[-1].kernel, describe_environment(subject.device)
-        allowed = tf32_allowed(subject.device, kernel)
     report = judge(
         problem,
         [call.results for call in calls],
         detached=frozenset().union(*(call.detached for call in calls)) - _constant(subject.case),
         mutated=calls[-1].mutated,
         rerun=lambda arrays: subject.once(arrays, backward=backward),
-        tf32_allowed=allowed,
+        tf32_allowed=calls[-1].tf32_allowed,
     )
     worst = max(tensor.relative_error for tensor in report.tensors.values())
     if report and problem.precision != problem.dtype and worst < problem.precision.roundoff / 1000:

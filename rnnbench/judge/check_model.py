@@ -12,7 +12,7 @@ from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
 from rnnbench.errors import one_line
 from rnnbench.judge.check import CALLS
-from rnnbench.judge.devices import describe_environment, tf32_allowed
+from rnnbench.judge.devices import describe_environment
 from rnnbench.judge.differences import LIMIT, against_differences
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.failures import failure_report
@@ -20,6 +20,7 @@ from rnnbench.judge.isolation import isolated, random_state, replay
 from rnnbench.judge.model_floor import against_float64, misbehaviour, non_finite
 from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss, Pass
+from rnnbench.judge.placing import WITHOUT_CUDNN, with_backward
 from rnnbench.judge.report import Report
 
 _WITHOUT_FLOAT64 = (
@@ -34,7 +35,7 @@ def check_model(model: nn.Module, *inputs: Any, loss: ModelLoss | None = None) -
     It covers each parameter and each input that requires a gradient. The default loss is a random
     projection of every floating-point output.
     """
-    subject = Model(model, inputs, loss)
+    subject = with_backward(Model(model, inputs, loss))
     try:
         with isolated(subject.device):
             report = _check(subject)
@@ -48,6 +49,7 @@ def check_model(model: nn.Module, *inputs: Any, loss: ModelLoss | None = None) -
 def labelled(report: Report, subject: Model) -> Report:
     return replace(
         report,
+        reason=report.reason if subject.cudnn else f"{report.reason} {WITHOUT_CUDNN}".strip(),
         limit=report.limit or LIMIT,
         subject=type(subject.module).__name__,
         dtype=subject.format.name,
@@ -138,7 +140,7 @@ def hold_narrow(
 ) -> Report:
     """A pass in the model's own dtype against the float64 answer."""
     report = against_float64(own.results, solve, point, subject.format, peer)
-    by_flag = subject.dtype == torch.float32 and tf32_allowed(subject.device, own.kernel)
+    by_flag = subject.dtype == torch.float32 and own.tf32_allowed
     if (
         report.verdict == "wrong"
         and by_flag

@@ -18,6 +18,7 @@ from rnnbench.judge.isolation import isolated
 from rnnbench.judge.model_floor import misbehaviour, non_finite
 from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss
+from rnnbench.judge.placing import with_backward, with_inputs_moved
 from rnnbench.judge.report import Report
 
 
@@ -44,7 +45,9 @@ def compare_models(
 
 
 def _fitted(model: Model) -> Model:
-    return replace(model, inputs=model.fitted(), all_inputs=True)
+    return with_backward(
+        replace(with_inputs_moved(model, model.device, model.dtype), all_inputs=True)
+    )
 
 
 def _pairs(reference: nn.Module, candidate: nn.Module) -> dict[str, str]:

@@ -2,13 +2,17 @@
 
 import platform
 import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from rnnbench.errors import UsageError
+from rnnbench.errors import UsageError, one_line
 from rnnbench.hardware import core_count, cpu_model
 from rnnbench.variants import versions
 from rnnbench.variants.switches import has_tf32
@@ -23,34 +27,69 @@ def parse_device(device: object) -> torch.device:
         ) from None
 
 
+class DeviceError(Exception):
+    """The device is here, and does not work."""
+
+
 def absence(device: torch.device) -> str:
-    """Why the device can't be used, or "" where it can."""
-    if device.type == "cuda" and not torch.cuda.is_available():
-        built = torch.version.cuda or getattr(torch.version, "hip", None)
-        return (
-            "no CUDA GPU is present" if built else f"torch {torch.__version__} has no CUDA support"
-        )
+    """Why the device is not here, or "" where it is. One that is here and fails raises."""
+    if device.type == "cuda" and (reason := _cuda_absence(device)):
+        return reason
     try:
         torch.empty(1, device=device)
-    except Exception:  # each backend fails in its own way
-        return f"the device {device} is not present"
+    except Exception as error:  # each backend fails in its own way
+        backend = getattr(torch, device.type, None)
+        if device.type == "cuda" or getattr(backend, "is_available", bool)():
+            raise DeviceError(f"{device} is present, and fails with {one_line(error)}") from error
+        return f"the device {device} is not present ({one_line(error)})"
     return ""
 
 
-def tf32_allowed(device: torch.device, kernel: str) -> bool:
-    flag = "cudnn_rnn_tf32" if kernel == "cuDNN" else "matmul_tf32"
-    return has_tf32(device) and versions.tf32_flags()[flag]
+def _cuda_absence(device: torch.device) -> str:
+    """With a driver that is too old, torch counts a GPU and yet calls CUDA unavailable."""
+    count = torch.cuda.device_count() or int(torch.cuda.is_available())
+    if (device.index or 0) < count:
+        return ""
+    if count:
+        return f"{device} is not present: the last GPU here is cuda:{count - 1}"
+    built = torch.version.cuda or getattr(torch.version, "hip", None)
+    return "no CUDA GPU is present" if built else f"torch {torch.__version__} has no CUDA support"
+
+
+def node_names(outputs: Iterable[torch.Tensor]) -> Iterator[str]:
+    """The operations in the graph behind `outputs`, nearest first."""
+    pending: deque[Any] = deque(tensor.grad_fn for tensor in outputs)
+    seen = {None}
+    while pending:
+        if (node := pending.popleft()) not in seen:
+            seen.add(node)
+            yield node.name()
+            pending += [parent for parent, _ in node.next_functions]
+
+
+def tf32_allowed(device: torch.device, outputs: Iterable[torch.Tensor]) -> bool:
+    """Whether torch's flags let anything behind `outputs` use TF32. cuDNN's are on by default."""
+    if not has_tf32(device):
+        return False
+    flags = versions.tf32_flags()
+    kinds = {"CudnnRnn": flags["cudnn_rnn_tf32"], "Convolution": flags["cudnn_conv_tf32"]}
+    allowed = tuple(kind for kind, on in kinds.items() if on and torch.backends.cudnn.enabled)
+    return flags["matmul_tf32"] or any(name.startswith(allowed) for name in node_names(outputs))
 
 
 @cache
 def _onednn_version() -> str | None:
-    found = re.search(r"(?:MKL-DNN|oneDNN) v([\d.]+)", torch.__config__.show())
-    return found[1] if found else None
+    """From its header: `torch.__config__.show()` starts CUDA, after which no fork can use it."""
+    headers = Path(torch.__file__).parent / "include"
+    text = "".join(path.read_text() for path in headers.glob("oneapi/dnnl/dnnl_version.h"))
+    return ".".join(re.findall(r"DNNL_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", text)) or None
 
 
 def describe_environment(device: torch.device) -> dict[str, Any]:
     """It starts CUDA only for a CUDA device."""
-    on_gpu = device.type == "cuda" and not absence(device)
+    on_gpu = False
+    with suppress(DeviceError):  # which the verdict reports
+        on_gpu = device.type == "cuda" and not absence(device)
     return {
         "torch": str(torch.__version__),
         "cuda": torch.version.cuda,

@@ -10,7 +10,7 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import GATES
 from rnnbench.cases.formats import FORMATS
-from rnnbench.judge.arithmetic import Noisy
+from rnnbench.judge.arithmetic import Noisy, Tf32
 from rnnbench.judge.discrepancy import Results, largest
 from rnnbench.judge.fit import Fit, Problem
 from rnnbench.judge.locate import drift_by_step_and_row
@@ -177,6 +177,25 @@ def _scaled(evidence: Evidence) -> Diagnosis | None:
     return None
 
 
+def _tf32_products(evidence: Evidence) -> Diagnosis | None:
+    """Errors of TF32 that are too one-sided, or too confined, to pass for ordinary rounding."""
+    fit, problem = evidence.fit, evidence.fit.problem
+    if problem.precision.name != "float32" or evidence.detached:
+        return None
+    # Once the outputs have moved, a ReLU's gradients depend on the side that each input took.
+    got = fit.got if fit.only_gradients_off else {n: fit.got[n] for n in problem.case.output_names}
+    for truncating in (True, False):
+        r = Tf32(truncating, weights_only=fit.only_gradients_off)
+        imitated = fit.solve(arithmetic=r)
+        if _distance(got, imitated) < 0.7 * _distance(got, fit.exact):
+            trial = Fit(problem.supposing(precision=FORMATS["tf32"]), fit.got)
+            if not trial.off or trial.unsettled:
+                what = "The weights' gradients are" if fit.only_gradients_off else "The result is"
+                reason = f"{what} as accurate as TF32, not as float32."
+                return Diagnosis("reduced-precision", reason, {"format": "tf32"})
+    return None
+
+
 def _narrow_sums(evidence: Evidence) -> Diagnosis | None:
     fit = evidence.fit
     if not all(name.startswith(("grad_weight", "grad_bias")) for name in fit.off):
@@ -258,12 +277,13 @@ def _other_equations(evidence: Evidence) -> Diagnosis | None:
     return None
 
 
-_OUTPUT_EXPERIMENTS = (_other_equations, _reduced_precision)
+_OUTPUT_EXPERIMENTS = (_other_equations, _tf32_products, _reduced_precision)
 _GRADIENT_EXPERIMENTS = (
     _relu_at_zero,
     _cut_in_time,
     _missing,
     _scaled,
+    _tf32_products,
     _narrow_sums,
     _reduced_precision,
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.calling import WrongReturnError
+from rnnbench.judge.devices import DeviceError
 from rnnbench.judge.report import Report
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
@@ -13,7 +14,7 @@ _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 pa
 
 
 def failure_report(error: Exception) -> Report:
-    if isinstance(error, (WrongReturnError, UsageError)):
+    if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
         return Report("error", reason=str(error))
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
         return Report("unsupported", reason=" ".join(str(error).split())[:300] or one_line(error))

@@ -106,11 +106,15 @@ class Fit:
             slopes = list(np.where(self.kinks.at_zero, problem.slope_at_zero, self.kinks.slopes))
         return oracle.backward(problem.case, arrays, trace, r, slopes=slopes, cut=problem.cut)
 
-    def solve(self, problem: Problem | None = None) -> Arrays:
-        """The exact answer to this or a related problem, with the slopes found so far."""
+    def solve(
+        self, problem: Problem | None = None, arithmetic: oracle.Exact = oracle.EXACT
+    ) -> Arrays:
+        """The answer to this or a related problem, with the slopes found so far."""
         problem = problem or self.problem
         trace = problem.trace
-        return trace.outputs | self._gradients(problem, problem.arrays, trace, oracle.EXACT)
+        if arithmetic is not oracle.EXACT:
+            trace = oracle.forward(problem.case, problem.arrays, arithmetic)
+        return trace.outputs | self._gradients(problem, problem.arrays, trace, arithmetic)
 
     def _compare(self) -> None:
         precision = self.problem.precision

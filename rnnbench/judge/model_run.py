@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import Format, format_of
 from rnnbench.errors import UsageError
 from rnnbench.judge.borrow import borrowed, converted
-from rnnbench.judge.calling import kernel_of, to_array
+from rnnbench.judge.calling import to_array
+from rnnbench.judge.devices import tf32_allowed
 from rnnbench.judge.isolation import replay
 from rnnbench.judge.model_modes import SameNoise, Widened
+from rnnbench.variants.switches import without_cudnn
 
 ModelLoss = Callable[[Any], Tensor]
 
@@ -30,6 +33,9 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
     """A nested structure with each tensor changed, visited in a fixed order."""
     if isinstance(value, Tensor):
         return change(value)
+    if isinstance(value, PackedSequence):  # its batch_sizes must stay on the host
+        data, *order = map_tensors(change, (value.data, *value[2:]))
+        return PackedSequence(data, value.batch_sizes, *order)
     if isinstance(value, Mapping):
         changed = {key: map_tensors(change, value[key]) for key in sorted(value, key=str)}
         return {key: changed[key] for key in value}
@@ -63,7 +69,7 @@ class Pass:
     size: float  # of what was added up to make the loss
     results: dict[str, Any]  # the outputs, and after a backward pass the gradients
     mutated: list[str]
-    kernel: str
+    tf32_allowed: bool
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Model:
     loss: ModelLoss | None
     all_inputs: bool = False  # differentiate every floating-point input, asked for or not
     same_noise: bool = False  # draw equal noise in every dtype
+    cudnn: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -114,9 +121,8 @@ class Model:
         arrays: Any = {name: to_array(tensor) for name, tensor in self.leaves.items()}
         return arrays
 
-    def fitted(self) -> tuple[Any, ...]:
-        """The inputs on the module's device, with the floating-point ones in its dtype."""
-        return map_tensors(lambda t: converted(t, _home(t, self.device), self.dtype), self.inputs)
+    def kernels(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.cudnn else without_cudnn()
 
     def run(
         self,
@@ -146,7 +152,7 @@ class Model:
         try:
             if dtype == torch.float64:  # for the zeros and the noise that the model makes itself
                 torch.set_default_dtype(dtype)
-            with borrowed(self.module, device, dtype, values):
+            with self.kernels(), borrowed(self.module, device, dtype, values):
                 return self._pass(map_tensors(place, self.inputs), leaves, backward, widened)
         finally:
             torch.set_default_dtype(default)
@@ -174,7 +180,7 @@ class Model:
             results: dict[str, Any] = {name: to_array(tensor) for name, tensor in outputs.items()}
             loss, size = self.scalar(returned)
         mutated = [n for n, t in watched.items() if not torch.allclose(t, leaves[n], 0, 0, True)]
-        kernel = kernel_of([loss]) if backward else ""
+        tf32 = backward and tf32_allowed(self.device, [loss])
         if backward:
             wanted = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
             if not wanted:
@@ -183,7 +189,7 @@ class Model:
                 )
             _backward_within(loss, list(leaves.values()))
             results |= {f"grad_{name}": to_array(leaf.grad) for name, leaf in wanted.items()}
-        return Pass(float(loss.detach()), size, results, mutated, kernel)
+        return Pass(float(loss.detach()), size, results, mutated, tf32)
 
     def scalar(self, returned: Any) -> tuple[Tensor, float]:
         outputs = floating_tensors(returned)
@@ -206,11 +212,6 @@ class Model:
             terms.append(output * torch.from_numpy(weights).to(output.dtype).to(output.device))
         size = sum(float(term.detach().float().norm()) for term in terms)
         return torch.stack([term.sum() for term in terms]).sum(), size
-
-
-def _home(tensor: Tensor, device: torch.device) -> torch.device:
-    """A vector of integers may be lengths, which torch wants on the host."""
-    return tensor.device if tensor.dim() < 2 and not tensor.is_floating_point() else device
 
 
 def _backward_within(loss: Tensor, leaves: list[Tensor]) -> None:

@@ -1,8 +1,8 @@
 """The training and inference steps that are timed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,18 +12,21 @@ from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.formats import format_of
 from rnnbench.judge.calling import Subject
 from rnnbench.judge.model_run import Model, floating_tensors
+from rnnbench.judge.placing import with_backward
 from rnnbench.variants.variant import as_tuple
 
-
-@dataclass(frozen=True)
-class Passes:
-    train: Callable[[], None]  # forward and backward; it frees the gradients again
-    infer: Callable[[], None]  # forward, without a graph
+Step = Callable[[], Any]
+# Given True, a forward and backward pass, which frees the gradients again. Given False, a forward
+# pass in evaluation mode, with no dropout and no graph.
+Steps = Callable[[bool], AbstractContextManager[Step]]
 
 
 @contextmanager
-def layer_passes(subject: Subject) -> Iterator[Passes]:
+def layer_step(subject: Subject, training: bool) -> Iterator[Step]:
     arrays = draw_arrays(subject.case, format_of(subject.dtype))
+    if not training:
+        subject = replace(subject, case=replace(subject.case, dropout=0.0), training=False)
+    subject = subject.accommodated(arrays)
     x, state = subject.arguments(subject.inputs(arrays))
     cotangents = list(subject.cotangents(arrays).values())
     leaves = [x, *as_tuple(state)]
@@ -38,21 +41,28 @@ def layer_passes(subject: Subject) -> Iterator[Passes]:
             output = output.data if isinstance(output, PackedSequence) else output
             _backward([output, *as_tuple(final)], cotangents, leaves)
 
-        yield Passes(train, torch.no_grad()(lambda: bound.forward(x, state)))
+        yield train if training else torch.no_grad()(lambda: bound.forward(x, state))
 
 
 @contextmanager
-def model_passes(model: Model) -> Iterator[Passes]:
+def model_step(model: Model, training: bool) -> Iterator[Step]:
     def outputs() -> list[torch.Tensor]:
         returned = model.module(*model.inputs)
         return floating_tensors(returned) if model.loss is None else [model.loss(returned)]
 
-    cotangents = [torch.ones_like(output) for output in outputs()]
-    leaves = list(model.leaves.values())
-    yield Passes(
-        lambda: _backward(outputs(), cotangents, leaves),
-        torch.no_grad()(lambda: model.module(*model.inputs)),
-    )
+    if training:
+        with with_backward(model).kernels():
+            cotangents = [torch.ones_like(output) for output in outputs()]
+            leaves = list(model.leaves.values())
+            yield lambda: _backward(outputs(), cotangents, leaves)
+        return
+    modes = [(part, part.training) for part in model.module.modules()]
+    try:
+        model.module.eval()
+        yield torch.no_grad()(lambda: model.module(*model.inputs))
+    finally:
+        for part, mode in modes:
+            part.training = mode
 
 
 def _backward(outputs: list[torch.Tensor], cotangents: list[Any], leaves: list[Any]) -> None:

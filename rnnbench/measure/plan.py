@@ -13,6 +13,7 @@ from rnnbench.errors import UsageError, require_choice
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
 # methods are never joined or compared.
 METHOD = "1"
+OWN_METHODS = {"inference_time": "2"}  # raised alone: method 1 timed it in training mode
 ROUNDS = 5  # of timing, at the least
 MOST_ROUNDS = 10  # for a time that keeps being disturbed
 QUIET = 1.25  # the machine is at its best while the yardstick is within this factor of its best

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,18 +19,18 @@ from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import WORKLOADS, fingerprint
 from rnnbench.errors import UsageError
 from rnnbench.hardware import thread_count
-from rnnbench.judge.borrow import converted
 from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
 from rnnbench.judge.check_model import check_model
-from rnnbench.judge.devices import absence, describe_environment, parse_device
+from rnnbench.judge.devices import DeviceError, absence, describe_environment, parse_device
 from rnnbench.judge.failures import failure_report
-from rnnbench.judge.model_run import Model, map_tensors
+from rnnbench.judge.model_run import Model
+from rnnbench.judge.placing import with_inputs_moved
 from rnnbench.judge.report import ADVICE, Report
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak
-from rnnbench.measure.passes import Passes, layer_passes, model_passes
-from rnnbench.measure.plan import METHOD, SLOW_SECONDS, Plan
+from rnnbench.measure.passes import Steps, layer_step, model_step
+from rnnbench.measure.plan import METHOD, OWN_METHODS, SLOW_SECONDS, Plan
 from rnnbench.measure.targets import instantiate, load_target
 from rnnbench.measure.turns import take_turns
 from rnnbench.store.records import Entry
@@ -42,7 +42,7 @@ from rnnbench.verdicts import STATUS
 @dataclass(frozen=True)
 class _Ready:
     judge: Callable[[], Report]
-    passes: Callable[[], AbstractContextManager[Passes]]
+    steps: Steps
     shape: str = ""
 
 
@@ -59,7 +59,8 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
     series = Series.parse(series_id)
     device = parse_device(series.device)
     _settle_torch()
-    entry: Entry = {"method": METHOD, "environment": describe_environment(device)}
+    entry: Entry = {"method": METHOD, "own_methods": OWN_METHODS}
+    entry["environment"] = describe_environment(device)
     if series.variant in plan.targets:  # what a command needs to measure it again
         entry |= {
             "target": plan.targets[series.variant],
@@ -76,6 +77,7 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
         report = ready.judge()
     except Exception as error:
         report = failure_report(error)
+        entry["device_failed"] = isinstance(error, DeviceError)
     if metric not in ERROR_METRICS:
         return entry | {"metrics": {metric: {"verdict": report.verdict, "reason": report.reason}}}
     return entry | _judgement(report)
@@ -85,8 +87,7 @@ def measure_in_turns(plan: Plan, series_id: str, address: str) -> None:
     series = Series.parse(series_id)
     device = parse_device(series.device)
     _settle_torch()
-    with _prepare(plan, series, device).passes() as passes:
-        take_turns(passes, timing.synchroniser(device), address)
+    take_turns(_prepare(plan, series, device).steps, timing.synchroniser(device), address)
 
 
 def _settle_torch() -> None:
@@ -110,12 +111,12 @@ def _prepare(plan: Plan, series: Series, device: torch.device) -> _Ready:
     if series.cell == MODEL_CELL:
         model = _model(found(), device, dtype)
         judge = partial(check_model, model.module, *model.inputs, loss=model.loss)
-        return _Ready(judge, partial(model_passes, model))
+        return _Ready(judge, partial(model_step, model))
     case = plan.case(series)
     impl = instantiate(found, case)
     return _Ready(
         partial(check, impl, case, device=device, dtype=dtype),
-        partial(layer_passes, Subject(impl, case, device, dtype)),
+        partial(layer_step, Subject(impl, case, device, dtype)),
         fingerprint(case),
     )
 
@@ -125,37 +126,35 @@ def _model(made: Any, device: torch.device, dtype: torch.dtype) -> Model:
         made = {"model": made[0], "inputs": made[1:]}
     if not isinstance(made, dict) or not {"model", "inputs"} <= made.keys():
         raise UsageError("a model's function returns (model, *inputs), or a dict with those keys")
-
-    def moved(tensor: torch.Tensor) -> torch.Tensor:
-        return converted(tensor, device, dtype).requires_grad_(tensor.requires_grad)
-
     inputs = made["inputs"] if isinstance(made["inputs"], (tuple, list)) else [made["inputs"]]
-    return Model(
-        made["model"].to(device, dtype), map_tensors(moved, tuple(inputs)), made.get("loss")
-    )
+    model = Model(made["model"].to(device, dtype), tuple(inputs), made.get("loss"))
+    return with_inputs_moved(model, device, dtype)
 
 
 def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
     wait = timing.synchroniser(device)
     if metric == "compile_time":
         return {metric: {"value": _compile_time(ready, wait)}}
-    with ready.passes() as passes:
-        if metric == "memory":
+    if metric == "memory":
+        with ready.steps(True) as train:
             for _ in range(timing.WARM_CALLS):
-                passes.train()
-            return {metric: {"value": added_peak(passes.train, device)}}
-        gc.disable()
-        found = {metric: _round(passes.train if metric == "train_time" else passes.infer, wait)}
-        # Starting a process costs more than a short round, so inference comes along with training.
-        if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
-            with suppress(Exception):  # it is then asked for alone, and reported
-                found["inference_time"] = _round(passes.infer, wait)
-        gc.enable()
+                train()
+            return {metric: {"value": added_peak(train, device)}}
+    found = {metric: _round(ready, metric, wait)}
+    # Starting a process costs more than a short round, so inference comes along with training.
+    if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
+        with suppress(Exception):  # it is then asked for alone, and reported
+            found["inference_time"] = _round(ready, "inference_time", wait)
     return found
 
 
-def _round(call: Callable[[], None], wait: Callable[[], None]) -> dict[str, Any]:
-    timed = timing.time_round(call, wait)
+def _round(ready: _Ready, metric: str, wait: timing.Wait) -> dict[str, Any]:
+    with ready.steps(metric == "train_time") as step:
+        try:
+            gc.disable()
+            timed = timing.time_round(step, wait)
+        finally:
+            gc.enable()
     lists = {"rounds": [timed.samples], "yardsticks": [timed.yardstick]}
     return {"value": min(timed.samples), "number": timed.number, **lists}
 
@@ -165,10 +164,10 @@ def _compile_time(ready: _Ready, wait: Callable[[], None]) -> float:
     with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath(cache)
         start = time.perf_counter()
-        with ready.passes() as passes:
-            timing.sample(passes.train, wait, timing.WARM_CALLS)
+        with ready.steps(True) as train:
+            timing.sample(train, wait, timing.WARM_CALLS)
             cold = time.perf_counter() - start
-            warm = min(timing.sample(passes.train, wait) for _ in range(timing.SAMPLES))
+            warm = min(timing.sample(train, wait) for _ in range(timing.SAMPLES))
     return max(0.0, cold - timing.WARM_CALLS * warm)
 
 

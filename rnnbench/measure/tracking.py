@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Series
 from rnnbench.cases.variant_names import COMPILING
-from rnnbench.measure.plan import MARKER, METHOD, ROUNDS, TIMEOUT, Plan, project_plan
+from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan, project_plan
 from rnnbench.verdicts import STATUS
 
 
@@ -45,7 +45,7 @@ def describe(plan: Plan, metric: str) -> dict[str, Any]:
         "params": [[repr(series) for series in plan.series]],
         "param_names": ["series"],
         "unit": UNITS[metric],
-        "version": METHOD,
+        "version": OWN_METHODS.get(metric, METHOD),
         "timeout": TIMEOUT,
         "rounds": ROUNDS + 1 if metric in ROUND_METRICS else 1,
         "type": "track",

@@ -1,4 +1,4 @@
-"""One environment with a fork server, ready to measure the series of a plan."""
+"""One environment that is ready to measure the series of a plan."""
 
 import json
 import select
@@ -18,7 +18,12 @@ from rnnbench.cases.series import Series
 from rnnbench.measure.plan import Plan, names_file
 from rnnbench.measure.tracking import describe
 from rnnbench.runner import installer
-from rnnbench.runner.environments import PACKAGE, CurrentEnvironment, TorchEnvironment
+from rnnbench.runner.environments import (
+    PACKAGE,
+    CurrentEnvironment,
+    TorchEnvironment,
+    launch_method,
+)
 from rnnbench.runner.ledger import Ledger, run_single
 from rnnbench.runner.needs import copy_sources, install_needs
 from rnnbench.store.files import keep_out_of_git, locked
@@ -42,9 +47,9 @@ class Bench:
 
     def present(self) -> list[str]:
         """The plan's series, less those on a GPU that isn't here."""
-        on_gpu = [series for series in self.plan.series if Series.parse(series).device != "cpu"]
-        if on_gpu and len(on_gpu) < len(self.plan.series):
-            self.ledger.judge(*self._address("drift", on_gpu[0]))
+        for series in {Series.parse(s).device: s for s in reversed(self.plan.series)}.values():
+            if Series.parse(series).device != "cpu":
+                self.ledger.judge(*self._address("drift", series))
         return [s for s in self.plan.series if Series.parse(s).device not in self.ledger.absent]
 
     @contextmanager
@@ -83,7 +88,7 @@ def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator
     with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
         Path(scratch, "plan.json").write_text(json.dumps(asdict(plan)))
         env.variables["RNNBENCH_SCRATCH"] = scratch
-        server = runner.ForkServer(env, PACKAGE / "runner" / "planned")
+        server = runner.get_spawner(env, PACKAGE / "runner" / "planned", launch_method())
         try:
             started, output = server.preimport()
             if not started or "Traceback" in output:
@@ -98,7 +103,8 @@ def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator
         finally:
             server.interrupt()  # or it would print what it said while closing
             server.close()
-            server.server_proc.stdin.close()
+            if isinstance(server, runner.ForkServer):
+                server.server_proc.stdin.close()
 
 
 def asv_config(root: Path, index_url: str | None, place: str) -> Any:

@@ -26,6 +26,11 @@ RUNNER = "asv_runner==0.3.2"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
+def launch_method() -> str:
+    """Forking saves importing torch for each measurement. On macOS, system libraries forbid it."""
+    return "forkserver" if sys.platform == "linux" else "spawn"
+
+
 def launch(python: str, args: list[str], variables: dict[str, str], **options: Any) -> Any:
     """`Environment.run`, through the launcher, which ties a fork server's life to ours."""
     threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork

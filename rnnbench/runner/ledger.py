@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,9 @@ from asv import runner, util
 from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, ROUND_METRICS, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.hardware import gpu_model
-from rnnbench.measure.plan import MARKER, METHOD
+from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, TIMEOUT
 from rnnbench.runner.rounds import is_settled, joined, summarised
-from rnnbench.store.records import Entry
+from rnnbench.store.records import Entry, with_metrics
 from rnnbench.verdicts import STATUS
 
 # Kept before the plugin replaces it.
@@ -37,6 +38,7 @@ class Ledger:
         self._errors: dict[str, dict[str, Any]] = {}
         self._spare: dict[str, dict[str, Any]] = {}  # what came along with another metric
         self._fatal: dict[str, str] = {}  # why a series is not tried again
+        self._present = {"cpu"}
         self._environment = environment
 
     def judge(self, benchmark: dict[str, Any], spawner: Any, index: int, **options: Any) -> Entry:
@@ -45,9 +47,19 @@ class Ledger:
             device = Series.parse(series).device
             drift = {**benchmark, "name": BENCHMARK_PREFIX + "drift"}
             told = dict(self.absent.get(device) or self._ask(drift, spawner, index, options))
-            if told.get("absent"):
-                self.absent[device] = dict(told)
+            answer = told
+            if series in self._fatal and device not in self._present:
+                # A timeout that is too short for any answer must not make a GPU seem to be here.
+                answer = self._ask(drift | {"timeout": TIMEOUT}, spawner, index, options)
+            if answer.get("absent"):
+                self.absent[device], told = answer, dict(answer)
                 del told["absent"]
+            else:
+                self._present.add(device)
+            if told.pop("device_failed", False):
+                self._fatal[series] = told["reason"]
+            if "method" in told:  # an old commit measures by its own methods
+                told.setdefault("own_methods", {})
             self._errors[series] = told.pop("metrics")
             self.entries[series] = self._new_entry(series, "") | told
         return self.entries[series]
@@ -94,16 +106,22 @@ class Ledger:
         entry["metrics"][metric] = {"verdict": "error"}
         self.unsaved.add(series)
 
+    def is_breakdown(self, series: str) -> bool:
+        """Whether its `error` is the run's trouble. That a built-in variant raises is a result."""
+        return series in self._fatal or "target" in self.entries[series]
+
     def take_unsaved(self) -> list[Entry]:
+        """An entry for each series and method."""
         entries = [entry for series, entry in self.entries.items() if series in self.unsaved]
         self.unsaved = set()
-        return entries
+        return [part for entry in entries for part in _by_method(entry)]
 
     def _new_entry(self, series: str, reason: str) -> Entry:
         gpu = gpu_model() if Series.parse(series).device.startswith("cuda") else None
         return {
             "series": series,
             "method": METHOD,
+            "own_methods": OWN_METHODS,
             "measured_at": time.time_ns() // 10**6,
             "verdict": "error",
             "cause": None,
@@ -122,6 +140,14 @@ class Ledger:
         reason = _death(result.errcode, result.stderr, benchmark["timeout"])
         self._fatal[series_at(benchmark, index)] = reason
         return {"reason": reason, "metrics": {}}
+
+
+def _by_method(entry: Entry) -> list[Entry]:
+    shared = {key: value for key, value in entry.items() if key != "own_methods"}
+    metrics = defaultdict(list)
+    for metric in entry["metrics"]:
+        metrics[entry["own_methods"].get(metric, entry["method"])].append(metric)
+    return [with_metrics(shared, names) | {"method": method} for method, names in metrics.items()]
 
 
 def series_at(benchmark: dict[str, Any], index: int) -> str:

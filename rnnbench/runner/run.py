@@ -20,7 +20,7 @@ from rnnbench.runner.environments import outline
 from rnnbench.runner.ledger import Ledger
 from rnnbench.runner.source import working_source
 from rnnbench.store.files import keep_out_of_git
-from rnnbench.store.records import Entry
+from rnnbench.store.records import Entry, FailedAttempt
 from rnnbench.store.save import Run, Source, save, save_benchmarks, save_machine
 
 
@@ -33,6 +33,7 @@ class Settings:
     index_url: str | None = None
     timeout: float = TIMEOUT
     devices_asked_for: bool = False  # then one that is absent gives skipped rows, not none
+    asked: str = ""  # the selection, in the command line's words
 
     def __post_init__(self) -> None:
         if self.machine is not None and not re.fullmatch(r"\w[\w .+-]*", self.machine):
@@ -50,9 +51,12 @@ class Settings:
             "os": platform.system(),
         }
 
-    def store(self, env: Any, source: Source, entries: Sequence[Entry]) -> None:
+    def store(
+        self, env: Any, source: Source, entries: Sequence[Entry], finished: bool = True
+    ) -> list[FailedAttempt]:
         params = {**self.machine_facts(), "python": env.python, **env.requirements}
-        save(self.results, Run(source, env.name, params, env.requirements), entries)
+        run = Run(source, env.name, params, env.requirements, asked=self.asked, finished=finished)
+        return save(self.results, run, entries)
 
     def prepare_folder(self, plan: Plan) -> None:
         own = self.root / ".asv"
@@ -68,6 +72,7 @@ class Outcome:
     source: Source
     entries: dict[str, list[Entry]] = field(default_factory=dict)  # by environment
     unavailable: list[str] = field(default_factory=list)
+    failed_attempts: set[FailedAttempt] = field(default_factory=set)  # where a value was kept
 
 
 def progress_bar(total: int, label: str) -> tqdm:
@@ -96,11 +101,11 @@ def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
 def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> None:
     """A first pass measures everything once. The later rounds only sharpen the times."""
 
-    def flush() -> None:
+    def flush(finished: bool = False) -> None:
         if outcome.source.kind == "commit":  # the tree may have been edited since the run began
             outcome.source = working_source(settings.root, bench.plan, [settings.results])
-        if entries := bench.ledger.take_unsaved():
-            settings.store(env, outcome.source, entries)
+        if (entries := bench.ledger.take_unsaved()) or (finished and series):
+            outcome.failed_attempts.update(settings.store(env, outcome.source, entries, finished))
 
     series = list(bench.plan.series) if settings.devices_asked_for else bench.present()
     metrics = [metric for metric in METRICS if metric in settings.metrics]
@@ -117,7 +122,7 @@ def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> No
                     if not number:
                         flush()
                     bar.update()
-                flush()
+                flush(finished=True)
         except BaseException:
             flush()
             raise

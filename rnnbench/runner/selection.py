@@ -105,6 +105,13 @@ def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) ->
     return (own or Plan([])).narrowed(list(dict.fromkeys(chosen)))
 
 
+def scope(root: Path, suite: str | None) -> str:
+    """What a run without a target or filters is asked for, as its record words it."""
+    return (
+        "all tracked" if not suite and project_benchmarks(root) else f"--suite {suite or 'quick'}"
+    )
+
+
 def in_shard(plan: Plan, shard: tuple[int, int]) -> Plan:
     """Shards count from 1. A series stays in its shard whatever else is selected."""
     number, count = shard

@@ -57,6 +57,11 @@ class Grid:
         return row
 
 
+def has_value(cell: dict[str, Any] | None) -> bool:
+    """Whether it holds a number, and not a failure or a skip."""
+    return cell is not None and cell["result"] is not None and cell["result"] == cell["result"]
+
+
 def read_grids(data: dict[str, Any]) -> dict[str, Grid]:
     return {n: Grid.read(data["result_columns"], row) for n, row in data.get("results", {}).items()}
 

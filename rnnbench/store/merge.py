@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rnnbench.cases.series import BENCHMARK_PREFIX, metric_of
+from rnnbench.cases.series import metric_of
 from rnnbench.errors import UsageError, one_line
 from rnnbench.store.files import locked, read_json, write_json, write_whole
-from rnnbench.store.grid import Grid, grid_for, read_grids, with_grids
-from rnnbench.store.records import Record
-from rnnbench.store.save import read_record, save_benchmarks
+from rnnbench.store.grid import Grid, has_value, with_grids
+from rnnbench.store.records import FailedAttempt, Key, with_metrics
+from rnnbench.store.save import save_benchmarks
+from rnnbench.store.stored_run import StoredRun, record_key
 
 _HARDWARE = ("cpu", "num_cpu", "arch", "gpu")
 
@@ -22,9 +23,12 @@ class Merged:
     problems: list[str] = field(default_factory=list)  # conflicts and unreadable files
 
 
-def merge(sources: Sequence[Path], into: Path, keep_newest: bool = False) -> Merged:
+def merge(
+    sources: Sequence[Path], into: Path, keep_newest: bool = False, intact_only: bool = False
+) -> Merged:
     """With `keep_newest`, a series that both sides measured takes the later measurement, as it
-    would had both runs written to one folder.
+    would had both runs written to one folder. With `intact_only`, a run whose record is damaged
+    is left out; without, it is taken as far as it goes. Either way it is reported.
     """
     for source in sources:
         if not any(source.glob("*/*.json")):
@@ -32,12 +36,16 @@ def merge(sources: Sequence[Path], into: Path, keep_newest: bool = False) -> Mer
     merged = Merged()
     for source in sources:
         for path in [*sorted(source.glob("*/*.json")), *source.glob("benchmarks.json")]:
+            target = into / path.relative_to(source)
             try:
                 if path.parent == source:
                     _merge_benchmarks(path, into)
-                else:
-                    with locked(into):
-                        _merge_file(path, into / path.relative_to(source), merged, keep_newest)
+                    continue
+                with locked(into):
+                    if path.name == "machine.json":
+                        merged.changed += read_json(path) != {} and _copy_over_start(path, target)
+                    else:
+                        _merge_run(path, target, merged, keep_newest, intact_only)
             except (UsageError, OSError, KeyError, TypeError, IndexError) as error:
                 why = str(error) if isinstance(error, UsageError) else one_line(error)
                 merged.problems.append(f"{path} was not merged: {why}")
@@ -50,65 +58,95 @@ def _merge_benchmarks(path: Path, into: Path) -> None:
     save_benchmarks(into, {n: b for n, b in theirs.items() if metric_of(n) or n not in listed})
 
 
-def _merge_file(path: Path, target: Path, merged: Merged, keep_newest: bool) -> None:
-    theirs, ours = read_json(path), read_json(target)
-    beside, target_beside = path.with_suffix(".jsonl"), target.with_suffix(".jsonl")
-    if path.name != "machine.json" and "results" not in theirs:
-        raise UsageError("it is not an asv result file")
-    if not ours:
-        for origin, copy in ((beside, target_beside), (path, target)):
-            if origin.exists():
-                write_whole(copy, origin.read_bytes())
-        merged.changed += 1
-        return
-    if path.name == "machine.json" or path.read_bytes() == target.read_bytes():
-        if beside.exists() and not target_beside.exists():
-            write_whole(target_beside, beside.read_bytes())
-        return
-    record, incoming = read_record(target_beside), read_record(beside)
-    recorded = bool(record.entries and incoming.entries)
-    facts = [_identity(ours, record, recorded), _identity(theirs, incoming, recorded)]
-    if facts[0] != facts[1] or {ours["version"], theirs["version"]} != {2}:
-        raise UsageError(f"conflict: {target} is of another commit, hardware or format")
-    grids, new_grids = read_grids(ours), read_grids(theirs)
-    if keep_newest:
-        ours_at, theirs_at = _times(record), _times(incoming)
-        for name, version, key in ours_at.keys() & theirs_at.keys():
-            later = theirs_at[name, version, key] > ours_at[name, version, key]
-            grid_for(grids if later else new_grids, name, version).values.pop(key, None)
-    added = _add_values(grids, new_grids, path, merged)
-    if not added:
-        return
-    for entry in incoming.entries:
-        key = entry["method"], (repr(entry["series"]),)
-        new = {n: m for n, m in entry["metrics"].items() if (BENCHMARK_PREFIX + n, *key) in added}
-        record.add([{**entry, "metrics": new}] if new else [])
-    if record.entries:
-        write_whole(target_beside, record.dumps().encode())
-    write_json(target, with_grids(ours, grids))
-    merged.changed += 1
+def _copy_over_start(origin: Path, copy: Path) -> bool:
+    """Where `copy` is absent, or is only the start of `origin`, copying loses nothing."""
+    content = origin.read_bytes()
+    present = copy.read_bytes() if copy.exists() else b""
+    if worthwhile := content != present and content.startswith(present):
+        write_whole(copy, content)
+    return worthwhile
 
 
-def _identity(data: dict[str, Any], record: Record, recorded: bool) -> tuple[Any, ...]:
+def _merge_run(
+    path: Path, target: Path, merged: Merged, keep_newest: bool, intact_only: bool
+) -> None:
+    theirs = StoredRun.read(path)
+    if damage := theirs.damage():
+        if intact_only:
+            raise UsageError(damage)
+        merged.problems.append(damage)
+    copied = False
+    if not target.exists() or path.read_bytes().startswith(target.read_bytes()):
+        if theirs.record_path.exists():
+            copied = _copy_over_start(theirs.record_path, target.with_suffix(".jsonl"))
+        copied |= _copy_over_start(path, target)
+    ours = StoredRun.read(target)
+    merged.changed += _join(ours, theirs, merged, keep_newest) or copied
+
+
+def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool) -> bool:
+    """Returns whether anything was written."""
+    same_file = ours.path.read_bytes() == theirs.path.read_bytes()
+    if same_file and ours.record == theirs.record:
+        return False
+    recorded = bool(ours.record.entries and theirs.record.entries)
+    versions = {ours.data["version"], theirs.data["version"]}
+    if _identity(ours, recorded) != _identity(theirs, recorded) or versions != {2}:
+        raise UsageError(f"conflict: {ours.path} is of another commit, hardware or format")
+    record, before = ours.record, ours.record.dumps()
+    values_before = json.dumps(with_grids(ours.data, ours.grids))
+    here, there = record.by_key(), theirs.record.by_key()
+    newer = {
+        key: there[key]["measured_at"] > here[key]["measured_at"]
+        for key in (here.keys() & there.keys() if keep_newest else ())
+    }
+    taken = _add_values(ours.grids, theirs.grids, newer, theirs.path, merged)
+    same = theirs.values().items() & ours.values().items()
+    wanted = taken | {key for key, _ in same if key not in here}
+    record.add(
+        with_metrics(e, [m for m in e["metrics"] if (e["series"], e["method"], m) in wanted])
+        for e in theirs.record.entries
+    )
+    valued = ours.values_with_numbers()
+    record.add_attempts(
+        FailedAttempt.of(entry, key[2])
+        for side in (here, there)
+        for key, entry in side.items()
+        if key in valued and "value" not in entry["metrics"][key[2]]
+    )
+    record.add_attempts(theirs.record.failed_attempts)
+    record.add_asked(theirs.record.asked)
+    if not here:
+        record.source, record.subject = theirs.record.source, theirs.record.subject
+        record.link = theirs.record.link
+    if ours.damaged_lines and ours.unrecorded():
+        raise UsageError(f"{ours.damage()}, and this copy does not have all that it lost")
+    new_record = bool(record.entries) and (record.dumps() != before or bool(ours.damaged_lines))
+    if new_record:
+        write_whole(ours.record_path, record.dumps().encode())
+    data = with_grids(ours.data, ours.grids)
+    if new_values := json.dumps(data) != values_before:
+        write_json(ours.path, data)
+    return new_record or new_values
+
+
+def _identity(run: StoredRun, recorded: bool) -> tuple[Any, ...]:
     """Records come first: `asv machine` words the hardware in its own way, or leaves it out."""
     if not recorded:
-        return data["commit_hash"], *map(data["params"].get, _HARDWARE)
-    environments = (entry["environment"] for entry in record.entries)
-    return data["commit_hash"], {(own.get("cpu"), own.get("cores")) for own in environments}
-
-
-def _times(record: Record) -> dict[tuple[Any, ...], int]:
-    return {
-        (BENCHMARK_PREFIX + metric, entry["method"], (repr(entry["series"]),)): entry["measured_at"]
-        for entry in record.entries
-        for metric in entry["metrics"]
-    }
+        return run.data["commit_hash"], *map(run.data["params"].get, _HARDWARE)
+    environments = (entry["environment"] for entry in run.record.entries)
+    return run.data["commit_hash"], {(own.get("cpu"), own.get("cores")) for own in environments}
 
 
 def _add_values(
-    ours: dict[str, Grid], theirs: dict[str, Grid], path: Path, merged: Merged
-) -> set[tuple[Any, ...]]:
-    added = set()
+    ours: dict[str, Grid],
+    theirs: dict[str, Grid],
+    newer: dict[Key, bool],
+    path: Path,
+    merged: Merged,
+) -> set[Key]:
+    """Returns what was taken from `theirs`. `newer` settles conflicts."""
+    taken = set()
     for name, grid in theirs.items():
         plain, version = name.partition("@")[0], grid.shared.get("version")
         same = plain not in ours or ours[plain].shared.get("version") == version
@@ -116,16 +154,25 @@ def _add_values(
         if len({len(key) for key in [*home.values, *grid.values]}) > 1:
             merged.problems.append(f"conflict: {name} in {path} has other parameters")
             continue
-        for key, cell in grid.values.items():
-            here = json.dumps(home.values[key]["result"]) if key in home.values else None
-            there = json.dumps(cell["result"])
-            # In other projects' files, NaN also stands for what a filter left out.
-            unselected = () if metric_of(name) else ("NaN",)
-            if here is None or (here in unselected and here != there):
-                home.values[key] = cell
-                added.add((plain, version, key))
-            elif here != there and there not in unselected:
-                merged.problems.append(
-                    f"conflict: {name}({', '.join(key)}) is {there} in {path}; {here} was kept"
-                )
-    return added
+        for params, cell in grid.values.items():
+            key, own = record_key(name, grid, params), home.values.get(params)
+            here, there = json.dumps(own and own["result"]), json.dumps(cell["result"])
+            if own is None:
+                take = True
+            elif metric_of(name) and has_value(own) != has_value(cell):
+                take = has_value(cell)
+            elif key in newer:
+                take = newer[key]
+            elif not metric_of(name) and "NaN" in (here, there):
+                take = here == "NaN" != there  # there, NaN also stands for what a filter left out
+            else:
+                take = False
+                if here != there:
+                    merged.problems.append(
+                        f"conflict: {name}({', '.join(params)}) is {there} in {path}; "
+                        f"{here} was kept"
+                    )
+            if take:
+                home.values[params] = cell
+                taken.add(key)
+    return taken

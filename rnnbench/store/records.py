@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rnnbench.errors import UsageError
@@ -11,10 +11,31 @@ from rnnbench.errors import UsageError
 FORMAT = 1
 
 Entry = dict[str, Any]  # one run's measurement of one series
+Key = tuple[str, str, str]  # series, method and metric
 
 
 class NewerFormatError(UsageError):
     """A later release wrote this."""
+
+
+@dataclass(frozen=True)
+class FailedAttempt:
+    """A later try at a measurement whose value was kept."""
+
+    series: str
+    method: str
+    metric: str
+    measured_at: int
+    reason: str
+
+    @classmethod
+    def of(cls, entry: Entry, metric: str) -> "FailedAttempt":
+        reason = entry["metrics"][metric].get("reason") or entry.get("reason") or entry["verdict"]
+        return cls(entry["series"], entry["method"], metric, entry["measured_at"], reason)
+
+    @property
+    def key(self) -> Key:
+        return self.series, self.method, self.metric
 
 
 @dataclass
@@ -23,11 +44,16 @@ class Record:
     subject: str = ""
     link: str = ""
     entries: list[Entry] = field(default_factory=list)
+    asked: dict[str, bool] = field(default_factory=dict)  # each run's selection: did it finish?
+    failed_attempts: list[FailedAttempt] = field(default_factory=list)
+
+    def by_key(self) -> dict[Key, Entry]:
+        return _by_key(self.entries)
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Each entry replaces only the metrics that it has, of its own series and method."""
-        new = list(entries)
-        replaced = {(e["series"], e["method"], metric) for e in new for metric in e["metrics"]}
+        new = [entry for entry in entries if entry["metrics"]]
+        replaced = _by_key(new)
         kept = []
         for old in self.entries:
             key = old["series"], old["method"]
@@ -38,9 +64,23 @@ class Record:
                 kept.append({**old, "metrics": metrics})
         self.entries = kept + new
 
+    def add_attempts(self, attempts: Iterable[FailedAttempt]) -> None:
+        """An attempt that a later measurement has overtaken says nothing any more."""
+        times = {key: entry["measured_at"] for key, entry in self.by_key().items()}
+        self.failed_attempts = [
+            attempt
+            for attempt in dict.fromkeys([*self.failed_attempts, *attempts])
+            if attempt.measured_at >= times.get(attempt.key, 0)
+        ]
+
+    def add_asked(self, asked: Mapping[str, bool]) -> None:
+        self.asked |= {what: done or self.asked.get(what, False) for what, done in asked.items()}
+
     def dumps(self) -> str:
-        header = {"kind": "run", "format": FORMAT, "source": self.source}
-        lines: list[Entry] = [{**header, "subject": self.subject, "link": self.link}]
+        header: Entry = {"kind": "run", "format": FORMAT, "source": self.source}
+        header |= {"subject": self.subject, "link": self.link}
+        extras = {"asked": self.asked, "failed_attempts": list(map(asdict, self.failed_attempts))}
+        lines = [header | {name: value for name, value in extras.items() if value}]
         known: set[str] = set()
         for entry in self.entries:
             environment = entry.get("environment", {})
@@ -50,6 +90,14 @@ class Record:
                 lines.append({"kind": "environment", "id": key, **environment})
             lines.append({"kind": "series", **entry, "environment": key})
         return "".join(json.dumps(x, allow_nan=False, separators=(",", ":")) + "\n" for x in lines)
+
+
+def _by_key(entries: Iterable[Entry]) -> dict[Key, Entry]:
+    return {(e["series"], e["method"], metric): e for e in entries for metric in e["metrics"]}
+
+
+def with_metrics(entry: Entry, names: Iterable[str]) -> Entry:
+    return {**entry, "metrics": {name: entry["metrics"][name] for name in names}}
 
 
 def parse_record(
@@ -73,6 +121,9 @@ def parse_record(
                 record.source, record.subject, record.link = (
                     str(line[key]) for key in ("source", "subject", "link")
                 )
+                record.asked = dict(line.get("asked", {}))
+                attempts = line.get("failed_attempts", [])
+                record.failed_attempts = [FailedAttempt(**attempt) for attempt in attempts]
             elif kind == "environment":
                 environments[line.pop("id")] = line
             elif _is_entry(line):

@@ -10,8 +10,8 @@ from typing import Any
 from rnnbench.cases.series import BENCHMARK_PREFIX, metric_of
 from rnnbench.errors import UsageError
 from rnnbench.store.files import locked, read_json, write_json, write_whole
-from rnnbench.store.grid import grid_for, read_grids, with_grids
-from rnnbench.store.records import Entry, Record, parse_record
+from rnnbench.store.grid import Grid, grid_for, has_value, read_grids, with_grids
+from rnnbench.store.records import Entry, FailedAttempt, Record, parse_record, with_metrics
 from rnnbench.verdicts import STATUS
 
 
@@ -35,6 +35,8 @@ class Run:
     params: dict[str, Any]  # asv's: the machine's facts, python and the requirements
     requirements: dict[str, Any] = field(default_factory=dict)
     env_vars: dict[str, str] = field(default_factory=dict)
+    asked: str = ""  # what was selected, in the command line's words
+    finished: bool = False
 
     def path(self, folder: Path) -> Path:
         return folder / self.params["machine"] / f"{self.source.commit[:8]}-{self.environment}.json"
@@ -42,8 +44,11 @@ class Run:
 
 def save(
     folder: Path, run: Run, entries: Sequence[Entry], others: Mapping[str, Any] | None = None
-) -> None:
-    """Store `entries` beside what is there. `others` are rows of a project's own asv benchmarks."""
+) -> list[FailedAttempt]:
+    """Store `entries` beside what is there. `others` are rows of a project's own asv benchmarks.
+
+    A failure or a skip never replaces a value. Those that met one are returned.
+    """
     path, source = run.path(folder), run.source
     with locked(folder):
         data = read_json(path)
@@ -52,11 +57,7 @@ def save(
                 f"{path} belongs to another commit, {data['commit_hash']}; move it away"
             )
         grids = read_grids(data)
-        for entry in entries:
-            for metric, measured in entry["metrics"].items():
-                grid = grid_for(grids, BENCHMARK_PREFIX + metric, entry["method"])
-                grid.shared["started_at"] = entry["measured_at"]
-                grid.values[(repr(entry["series"]),)] = _cell(measured)
+        stored, attempts = _fill(grids, entries)
         torch = entries[0]["environment"].get("torch") if entries else None
         data |= {
             "commit_hash": source.commit,
@@ -71,9 +72,31 @@ def save(
         data["results"] |= others or {}
         record = read_record(path.with_suffix(".jsonl"))
         record.source, record.subject, record.link = source.kind, source.subject, source.link
-        record.add(entries)
+        record.add(stored)
+        record.add_attempts(attempts)
+        record.add_asked({run.asked: run.finished} if run.asked else {})
         write_whole(path.with_suffix(".jsonl"), record.dumps().encode())
         write_json(path, data)
+    return attempts
+
+
+def _fill(
+    grids: dict[str, Grid], entries: Sequence[Entry]
+) -> tuple[list[Entry], list[FailedAttempt]]:
+    """What of `entries` went into the grids, and what gave way to a value."""
+    stored, attempts = [], []
+    for entry in entries:
+        key, taken = (repr(entry["series"]),), []
+        for metric, measured in entry["metrics"].items():
+            grid = grid_for(grids, BENCHMARK_PREFIX + metric, entry["method"])
+            cell = _cell(measured)
+            if has_value(grid.values.get(key)) and not has_value(cell):
+                attempts.append(FailedAttempt.of(entry, metric))
+            else:
+                grid.shared["started_at"], grid.values[key] = entry["measured_at"], cell
+                taken.append(metric)
+        stored.append(with_metrics(entry, taken))
+    return stored, attempts
 
 
 def read_record(path: Path) -> Record:
@@ -86,7 +109,8 @@ def read_record(path: Path) -> Record:
         raise UsageError(f"{path}: {error}") from None
     if damaged:
         raise UsageError(
-            f"{path} is damaged at line {damaged[0]}; move it away, so that it isn't lost"
+            f"{path} is damaged at line {damaged[0]}; repair it with `rnnbench merge` from an "
+            "intact copy, or move it away, so that it isn't lost"
         )
     return record
 

@@ -27,10 +27,7 @@ def torch_layer(case: Case, weights: Weights) -> nn.RNNBase:
 
 
 def fused(case: Case, weights: Weights) -> Forward:
-    layer = torch_layer(case, weights)
-    if weights["weight_ih_l0"].is_cuda:  # cuDNN refuses a strided state
-        return lambda x, state: layer(x, as_torch(tuple(s.contiguous() for s in as_tuple(state))))
-    return layer
+    return torch_layer(case, weights)
 
 
 def stepwise(case: Case, weights: Weights) -> Forward:

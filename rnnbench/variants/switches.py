@@ -29,12 +29,16 @@ def native_kernels(device: torch.device) -> Any:
     )
 
 
+def without_cudnn() -> Any:
+    return _set([(torch.backends.cudnn, "enabled", False)])
+
+
 def force_tf32(device: torch.device, on: bool) -> Any:
     if device.type != "cuda":
         raise NotImplementedError(f"TF32 is a switch of CUDA, and the device is {device}")
     if on and not has_tf32(device):
         raise NotImplementedError("TF32 needs a GPU of compute capability 8.0 or more")
-    return _set(versions.tf32_settings(on))
+    return versions.tf32_forced(on)
 
 
 def has_tf32(device: torch.device) -> bool:

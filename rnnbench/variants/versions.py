@@ -2,8 +2,8 @@
 
 import functools
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -44,17 +44,38 @@ def flatten_weights(layer: Any) -> None:
 
 
 def tf32_settings(on: bool) -> list[tuple[Any, str, Any]]:
-    """The flags for cuDNN's RNNs and for matrix products. Old and new ones must not be mixed."""
+    """The flags for cuDNN's RNNs, for its convolutions and for matrix products."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    rnn = getattr(cudnn, "rnn", None)
-    if hasattr(rnn, "fp32_precision"):  # from 2.9
-        return [(owner, "fp32_precision", "tf32" if on else "ieee") for owner in (rnn, matmul)]
-    return [(owner, "allow_tf32", on) for owner in (cudnn, matmul)]
+    parts = [getattr(cudnn, name, None) for name in ("rnn", "conv")]
+    if hasattr(parts[0], "fp32_precision"):  # from 2.9
+        return [(owner, "fp32_precision", "tf32" if on else "ieee") for owner in (*parts, matmul)]
+    return [(owner, "allow_tf32", on) for owner in (cudnn, cudnn, matmul)]
 
 
 def tf32_flags() -> dict[str, bool]:
-    settings = zip(("cudnn_rnn_tf32", "matmul_tf32"), tf32_settings(True))
+    settings = zip(("cudnn_rnn_tf32", "cudnn_conv_tf32", "matmul_tf32"), tf32_settings(True))
     return {label: getattr(owner, name) == on for label, (owner, name, on) in settings}
+
+
+@contextmanager
+def tf32_forced(on: bool) -> Iterator[None]:
+    """From 2.9 there are old flags and new ones. Parts of torch still read the old ones, and raise
+    where the two disagree. So both are set, the old first, since that overwrites the new.
+    """
+    old: Any = [(torch.backends.cudnn, True), (torch.backends.cuda.matmul, False)]
+    before = []
+    for owner, value in old:
+        with suppress(RuntimeError):  # only the new flag was set, so the old has its default
+            value = owner.allow_tf32
+        before.append((owner, "allow_tf32", value))
+    before += [(owner, name, getattr(owner, name)) for owner, name, _ in tf32_settings(on)]
+    try:
+        for setting in [*((owner, "allow_tf32", on) for owner, _ in old), *tf32_settings(on)]:
+            setattr(*setting)
+        yield
+    finally:
+        for setting in before:
+            setattr(*setting)
 
 
 def allocation_events(call: Callable[[], Any]) -> list[int]:

@@ -72,7 +72,7 @@ def push(results: Path, remote: str, name: str) -> Merged:
         with tempfile.TemporaryDirectory() as scratch:
             branch = _Branch(remote, name, Path(scratch))
             tip = branch.check_out()
-            merged = merge([results], branch.tree, keep_newest=True)
+            merged = merge([results], branch.tree, keep_newest=True, intact_only=True)
             commit = branch.commit(tip)
             try:
                 branch.git("push", "--quiet", remote, f"{commit}:{branch.ref}")

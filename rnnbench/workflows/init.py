@@ -104,7 +104,6 @@ def _needed_settings() -> dict[str, Any]:
     return {
         "plugins": [PLUGIN],
         "environment_type": "rnnbench",
-        "launch_method": "forkserver",
         "matrix": {"req": {"torch": [installer.installed_torch()]}},
     }
 

@@ -16,7 +16,7 @@ from rnnbench.judge.check_model import check_model
 from rnnbench.judge.isolation import isolated
 from rnnbench.judge.report import Report
 from rnnbench.measure.memory import added_peak
-from rnnbench.measure.passes import layer_passes
+from rnnbench.measure.passes import layer_step
 from rnnbench.units import readable
 from rnnbench.variants import equations
 from rnnbench.variants.equations import Spelling
@@ -206,8 +206,8 @@ def stacked_manual() -> Lines:
         ("right", "manual-bptt"),
         ("remedy", "checkpointed"),
     ):
-        with layer_passes(Subject(variant, case, _CPU, torch.float32)) as passes:
-            memory = readable(added_peak(passes.train, _CPU), "bytes")
+        with layer_step(Subject(variant, case, _CPU, torch.float32), training=True) as train:
+            memory = readable(added_peak(train, _CPU), "bytes")
         yield label, f"{variant:<13} {check(variant, case).verdict}, {memory} at T {case.seq_len}"
     yield (
         "sampling",

@@ -14,7 +14,7 @@ from rnnbench.judge.check import check
 from rnnbench.judge.failures import failure_report
 from rnnbench.judge.report import Report
 from rnnbench.measure import timing
-from rnnbench.measure.passes import layer_passes
+from rnnbench.measure.passes import layer_step
 from rnnbench.measure.targets import instantiate
 from rnnbench.units import readable
 from rnnbench.verdicts import STATUS
@@ -80,10 +80,9 @@ def speed_beside_fused(found: Any, report: Report) -> str:
         impls = [instantiate(found, case), "fused"]
         for _ in range(_ROUNDS):
             for index, impl in enumerate(impls):
-                with layer_passes(
-                    Subject(impl, case, device, getattr(torch, report.dtype))
-                ) as passes:
-                    samples = timing.time_round(passes.train, timing.synchroniser(device)).samples
+                subject = Subject(impl, case, device, getattr(torch, report.dtype))
+                with layer_step(subject, training=True) as train:
+                    samples = timing.time_round(train, timing.synchroniser(device)).samples
                 best[index] = min(best[index], *samples)
     except Exception as error:
         return f"Speed was not measured: {failure_report(error).reason}"

@@ -1,8 +1,15 @@
-import pytest
+import sys
 
+import pytest
+import torch
+
+from rnnbench.judge.calling import Subject
 from rnnbench.measure import timing
+from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan, project_plan
 from rnnbench.measure.probes import measure
+from tests.corpus import small_case
+from tests.shell import run
 
 
 def value(metric, series, plan=None):
@@ -73,3 +80,50 @@ def test_a_nan_gradient_is_wrong_and_stored_as_a_huge_number(tmp_path, monkeypat
 def test_a_bad_benchmark_file_names_the_cause(arguments, words):
     with pytest.raises(ValueError, match=words):
         project_plan(*arguments)
+
+
+RECORDER = """
+import torch
+class Layer(torch.nn.GRU):
+    def forward(self, *inputs):
+        print("mode", self.training, torch.is_grad_enabled())
+        return super().forward(*inputs)
+def model():
+    return Layer(3, 4), torch.ones(2, 1, 3)
+"""
+
+
+@pytest.mark.parametrize("series", ["gru/layer/tiny/float32/cpu", "model/whole/own/float32/cpu"])
+def test_inference_is_timed_in_evaluation_mode(tmp_path, monkeypatch, capsys, series):
+    (tmp_path / "mine.py").write_text(RECORDER)
+    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
+    plan = Plan([], {"layer": "mine.py:Layer", "whole": "mine.py:model"})
+    value("train_time", series, plan)
+    assert set(capsys.readouterr().out.splitlines()) == {"mode True True", "mode False False"}
+
+
+@pytest.mark.parametrize("variant", ["fused", "loop"])
+def test_inference_has_no_dropout(variant):
+    case = small_case("gru", num_layers=2, dropout=0.5)
+    with layer_step(Subject(variant, case, torch.device("cpu"), torch.float32), False) as step:
+        assert torch.equal(step()[0], step()[0])
+
+
+def test_nothing_touches_cuda_before_a_fork():
+    script = """
+import sys, torch
+touched = []
+def watch(frame, event, function):
+    name = function.__name__ if event == "c_call" else frame.f_code.co_name
+    in_cuda = frame.f_code.co_filename.endswith(("cuda/__init__.py", "cudnn/__init__.py"))
+    if name == "_show_config" or in_cuda and name in ("_lazy_init", "is_available", "version"):
+        touched.append(name)
+from rnnbench.benchmarks.suites import series_ids
+sys.argv[1:] = ["run_server"]
+sys.setprofile(watch)
+from rnnbench.measure.tracking import track_series
+track_series(series_ids("full"))
+sys.setprofile(None)
+print(touched, "rnnbench.measure.probes" in sys.modules)
+"""
+    assert run(sys.executable, "-c", script).stdout == "[] True\n"

@@ -1,0 +1,165 @@
+"""What a GPU does, imitated on the CPU. tests/test_gpu.py has the real thing."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_sequence
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rnnbench import check, check_model, compare_models
+from rnnbench.cases.case import CELLS
+from rnnbench.judge import devices
+from rnnbench.judge.model_run import Model, map_tensors
+from rnnbench.judge.placing import with_inputs_moved
+from rnnbench.measure.plan import Plan
+from rnnbench.measure.probes import measure
+from rnnbench.variants import versions
+from tests.corpus import FAULTS, Classifier, regrad, small_case
+
+aten = torch.ops.aten
+
+
+def narrowed(value, bits, truncating):
+    if value.dtype != torch.float32:
+        return value
+    step = 2 ** (24 - bits)
+    pattern = value.contiguous().view(torch.int32) + (0 if truncating else step // 2)
+    return (pattern & -step).view(torch.float32)
+
+
+class NarrowProducts(TorchDispatchMode):
+    """`rows` confines it to products with that inner size: those that sum over a batch."""
+
+    def __init__(self, truncating, rows=None, bits=11):
+        super().__init__()
+        self.options, self.rows = (bits, truncating), rows
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func in (aten.mm.default, aten.addmm.default) and self.rows in (None, len(args[-1])):
+            args = (*args[:-2], *(narrowed(factor, *self.options) for factor in args[-2:]))
+        return func(*args, **kwargs or {})
+
+
+@pytest.fixture
+def ampere(monkeypatch):
+    monkeypatch.setattr(devices, "has_tf32", lambda device: True)
+
+
+@pytest.mark.parametrize("truncating", [True, False])
+@pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.parametrize("cell", CELLS)
+def test_tf32_is_a_convention_where_the_flag_allows_it(ampere, cell, weights_only, truncating):
+    for steps, size in ((1, 16), (10, 16), (60, 64)):
+        case = small_case(cell, seq_len=steps, batch=5, hidden_size=size, seed=steps)
+        with NarrowProducts(truncating, case.batch if weights_only else None):
+            with versions.tf32_forced(True):
+                allowed = check("loop", case)
+            forbidden = check("loop", case)
+        assert (allowed.verdict, allowed.cause) == ("convention", "reduced-precision"), allowed
+        assert (forbidden.verdict, forbidden.cause) == ("wrong", "reduced-precision"), forbidden
+
+
+@pytest.mark.parametrize("rows", [None, 4])
+@pytest.mark.parametrize("truncating", [True, False])
+def test_the_flag_does_not_excuse_bfloat16(ampere, rows, truncating):
+    with versions.tf32_forced(True), NarrowProducts(truncating, rows, bits=8):
+        assert check("loop", small_case()).verdict == "wrong"
+
+
+def test_the_flag_excuses_no_fault(ampere):
+    with versions.tf32_forced(True), NarrowProducts(truncating=True):
+        for name in ("detach h", "NaN gradient"):
+            assert check(FAULTS[name][1], small_case()).verdict == "wrong"
+
+
+def test_convolutions_may_use_tf32_by_default(ampere):
+    class NarrowConvolutions(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is aten.convolution.default:
+                args = (*(narrowed(factor, 11, True) for factor in args[:2]), *args[2:])
+            return func(*args, **kwargs or {})
+
+    torch.manual_seed(0)
+    model, x = nn.Conv1d(16, 16, 3), torch.randn(2, 16, 12)
+    with NarrowConvolutions():
+        assert check_model(model, x).verdict == "convention"
+        with versions.tf32_forced(False):
+            assert check_model(model, x).verdict == "wrong"
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_forcing_tf32_keeps_the_old_and_the_new_flags_readable(on):
+    def flags():
+        old = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        return [*old, *versions.tf32_flags().values()]
+
+    before = flags()
+    with versions.tf32_forced(on):
+        assert flags() == [on] * 5
+    assert flags() == before
+
+
+@pytest.fixture
+def cudnn(monkeypatch):
+    """The LSTM kernel, with cuDNN's two refusals."""
+
+    def refuse(grad):
+        raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+    def lstm(x, state, weights, bias, layers, dropout, training, *rest):
+        in_use = torch.backends.cudnn.enabled
+        if in_use and not state[0].is_contiguous():
+            raise RuntimeError("rnn: hx is not contiguous")
+        output, *final = torch.lstm(x, state, weights, bias, layers, dropout, training, *rest)
+        return regrad(output, refuse) if in_use and not training else output, *final
+
+    monkeypatch.setattr(torch._VF, "lstm", lstm, raising=False)
+
+
+@pytest.mark.parametrize("impl", [nn.LSTM(8, 16), "fused", "functional", "stepwise"])
+def test_a_strided_state_that_cudnn_refuses_is_no_fault(cudnn, impl):
+    assert check(impl, small_case(contiguous=False)).verdict == "ok"
+
+
+def test_a_strided_workload_is_timed_on_cudnn(cudnn):
+    metrics = measure(Plan([]), "train_time", "lstm/fused/strided/float32/cpu")["metrics"]
+    assert metrics["train_time"]["value"] > 0 and metrics["inference_time"]["value"] > 0
+
+
+def test_a_model_in_evaluation_mode_is_checked_without_cudnn(cudnn):
+    reference, candidate = (nn.LSTM(4, 6, 2, dropout=0.5).eval() for _ in range(2))
+    candidate.load_state_dict(reference.state_dict())
+    x = torch.randn(5, 3, 4)
+    for report in (check_model(candidate, x), compare_models(reference, candidate, x)):
+        assert report.verdict == "ok" and "without cuDNN" in report.reason
+    assert torch.backends.cudnn.enabled and not candidate.training
+
+
+def test_labels_move_and_lengths_stay(monkeypatch):
+    def run(model, point, backward):  # the meta device holds no values, so only devices count
+        if [tensor.device.type for tensor in model.inputs] != ["meta", "meta", "cpu"]:
+            raise RuntimeError("on the wrong device")
+
+    monkeypatch.setattr(Model, "run", run)
+    monkeypatch.setattr(Model, "point", lambda model: {})
+    model = Model(Classifier(), Classifier.inputs(), None)
+    moved = with_inputs_moved(model, torch.device("meta"), torch.float32)
+    assert [tensor.device.type for tensor in moved.inputs] == ["meta", "meta", "cpu"]
+
+
+def test_batch_sizes_stay_on_the_host():
+    packed = pack_sequence([torch.ones(1, 2), torch.ones(3, 2)], enforce_sorted=False)
+    (moved,) = map_tensors(lambda tensor: tensor.to("meta"), (packed,))
+    assert [part.device.type for part in moved] == ["meta", "cpu", "meta", "meta"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="here the GPU works")
+@pytest.mark.parametrize(("available", "count"), [(True, 1), (False, 1)])
+def test_a_gpu_that_is_here_and_fails_is_an_error(monkeypatch, available, count):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+    with pytest.raises(Exception, match=r"CUDA|NVIDIA") as caught:
+        torch.empty(1, device="cuda")
+    report = check("fused", small_case(), device="cuda")
+    assert report.verdict == "error" and str(caught.value)[:30] in report.reason
+    assert "absent" not in measure(Plan([]), "drift", "gru/fused/tiny/float32/cuda")
