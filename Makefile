@@ -7,7 +7,7 @@ VERSIONS ?= 1.13.1 2.8.0 latest
 BIN := .venv/bin
 READY := .venv/ready-$(TORCH)
 
-.PHONY: run test lint test-gpu test-versions browser
+.PHONY: run test lint test-gpu test-versions test-bundle bundle browser
 
 run: $(READY)
 	$(BIN)/rnnbench run
@@ -28,6 +28,13 @@ test-gpu: $(READY)-dev
 
 test-versions: $(READY)-dev
 	$(BIN)/python -m scripts.test_versions $(VERSIONS)
+
+test-bundle: $(READY)-dev
+	$(BIN)/pytest -m bundle
+
+# Here PYTHON is the node's, such as 3.12. It need not be installed.
+bundle:
+	python3 -m scripts.bundle $(PYTHON)
 
 browser: $(READY)-dev
 	$(BIN)/python -m tests.browser

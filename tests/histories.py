@@ -42,12 +42,13 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
     }
 
 
-def store(folder, number, entries, machine="box", subject=""):
+def store(folder, number, entries, machine="box", subject="", asked="", finished=True):
     torch = entries[0]["environment"]["torch"]
     source = Source("commit", commit_id(number), date_of(number), subject or f"Commit {number}")
     save_machine(folder, {"machine": machine})
+    params = {"machine": machine, "python": "3.11"}
     save(
-        folder, Run(source, f"py3.11-torch{torch}", {"machine": machine, "python": "3.11"}), entries
+        folder, Run(source, f"py3.11-torch{torch}", params, asked=asked, finished=finished), entries
     )
 
 

@@ -27,7 +27,7 @@ def run(*command, cwd=None, status=0, **variables):
 
 
 def rnnbench(*arguments, **options):
-    done = run(BIN / "rnnbench", *arguments, **options)
+    done = run(sys.executable, "-P", "-m", "rnnbench", *arguments, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -1,7 +1,8 @@
 # Tracks speed and gradients with rnnbench. Optional repository variables:
-#   RNNBENCH_SOURCE      where pip finds rnnbench
 #   RNNBENCH_INDEX_URL   an index with CPU-only builds of torch
 #   RNNBENCH_GPU_RUNNER  the label of a self-hosted GPU runner; it turns the gpu job on
+# An optional secret, which pull requests from forks don't get:
+#   RNNBENCH_SOURCE      a private source of rnnbench, used instead of the one below
 name: rnnbench
 
 on:
@@ -16,7 +17,8 @@ permissions:
   contents: read
 
 env:
-  RNNBENCH_SOURCE: ${{ vars.RNNBENCH_SOURCE || '.' }}
+  # Where pip finds rnnbench: a git+https URL, or the path of a committed wheel.
+  RNNBENCH_SOURCE: "."
   RNNBENCH_INDEX_URL: ${{ vars.RNNBENCH_INDEX_URL }}
   # The jobs only drive asv, whose environments get their own torch.
   WITHOUT_TORCH: "torch; sys_platform == 'never'"
@@ -26,25 +28,29 @@ jobs:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install rnnbench
+        env:
+          PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
         run: |
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
-            "${RNNBENCH_SOURCE:?set the repository variable RNNBENCH_SOURCE}"
+            "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
       - name: Compare the merge with its base
         shell: bash
-        run: rnnbench compare HEAD^1 HEAD --measure --markdown --results .asv/results | tee -a "$GITHUB_STEP_SUMMARY"
+        run: |
+          rnnbench compare HEAD^1 HEAD --measure --markdown --results .asv/results | tee -a "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        run: rnnbench report .asv/results --csv .asv/report/results.csv --html .asv/report/report.html
+        run: |
+          rnnbench report .asv/results --csv .asv/report/results.csv --html .asv/report/report.html
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: rnnbench-report
           path: .asv/report
@@ -54,26 +60,28 @@ jobs:
     if: github.event_name == 'push'
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install rnnbench
+        env:
+          PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
         run: |
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
-            "${RNNBENCH_SOURCE:?set the repository variable RNNBENCH_SOURCE}"
+            "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
       - run: |
           machine=$(rnnbench machine)
           asv machine --yes --machine "$machine"
           asv run --machine "$machine"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results-cpu
-          path: .asv/results
+          path: ".asv/results"
           include-hidden-files: true
 
   gpu:
@@ -82,26 +90,28 @@ jobs:
     env:
       RNNBENCH_INDEX_URL: ""
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install rnnbench
+        env:
+          PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
         run: |
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
-            "${RNNBENCH_SOURCE:?set the repository variable RNNBENCH_SOURCE}"
+            "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
       - run: |
           machine=$(rnnbench machine)
           asv machine --yes --machine "$machine"
           asv run --machine "$machine"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results-gpu
-          path: .asv/results
+          path: ".asv/results"
           include-hidden-files: true
 
   newest-torch:
@@ -112,25 +122,28 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install rnnbench
+        env:
+          PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
         run: |
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
-            "${RNNBENCH_SOURCE:?set the repository variable RNNBENCH_SOURCE}"
+            "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
       - env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        run: rnnbench run --torch latest --shard "$SHARD" --results .asv/results
+        run: |
+          rnnbench run --torch latest --shard "$SHARD" --results .asv/results
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results-shard-${{ matrix.shard }}
-          path: .asv/results
+          path: ".asv/results"
           include-hidden-files: true
 
   # The only job that may write. It measures nothing.
@@ -141,18 +154,25 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install rnnbench
+        env:
+          PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
         run: |
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
-            "${RNNBENCH_SOURCE:?set the repository variable RNNBENCH_SOURCE}"
-      - uses: actions/download-artifact@v4
+            "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
+      - uses: actions/download-artifact@v7
         with:
           pattern: results-*
           path: .asv/parts
-      - run: rnnbench merge .asv/parts/* --into .asv/results
-      - run: rnnbench branch push --results .asv/results
+      # Several artifacts get a folder each, and a single one does not.
+      - run: |
+          find .asv/parts -name benchmarks.json -printf '%h\0' |
+            xargs -0 rnnbench merge --into .asv/results
+      - if: ${{ !cancelled() }}
+        run: |
+          rnnbench branch push --results .asv/results

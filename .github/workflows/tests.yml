@@ -15,10 +15,10 @@ jobs:
       PIP_EXTRA_INDEX_URL: ${{ vars.RNNBENCH_INDEX_URL }}
       RNNBENCH_INDEX_URL: ${{ vars.RNNBENCH_INDEX_URL }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install actionlint

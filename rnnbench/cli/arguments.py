@@ -104,6 +104,7 @@ def parser() -> argparse.ArgumentParser:
     _add_results(dashboard)
 
     init = command("init", "projects:init", "set up tracking and CI in your repository")
+    init.add_argument("--source", default="", help="where CI installs rnnbench from, for pip")
     init.add_argument("target", metavar="TARGET", help=_TARGET)
     _add_case(init)
 

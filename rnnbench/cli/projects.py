@@ -13,7 +13,7 @@ from rnnbench.workflows import init as initialising
 
 
 def init(arguments: Namespace) -> int:
-    setup = initialising.init(Path.cwd(), arguments.target, case_of(arguments))
+    setup = initialising.init(Path.cwd(), arguments.target, case_of(arguments), arguments.source)
     for verb, names in (("wrote", setup.written), ("exists, so kept as it is:", setup.kept)):
         for name in names:
             print(f"{verb} {name}")

@@ -3,6 +3,7 @@
 import json
 import select
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from rnnbench.runner.environments import (
     launch_method,
 )
 from rnnbench.runner.ledger import Ledger, run_single
-from rnnbench.runner.needs import copy_sources, install_needs
+from rnnbench.runner.needs import copy_sources, has_needs, install_needs, requires_itself
 from rnnbench.store.files import keep_out_of_git, locked
 from rnnbench.store.location import read_config
 
@@ -131,13 +132,20 @@ def torch_environment(conf: Any, version: str) -> TorchEnvironment:
 
 def working_environment(root: Path, plan: Plan, version: str | None, index_url: str | None) -> Any:
     """An environment that measures the working tree: this one, or one with another torch."""
-    env: Any
-    built = False
-    if version is None:
-        env = CurrentEnvironment()
-    else:
-        env = torch_environment(asv_config(root, index_url, "working"), version)
-        built = _provide(env.folder, root, plan, version) if plan.targets else False
+    at_hand = (
+        version not in (None, "latest") and not index_url and installer.is_at_hand(str(version))
+    )
+    needy = bool(plan.targets) and (has_needs(root) or _is_built(root, plan))
+    env: Any = None
+    if version and (needy or not at_hand):  # what a project needs is never installed here
+        try:
+            env = torch_environment(asv_config(root, index_url, "working"), version)
+        except UnavailableError as error:
+            if not at_hand:
+                raise
+            print(f"rnnbench: using the packages at hand, since it {error}", file=sys.stderr)
+    built = bool(env and plan.targets) and _provide(env.folder, root, plan, str(version))
+    env = env or CurrentEnvironment()
     env.variables |= {
         "RNNBENCH_PACKAGE": str(PACKAGE),
         "RNNBENCH_ROOT": str(root),
@@ -146,12 +154,15 @@ def working_environment(root: Path, plan: Plan, version: str | None, index_url: 
     return env
 
 
-def _provide(folder: Path, root: Path, plan: Plan, version: str) -> bool:
-    """Install what the working tree needs. Returns whether the project itself was built, as one
-    that may hold an extension has to be for each torch.
-    """
+def _is_built(root: Path, plan: Plan) -> bool:
+    """Whether the project itself is, as one that may hold an extension has to be for each torch."""
     by_module = any(":" in target and not names_file(target) for target in plan.targets.values())
-    built = by_module and (root / "setup.py").exists()
+    return (by_module and (root / "setup.py").exists()) or requires_itself(root)
+
+
+def _provide(folder: Path, root: Path, plan: Plan, version: str) -> bool:
+    """Install what the working tree needs. Returns whether the project itself was built."""
+    built = _is_built(root, plan)
     try:
         with locked(folder):  # shards may share it
             if built:

@@ -34,8 +34,8 @@ def launch_method() -> str:
 def launch(python: str, args: list[str], variables: dict[str, str], **options: Any) -> Any:
     """`Environment.run`, through the launcher, which ties a fork server's life to ours."""
     threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork
-    options["env"] = {**options.get("env", os.environ), **threads, **variables}
-    options["env"].pop("PYTHONPATH", None)
+    inherited = options.get("env", os.environ)
+    options["env"] = {**inherited, "PYTHONPATH": "", **threads, **variables}
     command = [python, "-P", str(PACKAGE / "runner" / "launch.py"), *args]
     if not options.get("return_popen"):
         return util.check_output(command, **options)
@@ -67,7 +67,10 @@ class CurrentEnvironment:
         self.requirements["torch"] = outline(self)["torch"]
         self.name = get_env_name("existing", self.python, self.requirements, {})
         self.env_vars: dict[str, str] = {}
-        self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE)}
+        # On a cluster, torch itself may be found only through PYTHONPATH.
+        folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        search_path = os.pathsep.join(map(os.path.abspath, folders))
+        self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE), "PYTHONPATH": search_path}
 
     def run(self, args: list[str], **options: Any) -> Any:
         return launch(sys.executable, args, self.variables, **options)
@@ -90,7 +93,7 @@ class TorchEnvironment(Environment):
             )
         self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
         self._requirements = requirements
-        python = installer.python_for(requirements["torch"], python)
+        python = installer.python_with_wheel(requirements["torch"], python, self._index)
         # asv reads the working tree's pyproject.toml here, for nothing, and dies of a broken one.
         with mock.patch("asv.environment.tomllib", SimpleNamespace(load=lambda file: {})):
             super().__init__(conf, python, requirements, tagged_env_vars)
@@ -132,7 +135,9 @@ class TorchEnvironment(Environment):
         index = []
         if self._index:  # torch itself must come from there; what it needs may come from anywhere
             torch = f"torch=={pins['torch']}"
-            installer.pip(self.folder, "install", "--no-deps", "--index-url", self._index, torch)
+            installer.pip(
+                self.folder, "install", "--no-deps", "--default-index", self._index, torch
+            )
             index = ["--extra-index-url", self._index]
         numpy = installer.numpy_for(pins["torch"])
         installer.pip(self.folder, "install", *index, *wanted, numpy, RUNNER, "setuptools")

@@ -1,4 +1,4 @@
-"""Makes virtual environments and installs into them, with uv where there is one, else with pip."""
+"""Makes virtual environments and installs into them, with uv."""
 
 import json
 import os
@@ -6,9 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from rnnbench.errors import UsageError
 
@@ -17,6 +19,8 @@ BARE = "bare.json"  # in an environment: what it held before any project came
 # The newest Python for which each torch has wheels, by the first torch that allows it.
 _NEWEST_PYTHON = [((2, 9), None), ((2, 5), (3, 13)), ((2, 2), (3, 12)), ((0, 0), (3, 11))]
 _PIP_SETTINGS = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
+_OTHER_SOURCES = ("UV_FIND_LINKS", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_INDEX_URL")
+_PYTHONS = ("3.15", "3.14", "3.13", "3.12", "3.11")
 
 
 class InstallError(Exception):
@@ -36,6 +40,27 @@ def python_for(torch: str, wanted: str) -> str:
     return "{}.{}".format(*newest) if newest and too_new else wanted
 
 
+@cache
+def python_with_wheel(torch: str, wanted: str, index_url: str | None) -> str:
+    """`wanted` or the nearest Python for which the index has this torch, on this platform."""
+    guess = python_for(torch, wanted)
+    older = [python for python in _PYTHONS if release(python) < release(guess)]
+    for python in dict.fromkeys([guess, *older, *reversed(_PYTHONS)]):
+        try:
+            _find_torch(f"torch=={torch}", index_url, "--python-version", python)
+            return python
+        except InstallError as error:
+            if "No solution found" not in str(error):  # an environment that exists needs no index
+                break
+    return guess
+
+
+def is_at_hand(torch: str) -> bool:
+    """Whether this environment has that version, with or without its build's label."""
+    versions = [found.version for found in metadata.distributions(name="torch")][:1]
+    return any(SpecifierSet(f"=={torch}").contains(own, prereleases=True) for own in versions)
+
+
 def numpy_for(torch: str) -> str:
     return "numpy<2" if release(torch) < (2, 3) else "numpy"
 
@@ -52,19 +77,25 @@ def installed_torch() -> str:
         raise UsageError("torch is not installed here; install it, or name a version") from None
 
 
-def _uv() -> str | None:
-    return shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
-
-
-def _call(command: Sequence[object], text_in: str = "") -> str:
+def _uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
+    uv = shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
+    if uv is None:
+        raise InstallError("making an environment needs uv; install it, or use the torch at hand")
     # uv doesn't read pip's settings, but who has set them means them.
     settings = {
         new: ",".join(os.environ.get(old, "").split()) for old, new in _PIP_SETTINGS.items()
     }
     environment = {name: value for name, value in settings.items() if value} | dict(os.environ)
-    environment.pop("PYTHONPATH", None)
+    # An index that was asked for by name is the only source.
+    for name in ("PYTHONPATH", *_OTHER_SOURCES * ("--default-index" in arguments)):
+        environment.pop(name, None)
     done = subprocess.run(
-        list(map(str, command)), input=text_in, capture_output=True, text=True, env=environment
+        [uv, *map(str, arguments)],
+        input=text_in,
+        capture_output=True,
+        text=True,
+        env=environment,
+        cwd=cwd,
     )
     if done.returncode:
         raise InstallError(_gist(done.stderr or done.stdout))
@@ -77,25 +108,17 @@ def _gist(output: str) -> str:
     causes = re.findall(r"(?<![^/\s])[^/\s]+:\d+: (?:fatal )?error: .*|\b\w+Error: .*", output)
     if causes:
         return "; ".join(dict.fromkeys(cause.strip()[:240] for cause in (causes[0], causes[-1])))
-    return " ".join(output.split())[-500:]
+    words = " ".join(output.split())
+    return words if len(words) < 500 else f"{words[:100]} … {words[-400:]}"
 
 
 def create(folder: Path, python: str) -> None:
     interpreter = sys.executable if python == current_python() else f"python{python}"
-    if uv := _uv():
-        _call([uv, "venv", "--quiet", "--no-project", "--python", interpreter, folder])
-    elif shutil.which(interpreter):
-        _call([interpreter, "-m", "venv", folder])
-    else:
-        raise InstallError(f"this torch needs Python {python}; install it, or install uv")
+    _uv("venv", "--quiet", "--no-project", "--python", interpreter, folder)
 
 
-def pip(folder: Path, verb: str, *arguments: object) -> None:
-    python = folder / "bin" / "python"
-    if uv := _uv():
-        _call([uv, "pip", verb, "--quiet", "--python", python, *arguments])
-    else:
-        _call([python, "-m", "pip", verb, "--quiet", *["-y"] * (verb == "uninstall"), *arguments])
+def pip(folder: Path, verb: str, *arguments: object, cwd: Path | None = None) -> None:
+    _uv("pip", verb, "--quiet", "--python", folder.absolute() / "bin/python", *arguments, cwd=cwd)
 
 
 def install_anew(folder: Path, project: Path, *options: str) -> None:
@@ -124,10 +147,11 @@ def make_bare(folder: Path) -> None:
 
 
 def newest_torch(index_url: str | None) -> str:
-    index = ["--index-url", index_url] if index_url else []
-    if not (uv := _uv()):
-        raise InstallError("finding the latest torch needs uv; install it, or name a version")
-    command = [uv, "pip", "compile", "--no-deps", "--python", sys.executable, *index, "-"]
-    found = re.search(r"^torch==(\S+)", _call(command, "torch"), re.MULTILINE)
-    assert found
-    return found[1]
+    return _find_torch("torch", index_url)
+
+
+def _find_torch(requirement: str, index_url: str | None, *options: str) -> str:
+    index = ["--default-index", index_url] if index_url else []
+    command = ["pip", "compile", "--no-deps", "--no-build", "--python", sys.executable]
+    listing = _uv(*command, *index, *options, "-", text_in=requirement)
+    return str(re.findall(r"^torch==(\S+)", listing, re.MULTILINE)[0])

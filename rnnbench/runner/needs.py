@@ -13,8 +13,15 @@ from urllib.parse import unquote, urlsplit
 from rnnbench.git import ask_git
 from rnnbench.runner import installer
 
-_DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*")
-_PROVIDED = re.compile(r"\s*(torch|rnnbench)(?![\w.-])", re.IGNORECASE)
+_DECLARING = (
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "*requirements*",
+    "requirements/*",
+    "constraints*",
+)
+_ITSELF = re.compile(rb"^\W*(e|editable)?[ =]*\./?(\[.*\])?\s*($|[;#])", re.MULTILINE)
 
 
 def _pyproject(root: Path) -> dict[str, Any]:
@@ -30,29 +37,48 @@ def is_package(root: Path) -> bool:
     return (root / "setup.py").exists() or "build-system" in _pyproject(root)
 
 
+def has_needs(root: Path) -> bool:
+    return (root / "requirements.txt").is_file() or bool(_dependencies(root))
+
+
+def requires_itself(root: Path) -> bool:
+    """Whether a requirements file has a line such as `-e .[train]`, for which uv builds `root`."""
+    files = [path for path in _declaring(root) if "requirements" in str(path.relative_to(root))]
+    texts = (path.read_bytes().replace(b"\0", b"") for path in files)  # PowerShell writes UTF-16
+    return (root / "requirements.txt").is_file() and any(map(_ITSELF.search, texts))
+
+
+def _dependencies(root: Path) -> list[str]:
+    return list(_pyproject(root).get("project", {}).get("dependencies", []))
+
+
+def _declaring(root: Path) -> list[Path]:
+    return sorted(path for pattern in _DECLARING for path in root.glob(pattern) if path.is_file())
+
+
 def install_needs(folder: Path, root: Path, with_project: bool) -> None:
     """Its requirements.txt and declared dependencies, and if asked for, the project itself."""
-    pyproject = _pyproject(root)
-    needs = [
-        *pyproject.get("project", {}).get("dependencies", []),
-        *_lines(root / "requirements.txt"),
-    ]
-    _forget_others(folder, root, [*needs, str(with_project)])
+    needs, options = _dependencies(root), []
+    _forget_others(folder, root, with_project)
     if with_project and is_package(root):
         # No isolated build: an extension must be compiled against the torch that it will run on.
-        _install(folder, pyproject.get("build-system", {}).get("requires", ["wheel"]))
+        _install(folder, root, _pyproject(root).get("build-system", {}).get("requires", ["wheel"]))
         installer.install_anew(folder, root, "--no-build-isolation")
         for distribution in installer.installed(folder):
             url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
             if url and Path(unquote(urlsplit(url).path)).resolve() == root.resolve():
                 needs += [need for need in distribution.requires or [] if "extra ==" not in need]
-    _install(folder, needs)
+                options += ["--no-build-isolation-package", distribution.name]
+    if (root / "requirements.txt").is_file():
+        options += ["-r", "requirements.txt", "--no-editable"]
+    if needs or "-r" in options:
+        _install(folder, root, needs, *options)
 
 
-def _forget_others(folder: Path, root: Path, needs: list[str]) -> None:
+def _forget_others(folder: Path, root: Path, with_project: bool) -> None:
     """What another commit needed must not cover for a dependency that this one fails to list."""
-    files = sorted(path for pattern in _DECLARING for path in root.glob(pattern) if path.is_file())
-    declared = hashlib.sha256(repr([needs, *map(Path.read_bytes, files)]).encode()).hexdigest()
+    contents = [with_project, *map(Path.read_bytes, _declaring(root))]
+    declared = hashlib.sha256(repr(contents).encode()).hexdigest()
     note = folder / "declared.txt"
     if not note.exists() or note.read_text() != declared:
         installer.make_bare(folder)
@@ -76,27 +102,21 @@ def copy_sources(root: Path, copy: Path) -> None:
             copy_sources(root / name, copy / name)
 
 
-def _lines(path: Path, reading: tuple[Path, ...] = ()) -> list[str]:
-    """A requirements file's lines and those of its includes, without the project itself."""
-    if not path.is_file() or path.resolve() in reading:
-        return []
-    content, lines = path.read_bytes(), []
-    text = content.decode(json.detect_encoding(content), "replace")  # PowerShell writes UTF-16
-    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
-        line = re.sub(r"(^|\s)#.*|\s--hash=\S+", "", line).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            lines += _lines(path.parent / included[1], (*reading, path.resolve()))
-        elif local := re.fullmatch(r"(?:-e\s+)?(\.{1,2}/[^/].*)", line):
-            lines.append((path.parent / local[1]).resolve().as_uri())
-        elif not re.fullmatch(r"(-e\s+)?\./?(\[.*\])?|-c.*", line):
-            lines.append(line)
-    return lines
-
-
-def _install(folder: Path, needs: Iterable[str]) -> None:
-    if not (wanted := [need for need in needs if need and not _PROVIDED.match(need)]):
-        return
+def _install(folder: Path, root: Path, needs: Iterable[str], *options: str) -> None:
+    """Packages that suit this torch if the project allows it, and else in spite of its own pin."""
     torch = next(d.version for d in installer.installed(folder) if d.name == "torch")
-    listing = folder / "needs.txt"
-    listing.write_text("\n".join([*wanted, f"torch=={torch}", installer.numpy_for(torch)]))
-    installer.pip(folder, "install", "-r", listing)
+    listing, overrides = folder.absolute() / "needs.txt", folder.absolute() / "overrides.txt"
+    listing.write_text("\n".join([*needs, f"torch=={torch}", installer.numpy_for(torch)]))
+
+    def install(*overridden: str) -> None:
+        overrides.write_text("\n".join(["rnnbench; sys_platform == 'never'", *overridden]))
+        # As a URL, because uv splits this option's value at spaces.
+        held = ["-r", listing, "--override", overrides.as_uri()]
+        installer.pip(folder, "install", *held, *options, cwd=root)
+
+    try:
+        install()
+    except installer.InstallError as error:
+        if "No solution found" not in str(error) and "conflicting URLs" not in str(error):
+            raise
+        install(f"torch=={torch}")

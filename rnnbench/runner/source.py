@@ -1,5 +1,6 @@
 """Says which code a run measures, so that nothing passes for a commit that it isn't."""
 
+import json
 import secrets
 import time
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ def fresh_source(kind: str, subject: str = "") -> Source:
 
 def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
     """The working tree at `root`. What lies under `outputs` does not make it dirty."""
+    if not plan.targets and (PACKAGE / "bundled.json").exists():  # see scripts/bundle.py
+        return Source(**json.loads((PACKAGE / "bundled.json").read_bytes()))
     top, head = ask_git(root, "rev-parse", "--show-toplevel"), resolve_commit(root, "HEAD")
     if top is None or head is None:
         return fresh_source("none")

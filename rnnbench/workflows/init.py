@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from dataclasses import dataclass, field
 from importlib import metadata, resources
 from pathlib import Path
@@ -26,7 +27,7 @@ class Setup:
     notes: list[str] = field(default_factory=list)
 
 
-def init(root: Path, target: str, case: Case) -> Setup:
+def init(root: Path, target: str, case: Case, source: str = "") -> Setup:
     """It writes only files that are absent, and appends to .gitignore."""
     top = ask_git(root, "rev-parse", "--show-toplevel")
     if top is None:
@@ -43,7 +44,7 @@ def init(root: Path, target: str, case: Case) -> Setup:
     if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(target, case), setup):
         setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
     if root == Path(top):
-        _add_workflow(root, config.get("results_dir", "results"), setup)
+        _add_workflow(root, config.get("results_dir", "results"), source or install_source(), setup)
     else:
         setup.notes.append(
             "No workflow was written: it needs asv.conf.json at the top of the repository."
@@ -91,11 +92,15 @@ def _configure(root: Path, setup: Setup) -> dict[str, Any]:
     return config
 
 
-def _add_workflow(root: Path, results: str, setup: Setup) -> None:
-    source = install_source()
-    if _write(root, WORKFLOW, workflow(source, results), setup) and not source:
+def _add_workflow(root: Path, results: str, source: str, setup: Setup) -> None:
+    if not (results + source).isprintable() or "${{" in source or re.search(r"[*?\[{]", results):
         setup.notes.append(
-            "For CI, set the repository variable RNNBENCH_SOURCE to where pip finds rnnbench: "
+            "No workflow was written: GitHub would take results_dir or --source for a pattern or "
+            "an expression. Leave out * ? [ { and control characters."
+        )
+    elif _write(root, WORKFLOW, workflow(source, results), setup) and not source:
+        setup.notes.append(
+            f"For CI, fill in RNNBENCH_SOURCE in {WORKFLOW} with where pip finds rnnbench: "
             "a git+https URL, or the path of a wheel that you commit."
         )
 
@@ -150,10 +155,13 @@ def install_source() -> str:
 
 def workflow(source: str, results: str = DEFAULT_RESULTS) -> str:
     template = resources.files("rnnbench.workflows").joinpath("templates/rnnbench.yml").read_text()
-    plain = re.fullmatch(r"[\w./][\w./-]*", results)  # it goes into shell lines
-    return template.replace("@SOURCE@", source).replace(
-        DEFAULT_RESULTS, results if plain else DEFAULT_RESULTS
-    )
+    results = f"./{results}" if results[0] in "-~!#" else results
+    fields = {
+        "SOURCE": json.dumps(source, ensure_ascii=False),
+        "RESULTS_PATH": json.dumps(results, ensure_ascii=False),
+        "RESULTS": shlex.quote(results),
+    }
+    return re.sub(r"@([A-Z_]+)@", lambda found: fields[found[1]], template)
 
 
 def _add_ignore_rules(path: Path) -> bool:

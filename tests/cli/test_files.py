@@ -1,11 +1,12 @@
 import json
+import shutil
 import sys
 
 import pytest
 
 from rnnbench import load_results
 from tests.histories import entry, store
-from tests.shell import rnnbench, run
+from tests.shell import ROOT, rnnbench, run
 
 
 def after(preamble, *arguments, **options):
@@ -36,3 +37,14 @@ def test_reading_and_merging_need_no_fcntl(tmp_path):
     after(as_on_windows, "merge", tmp_path / "a", "--into", tmp_path / "b")
     assert "1 ok" in after(as_on_windows, "report", tmp_path / "b").stdout
     assert len(load_results(tmp_path / "b")) == 2
+
+
+def test_the_example_with_its_records_cut_says_unknown(tmp_path):
+    folder = shutil.copytree(ROOT / "dashboard/example", tmp_path / "cut")
+    for path in folder.glob("*/*.jsonl"):
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:60]))
+    done = rnnbench("compare", "torch=2.13.0", "torch=2.13.0", "--results", folder, status=3)
+    assert "cut short" in done.stderr and "verdict is unknown" in done.stdout
+    assert " unknown" in rnnbench("report", folder).stdout
+    rnnbench("merge", ROOT / "dashboard/example", "--into", folder)
+    assert rnnbench("report", folder).stderr.count("cut short") == 0

@@ -161,3 +161,28 @@ def test_a_branch_is_held_against_its_ancestors_and_not_its_siblings(tmp_path):
     found = findings(tmp_path / "results")
     assert {(f["previous"], f["unmeasured"]) for f in found} == {(fork, 0)}
     assert {f["start"]: f["news"] for f in found} == {tips["cut"]: True, tips["crash"]: False}
+
+
+@pytest.mark.parametrize(
+    ("asked", "finished", "stopped"),
+    [
+        ("--suite standard", True, True),
+        ("--suite standard", False, False),
+        ("--suite standard --cell lstm", True, False),
+        ("--suite quick", True, False),
+    ],
+)
+def test_a_series_has_stopped_only_if_a_run_was_asked_for_it(tmp_path, asked, finished, stopped):
+    store(tmp_path, 0, [entry(), entry("gru/loop/tiny/float32/cpu")], asked="--suite standard")
+    store(tmp_path, 1, [entry()], asked=asked, finished=finished)
+    assert [f["kind"] for f in findings(tmp_path)] == ["stopped being measured"] * stopped
+
+
+@pytest.mark.filterwarnings("ignore:.*is missing")
+def test_a_lost_verdict_neither_ends_a_fault_nor_hides_its_start(tmp_path):
+    for number, cause in enumerate([None, None, "detached-state", "detached-state"]):
+        store(tmp_path, number, [entry(verdict="wrong" if cause else "ok", cause=cause, drift=1)])
+    for number in (1, 3):
+        next(tmp_path.glob(f"box/{commit_id(number)[:8]}*.jsonl")).unlink()
+    (found,) = findings(tmp_path)
+    assert (found["previous"], found["start"], found["news"]) == (commit_id(0), commit_id(2), True)

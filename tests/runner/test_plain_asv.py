@@ -1,7 +1,10 @@
 import json
+import shutil
+
+import pytest
 
 from rnnbench import load_results
-from tests.shell import asv, commit, copy_of_project, replace_in, rnnbench
+from tests.shell import ROOT, asv, commit, copy_of_project, replace_in, rnnbench
 
 ONE = ("--bench", "lstm/(fused|loop)/tiny")
 
@@ -37,3 +40,42 @@ def test_plain_asv_builds_and_measures_each_commit(tmp_path):
     asv("publish", cwd=clone)
     assert list(clone.glob(".asv/html/graphs/summary/rnn.track_train_time.json"))
     assert broken not in set(load_results(clone / ".asv/results").query("status == 'ok'")["commit"])
+
+
+def test_unfiltered_asv_run_passes_and_a_second_one_has_nothing_to_do(tmp_path):
+    clone = tmp_path / "clone"
+    copy_of_project(clone)
+    # All of the benchmark file, on a shorter list of series.
+    replace_in(
+        clone / "benchmarks/suites.py", 'ALL, FIRST, "tiny small odd"', '"gru", "loop", "tiny"'
+    )
+    commit(clone, "Measure less")
+    asv("machine", "--yes", cwd=clone)
+    asv("run", cwd=clone)
+    rows = load_results(clone / ".asv/results")
+    assert set(rows["status"]) == {"ok"} and set(rows["asked"]) == {"--suite quick"}
+    assert "failed" not in asv("show", "HEAD", cwd=clone).stdout
+    asv("run", "--skip-existing-successful", cwd=clone)
+    assert load_results(clone / ".asv/results").equals(rows)
+
+
+@pytest.mark.filterwarnings("error")
+def test_asv_in_a_project_fails_finds_and_says_what_it_stored(tmp_path):
+    project = shutil.copytree(ROOT / "examples/tagger", tmp_path / "project")
+    first = commit(project, "Start")
+    rnnbench("init", "model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", cwd=project)
+    commit(project, "Track")
+    commit(project, "Change nothing")
+    replace_in(project / "model.py", "h @ self", "h.detach() @ self")
+    bad = commit(project, "Detach")
+    only = ("--bench", "drift.*FusedBias")
+    asv("machine", "--yes", cwd=project)
+    assert f"found: {bad[:8]}" in asv("find", f"{first}..HEAD", *only, cwd=project).stdout
+    assert list(load_results(project / ".asv/results")["verdict"]) == ["ok", "ok", "wrong"]
+
+    done = asv("run", "-E", "existing", "--set-commit-hash", first, *only, cwd=project)
+    assert f"Not stored as commit {first[:8]}" in done.stdout
+
+    replace_in(project / "model.py", "import torch\n", "import absent\n")
+    commit(project, "Import what is not there")
+    assert "No module named 'absent'" in asv("run", cwd=project, status=2).stdout

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
 from rnnbench.cli import main
-from rnnbench.runner import installer, rounds
+from rnnbench.runner import bench, environments, installer, rounds
+from rnnbench.runner import run as running
 from rnnbench.variants.registry import VARIANTS
 from tests.shell import BIN, commit, copy_of_project, rnnbench, run
 
@@ -185,3 +187,63 @@ def test_a_disturbed_time_gets_more_rounds_and_a_note():
     )
     assert rounds.is_settled(steady, 1.0) and "note" not in steady and steady["value"] == 1e-3
     assert not rounds.is_settled(disturbed, 1.0) and "noisy" in disturbed["note"]
+
+
+def test_a_run_that_times_out_loses_nothing_and_invents_no_gpu(tmp_path):
+    (tmp_path / "mine.py").write_text(TARGETS)
+    commit(tmp_path, "Start")
+    command = ("run", "--target", "mine.py:GRU", *ONE, "--metric", "inference_time")
+    rnnbench(*command, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+    before = load_results(tmp_path / ".asv/results")
+    assert dict(zip(before["metric"], before["version"])) == {"drift": "1", "inference_time": "2"}
+    said = rnnbench(*command, "--timeout", "0.001", cwd=tmp_path, CUDA_VISIBLE_DEVICES="").stdout
+    after = load_results(tmp_path / ".asv/results")
+    assert "Kept 4 earlier values" in said and list(after["value"]) == list(before["value"])
+    assert after["failed_attempt"].str.contains("timed out").all()
+    assert "later attempt failed" in rnnbench("report", cwd=tmp_path).stdout
+    assert after["asked"].str.contains("--target mine.py:GRU --cell gru").all()
+
+
+def test_measuring_works_without_forking(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as macos:
+        macos.setattr(sys, "platform", "darwin")
+        method = environments.launch_method()
+    monkeypatch.setattr(bench, "launch_method", lambda: method)
+    assert method == "spawn" and main(["run", *ONE, "--variant", "loop", "--device", "cpu"]) == 0
+    assert list(load_results(".asv/results")["verdict"]) == ["ok"]
+
+
+def test_the_torch_at_hand_needs_no_index(tmp_path):
+    torch = installer.installed_torch()
+    rnnbench("run", "--torch", torch, *ONE, cwd=tmp_path, UV_OFFLINE="1", UV_NO_CACHE="1")
+    assert len(load_results(tmp_path / ".asv/results")) == 4 and not list(tmp_path.glob(".asv/env"))
+
+
+DRIVER = """
+#include <stdlib.h>
+#include <string.h>
+int cuInit(int flags) { return !*getenv("CUDA_VISIBLE_DEVICES"); }
+int cuDeviceGet(int *device, int index) { *device = atoi(getenv("CUDA_VISIBLE_DEVICES")); return 0; }
+int cuDeviceGetName(char *name, int size, int device) { return !strcpy(name, device ? "B 2" : "A 1"); }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the imitated driver needs a C compiler")
+def test_the_driver_names_the_visible_gpu(tmp_path):
+    (tmp_path / "driver.c").write_text(DRIVER)
+    run("cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1", cwd=tmp_path)
+    for visible, ending in (("0", "core-a-1"), ("1", "core-b-2"), ("", "core")):
+        said = rnnbench("machine", LD_LIBRARY_PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible)
+        assert said.stdout.strip().endswith(ending)
+
+
+def test_a_shard_leaves_it_to_torch_whether_there_is_a_gpu(monkeypatch, tmp_path):
+    planned = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        running, "run", lambda plan, *_: planned.extend(plan.series) or running.Outcome(None)
+    )
+    for shard in ("1/2", "2/2"):
+        main(["run", "--shard", shard])
+    assert sorted(planned) == sorted(series_ids("quick"))

@@ -1,4 +1,5 @@
 import math
+import shutil
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -97,3 +98,54 @@ def test_results_of_format_1_open_whole():
     )
     assert fused["value"]["train_time"] == min(fused["samples"]["train_time"])
     assert rows[rows["variant"] == "inplace"]["reason"].str.contains("inplace operation").all()
+
+
+FAILED = entry(verdict="error", reason="timed out", at=1)
+
+
+def kept(folder):
+    rows = load_results(folder)
+    return {tuple(row) for row in rows[["status", "verdict", "failed_attempt"]].values}
+
+
+def test_a_failure_or_a_skip_never_replaces_a_value(tmp_path):
+    store(tmp_path, 0, [entry(SERIES, 1.0)])
+    store(tmp_path, 0, [entry(verdict="unsupported", reason="no GPU", at=1)])
+    store(tmp_path, 0, [FAILED])
+    assert times(tmp_path) == {("fused", "1"): 1.0} and kept(tmp_path) == {
+        ("ok", "ok", "timed out")
+    }
+    assert "no GPU" in next(tmp_path.glob("box/*.jsonl")).read_text()
+    store(tmp_path, 0, [entry(SERIES, 2.0, at=2)])
+    assert load_results(tmp_path)["failed_attempt"].isna().all()
+
+
+@pytest.mark.parametrize("keep_newest", [False, True])
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_merging_keeps_the_value_and_the_failed_attempt(tmp_path, order, keep_newest):
+    store(tmp_path / "a", 0, [entry(SERIES, 1.0)])
+    store(tmp_path / "b", 0, [FAILED])
+    sources, into = [tmp_path / name for name in order], tmp_path / "c"
+    assert not merge(sources, into, keep_newest).problems
+    assert times(into) == {("fused", "1"): 1.0} and kept(into) == {("ok", "ok", "timed out")}
+    assert merge(sources, into, keep_newest).changed == 0
+
+
+@pytest.mark.parametrize("with_more", [False, True])
+def test_a_record_cut_anywhere_is_noticed_and_repaired(tmp_path, with_more):
+    intact = tmp_path / "intact"
+    store(intact, 0, [entry(SERIES), entry(OTHER, verdict="wrong", cause="detached-state")])
+    whole = next(intact.glob("box/*.jsonl")).read_bytes()
+    ends = [at + 1 for at, byte in enumerate(whole[:-1]) if byte == ord("\n")]
+    for number in {0, *ends, *range(1, len(whole) - 1, 97)}:
+        cut = shutil.copytree(intact, tmp_path / f"cut{number}")
+        next(cut.glob("box/*.jsonl")).write_bytes(whole[:number])
+    if with_more:
+        store(intact, 0, [entry("gru/cells/tiny/float32/cpu")])
+    for cut in tmp_path.glob("cut*"):
+        with pytest.warns(UserWarning, match="cut short"):
+            assert "ok" not in set(load_results(cut).query("variant == 'loop'")["verdict"])
+        assert merge([cut], tmp_path / "refused", intact_only=True).problems
+        assert not merge([intact], cut).problems
+        assert load_results(cut).equals(load_results(intact))
+    assert not list(tmp_path.glob("refused/box/*-*"))

@@ -13,7 +13,9 @@ from rnnbench.runner import installer
 from rnnbench.workflows.alternate import estimate
 from rnnbench.workflows.init import WORKFLOW, workflow
 from tests.histories import entry, store
-from tests.shell import BIN, ROOT, commit, git, rnnbench, run
+from tests.shell import BIN, ROOT, commit, git, replace_in, rnnbench, run
+
+RESULTS = ".asv/our rés: #1's $HOME"
 
 
 def test_jobs_that_finish_together_all_reach_the_branch(tmp_path):
@@ -36,6 +38,23 @@ def test_jobs_that_finish_together_all_reach_the_branch(tmp_path):
     )
 
 
+def test_a_push_spreads_neither_a_failure_nor_a_cut_record(tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "remote.git")
+    git(tmp_path, "clone", "-q", "remote.git", clone := tmp_path / "clone")
+    for name, measured in (("good", entry()), ("failed", entry(verdict="error", at=1))):
+        store(clone / name, 0, [measured])
+        (clone / name / "benchmarks.json").write_text('{"version": 2}')
+    record = next(shutil.copytree(clone / "good", clone / "cut").glob("box/*.jsonl"))
+    record.write_bytes(record.read_bytes()[:250])
+    assert "damaged" in rnnbench("branch", "push", "--results", "cut", cwd=clone, status=1).stderr
+    assert "jsonl" not in git(tmp_path / "remote.git", "ls-tree", "-r", "rnnbench-results")
+    for name in ("good", "failed"):
+        rnnbench("branch", "push", "--results", name, cwd=clone)
+    rnnbench("branch", "pull", "--results", "cut", cwd=clone)
+    rows = load_results(clone / "cut")
+    assert set(rows["verdict"]) == {"ok"} and rows["failed_attempt"].notna().all()
+
+
 def run_job(name, folder, parts, **variables):
     """A job's shell lines, in a shallow clone. Its artifact goes into `parts`."""
     clone = folder / f"{name}{variables.get('SHARD', '')[:1]}"
@@ -51,7 +70,8 @@ def run_job(name, folder, parts, **variables):
         if "upload-artifact" in step.get("uses", ""):
             shutil.copytree(clone / step["with"]["path"], parts / clone.name)
         elif "download-artifact" in step.get("uses", ""):
-            shutil.copytree(parts, clone / step["with"]["path"])
+            first, *more = parts.iterdir()  # a single one gets no folder of its own
+            shutil.copytree(parts if more else first, clone / step["with"]["path"])
         elif "run" in step and step.get("name") != "Install rnnbench":
             line = step["run"].replace("latest", installer.installed_torch())
             line = line.replace("--measure", "--measure --metric drift")  # other tests add noise
@@ -64,6 +84,13 @@ def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_
     # With this shape, one shard draws only series for a GPU.
     target = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", "--seq-len", "11")
     rnnbench("init", *target, cwd=project)
+    replace_in(project / "asv.conf.json", ".asv/results", RESULTS)
+    (project / WORKFLOW).unlink()
+    rnnbench("init", *target, "--source", "./rnnbench.whl", cwd=project)
+    assert (
+        yaml.safe_load((project / WORKFLOW).read_text())["env"]["RNNBENCH_SOURCE"]
+        == "./rnnbench.whl"
+    )
     commit(project, "Track it")
     git(tmp_path, "clone", "-q", "--bare", project, "remote.git")
 
@@ -78,7 +105,7 @@ def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_
     shutil.rmtree(tmp_path / "keep")
     run_job("keep", tmp_path, tmp_path / "weekly")
     rnnbench("branch", "pull", "--results", tmp_path / "all", cwd=tmp_path / "gate")
-    rows, weekly = load_results(tmp_path / "all"), load_results(tmp_path / "keep/.asv/results")
+    rows, weekly = load_results(tmp_path / "all"), load_results(tmp_path / "keep" / RESULTS)
     assert len(rows) == 12 * rows["device"].nunique() and set(rows["status"]) == {"ok"}
     assert rows["machine"].nunique() == 1 and sorted(rows["value"]) == sorted(weekly["value"])
 
