@@ -82,9 +82,7 @@ def main() -> int:
     failed = [name for name in every if ended(name) not in ([], ["passed"])]
     print(f"{len(every) - len(left) - len(failed)} of {len(every)} parts passed. Logs: {logs}")
     if not gpu:
-        print(
-            f"torch {torch.__version__} finds no GPU: no GPU test ran, and only the CPU is recorded."
-        )
+        print(f"torch {torch.__version__} finds no GPU: no GPU test ran; only the CPU is recorded.")
     return 1 if failed else 3 if left or not gpu else 0
 
 

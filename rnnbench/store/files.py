@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from rnnbench.errors import UsageError
 
-LOCK_NAME = ".lock"
+LOCK_NAME = ".rnnbench.lock"  # uv takes ".lock" in an environment for itself
 
 
 @contextmanager

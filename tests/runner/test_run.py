@@ -224,8 +224,8 @@ DRIVER = """
 #include <stdlib.h>
 #include <string.h>
 int cuInit(int flags) { return !*getenv("CUDA_VISIBLE_DEVICES"); }
-int cuDeviceGet(int *device, int index) { *device = atoi(getenv("CUDA_VISIBLE_DEVICES")); return 0; }
-int cuDeviceGetName(char *name, int size, int device) { return !strcpy(name, device ? "B 2" : "A 1"); }
+int cuDeviceGet(int *gpu, int index) { *gpu = atoi(getenv("CUDA_VISIBLE_DEVICES")); return 0; }
+int cuDeviceGetName(char *name, int size, int gpu) { return !strcpy(name, gpu ? "B 2" : "A 1"); }
 """
 
 
