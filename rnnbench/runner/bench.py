@@ -145,7 +145,7 @@ def working_environment(root: Path, plan: Plan, version: str | None, index_url: 
                 raise
             print(f"rnnbench: using the packages at hand, since it {error}", file=sys.stderr)
     built = bool(env and plan.targets) and _provide(env.folder, root, plan, str(version))
-    env = env or CurrentEnvironment()
+    env = env or CurrentEnvironment(version)
     env.variables |= {
         "RNNBENCH_PACKAGE": str(PACKAGE),
         "RNNBENCH_ROOT": str(root),

@@ -61,11 +61,13 @@ def outline(env: Any) -> dict[str, Any]:
 class CurrentEnvironment:
     """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path."""
 
-    def __init__(self) -> None:
+    def __init__(self, named_torch: str | None = None) -> None:
+        """Where it stands in for the environment of a `named_torch`, it takes that one's name."""
         self.python = installer.current_python()
         self.requirements = {"torch": installer.installed_torch()}
-        self.requirements["torch"] = outline(self)["torch"]
-        self.name = get_env_name("existing", self.python, self.requirements, {})
+        self.requirements["torch"] = named_torch or outline(self)["torch"]
+        kind = TorchEnvironment.tool_name if named_torch else "existing"
+        self.name = get_env_name(kind, self.python, self.requirements, {})
         self.env_vars: dict[str, str] = {}
         # On a cluster, torch itself may be found only through PYTHONPATH.
         folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))

@@ -70,7 +70,7 @@ def test_asv_in_a_project_fails_finds_and_says_what_it_stored(tmp_path):
     bad = commit(project, "Detach")
     only = ("--bench", "drift.*FusedBias")
     asv("machine", "--yes", cwd=project)
-    assert f"found: {bad[:8]}" in asv("find", f"{first}..HEAD", *only, cwd=project).stdout
+    assert f"found: {bad[:8]}" in asv("find", f"{first}..HEAD", only[1], cwd=project).stdout
     assert list(load_results(project / ".asv/results")["verdict"]) == ["ok", "ok", "wrong"]
 
     done = asv("run", "-E", "existing", "--set-commit-hash", first, *only, cwd=project)
