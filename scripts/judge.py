@@ -23,8 +23,8 @@ from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
-from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
+from rnnbench.judge.running.calling import Subject
 from rnnbench.measure.passes import layer_step
 from rnnbench.variants.modules import torch_layer
 from rnnbench.variants.variant import as_torch, as_tuple

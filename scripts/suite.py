@@ -21,7 +21,7 @@ from tests.shell import BIN, asv, commit, rnnbench, run
 PLAIN = """
 import torch
 from rnnbench.cases.workloads import WORKLOADS, workload_case
-from rnnbench.judge.calling import Subject
+from rnnbench.judge.running.calling import Subject
 from rnnbench.measure.passes import layer_step
 
 class Train:

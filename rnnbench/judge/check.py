@@ -10,15 +10,15 @@ from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format, format_of
 from rnnbench.errors import require_choice
-from rnnbench.judge.binding import Load, MisfitError, name_of, takes_case
-from rnnbench.judge.calling import Subject
-from rnnbench.judge.devices import absence, describe_environment, parse_device
 from rnnbench.judge.discrepancy import limit_for
-from rnnbench.judge.dropout import judge_training
-from rnnbench.judge.failures import failure_report
-from rnnbench.judge.fit import Problem
-from rnnbench.judge.isolation import isolated
+from rnnbench.judge.exact.fit import Problem
+from rnnbench.judge.laws.dropout import judge_training
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.binding import Load, MisfitError, name_of, takes_case
+from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.running.devices import absence, describe_environment, parse_device
+from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.running.isolation import isolated
 from rnnbench.judge.verdict import judge
 from rnnbench.variants.registry import VARIANTS
 

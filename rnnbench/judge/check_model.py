@@ -12,16 +12,16 @@ from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
 from rnnbench.errors import one_line
 from rnnbench.judge.check import CALLS
-from rnnbench.judge.devices import describe_environment
-from rnnbench.judge.differences import LIMIT, against_differences
 from rnnbench.judge.discrepancy import Results
-from rnnbench.judge.failures import failure_report
-from rnnbench.judge.isolation import isolated, random_state, replay
+from rnnbench.judge.exact.differences import LIMIT, against_differences
 from rnnbench.judge.model_floor import against_float64, misbehaviour, non_finite
 from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss, Pass
-from rnnbench.judge.placing import WITHOUT_CUDNN, with_backward
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.devices import describe_environment
+from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.running.isolation import isolated, random_state, replay
+from rnnbench.judge.running.placing import WITHOUT_CUDNN, with_backward
 
 _WITHOUT_FLOAT64 = (
     "Finite differences need it: take each dtype from the inputs, or hold the model against a "

@@ -9,17 +9,17 @@ from torch import nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.errors import UsageError, one_line
-from rnnbench.judge.calling import WrongReturnError, to_array
 from rnnbench.judge.check import CALLS
 from rnnbench.judge.check_model import hold_narrow, is_noisy, labelled, run_wide
 from rnnbench.judge.discrepancy import Results
-from rnnbench.judge.failures import failure_report
-from rnnbench.judge.isolation import isolated
 from rnnbench.judge.model_floor import misbehaviour, non_finite
 from rnnbench.judge.model_modes import Widened
 from rnnbench.judge.model_run import BadLossError, Model, ModelLoss
-from rnnbench.judge.placing import with_backward, with_inputs_moved
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.calling import WrongReturnError, to_array
+from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.running.isolation import isolated
+from rnnbench.judge.running.placing import with_backward, with_inputs_moved
 
 
 def compare_models(

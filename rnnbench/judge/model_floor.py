@@ -8,9 +8,9 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import Format
-from rnnbench.judge.arithmetic import Noisy
-from rnnbench.judge.diagnose import common_factor
+from rnnbench.judge.causes.of_cells import common_factor
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, is_blurred, largest, limit_for
+from rnnbench.judge.exact.arithmetic import Noisy
 from rnnbench.judge.model_run import Pass
 from rnnbench.judge.report import Report
 

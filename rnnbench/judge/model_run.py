@@ -15,11 +15,11 @@ from torch.nn.utils.rnn import PackedSequence
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import Format, format_of
 from rnnbench.errors import UsageError
-from rnnbench.judge.borrow import borrowed, converted
-from rnnbench.judge.calling import to_array
-from rnnbench.judge.devices import tf32_allowed
-from rnnbench.judge.isolation import replay
 from rnnbench.judge.model_modes import SameNoise, Widened
+from rnnbench.judge.running.borrow import borrowed, converted
+from rnnbench.judge.running.calling import to_array
+from rnnbench.judge.running.devices import tf32_allowed
+from rnnbench.judge.running.isolation import replay
 from rnnbench.variants.switches import without_cudnn
 
 ModelLoss = Callable[[Any], Tensor]

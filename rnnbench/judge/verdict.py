@@ -8,10 +8,10 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays, draw_arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format
-from rnnbench.judge.diagnose import Evidence, diagnose
+from rnnbench.judge.causes.locate import along_time, locate
+from rnnbench.judge.causes.of_cells import Evidence, diagnose
 from rnnbench.judge.discrepancy import Results, largest
-from rnnbench.judge.fit import Fit, Problem
-from rnnbench.judge.locate import along_time, locate
+from rnnbench.judge.exact.fit import Fit, Problem
 from rnnbench.judge.report import Report
 
 _VAGUE = ("backward-mismatch", "reduced-precision", "narrow-accumulation")

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.formats import format_of
-from rnnbench.judge.calling import Subject
 from rnnbench.judge.model_run import Model, floating_tensors
-from rnnbench.judge.placing import with_backward
+from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.running.placing import with_backward
 from rnnbench.variants.variant import as_tuple
 
 Step = Callable[[], Any]

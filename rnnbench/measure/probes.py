@@ -19,14 +19,14 @@ from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import WORKLOADS, fingerprint
 from rnnbench.errors import UsageError
 from rnnbench.hardware import thread_count
-from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
 from rnnbench.judge.check_model import check_model
-from rnnbench.judge.devices import DeviceError, absence, describe_environment, parse_device
-from rnnbench.judge.failures import failure_report
 from rnnbench.judge.model_run import Model
-from rnnbench.judge.placing import with_inputs_moved
 from rnnbench.judge.report import ADVICE, Report
+from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.running.devices import DeviceError, absence, describe_environment, parse_device
+from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.running.placing import with_inputs_moved
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import Steps, layer_step, model_step

@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from rnnbench.cases.case import Case
 from rnnbench.errors import require_choice
-from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
 from rnnbench.judge.check_model import check_model
-from rnnbench.judge.isolation import isolated
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.running.isolation import isolated
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import layer_step
 from rnnbench.units import readable

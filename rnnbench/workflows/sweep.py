@@ -8,11 +8,11 @@ from torch import nn
 
 from rnnbench.cases.case import GATES, SIZES, Case
 from rnnbench.errors import UsageError
-from rnnbench.judge.binding import name_of
-from rnnbench.judge.calling import Subject
 from rnnbench.judge.check import check
-from rnnbench.judge.failures import failure_report
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.binding import name_of
+from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.running.failures import failure_report
 from rnnbench.measure import timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.targets import instantiate

@@ -8,9 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnbench import check, check_model, compare_models
 from rnnbench.cases.case import CELLS
-from rnnbench.judge import devices
 from rnnbench.judge.model_run import Model, map_tensors
-from rnnbench.judge.placing import with_inputs_moved
+from rnnbench.judge.running import devices
+from rnnbench.judge.running.placing import with_inputs_moved
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from rnnbench.variants import versions

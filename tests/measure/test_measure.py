@@ -3,7 +3,7 @@ import sys
 import pytest
 import torch
 
-from rnnbench.judge.calling import Subject
+from rnnbench.judge.running.calling import Subject
 from rnnbench.measure import timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan, project_plan

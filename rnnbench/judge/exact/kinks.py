@@ -8,7 +8,7 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
 from rnnbench.judge.discrepancy import Results, largest
-from rnnbench.judge.oracle import Trace, time_major
+from rnnbench.judge.exact.oracle import Trace, time_major
 
 _MARGIN = 4  # times the largest move of an input under the rounding noise
 _MOST_TRIALS = 300

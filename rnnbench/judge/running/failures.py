@@ -5,9 +5,9 @@ import traceback
 from pathlib import Path
 
 from rnnbench.errors import UsageError, one_line
-from rnnbench.judge.calling import WrongReturnError
-from rnnbench.judge.devices import DeviceError
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.calling import WrongReturnError
+from rnnbench.judge.running.devices import DeviceError
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")

@@ -11,7 +11,7 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
-from rnnbench.judge.diagnose import common_factor
+from rnnbench.judge.causes.of_cells import common_factor
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, largest
 from rnnbench.judge.report import Report
 

@@ -7,9 +7,9 @@ from itertools import combinations, islice
 import torch
 from torch import Tensor
 
-from rnnbench.judge.borrow import converted
-from rnnbench.judge.isolation import isolated
 from rnnbench.judge.model_run import Model, map_tensors
+from rnnbench.judge.running.borrow import converted
+from rnnbench.judge.running.isolation import isolated
 
 _MOST_TRIALS = 64
 WITHOUT_CUDNN = "Checked without cuDNN, whose RNNs have no backward pass in evaluation mode."

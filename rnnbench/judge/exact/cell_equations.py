@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnbench.judge.arithmetic import Exact
+from rnnbench.judge.exact.arithmetic import Exact
 
 Array = np.ndarray
 

@@ -8,8 +8,6 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format
-from rnnbench.judge import oracle
-from rnnbench.judge.arithmetic import NarrowSums, Noisy
 from rnnbench.judge.discrepancy import (
     Discrepancy,
     Results,
@@ -18,7 +16,9 @@ from rnnbench.judge.discrepancy import (
     largest,
     limit_for,
 )
-from rnnbench.judge.kinks import Kinks, find_kinks, settle
+from rnnbench.judge.exact import oracle
+from rnnbench.judge.exact.arithmetic import NarrowSums, Noisy
+from rnnbench.judge.exact.kinks import Kinks, find_kinks, settle
 
 _USUAL_DRAWS = 3  # at the most
 _DRAWS_BEFORE_ACCUSING = 5

@@ -6,8 +6,8 @@ import numpy as np
 
 from rnnbench.cases.case import GATES
 from rnnbench.judge.discrepancy import HUGE
-from rnnbench.judge.fit import Fit
-from rnnbench.judge.oracle import time_major
+from rnnbench.judge.exact.fit import Fit
+from rnnbench.judge.exact.oracle import time_major
 
 _MOST_POINTS = 16
 

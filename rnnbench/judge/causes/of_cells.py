@@ -10,11 +10,11 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import GATES
 from rnnbench.cases.formats import FORMATS
-from rnnbench.judge.arithmetic import Noisy, Tf32
+from rnnbench.judge.causes.locate import drift_by_step_and_row
 from rnnbench.judge.discrepancy import Results, largest
-from rnnbench.judge.fit import Fit, Problem
-from rnnbench.judge.locate import drift_by_step_and_row
-from rnnbench.judge.oracle import Cut
+from rnnbench.judge.exact.arithmetic import Noisy, Tf32
+from rnnbench.judge.exact.fit import Fit, Problem
+from rnnbench.judge.exact.oracle import Cut
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
-from rnnbench.judge.arithmetic import Exact
-from rnnbench.judge.cell_equations import STEPS
+from rnnbench.judge.exact.arithmetic import Exact
+from rnnbench.judge.exact.cell_equations import STEPS
 
 EXACT = Exact()
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rnnbench.cases.case import Case
 from rnnbench.errors import UsageError, one_line
-from rnnbench.judge.borrow import borrowed
+from rnnbench.judge.running.borrow import borrowed
 from rnnbench.variants.modules import unroll_cell
 from rnnbench.variants.registry import variant_for
 from rnnbench.variants.stack import split_weights, stack

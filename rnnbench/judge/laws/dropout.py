@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from rnnbench.judge import oracle
-from rnnbench.judge.calling import Subject
-from rnnbench.judge.differences import against_differences
 from rnnbench.judge.discrepancy import largest
-from rnnbench.judge.fit import Fit, Problem
+from rnnbench.judge.exact import oracle
+from rnnbench.judge.exact.differences import against_differences
+from rnnbench.judge.exact.fit import Fit, Problem
 from rnnbench.judge.report import Report
+from rnnbench.judge.running.calling import Subject
 
 _SAMPLES = 16
 

@@ -14,9 +14,9 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
-from rnnbench.judge.binding import Bound, Load, bind
-from rnnbench.judge.devices import node_names, tf32_allowed
-from rnnbench.judge.isolation import replay
+from rnnbench.judge.running.binding import Bound, Load, bind
+from rnnbench.judge.running.devices import node_names, tf32_allowed
+from rnnbench.judge.running.isolation import replay
 from rnnbench.variants.variant import as_torch
 
 _KERNELS = {

@@ -1,0 +1,1 @@
+"""Runs the code under test, and leaves it and its caller as they were."""
