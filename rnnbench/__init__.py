@@ -1,16 +1,29 @@
 """Check the gradients of recurrent networks, and track their speed and numerical drift."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rnnbench.cases.case import Case as Case
+    from rnnbench.history.load import load_results as load_results
+    from rnnbench.history.steps import Step as Step
+    from rnnbench.history.steps import find_steps as find_steps
+    from rnnbench.judge.check import check as check
+    from rnnbench.judge.models import check_model as check_model
+    from rnnbench.judge.models import compare_models as compare_models
+    from rnnbench.judge.report import Report as Report
+    from rnnbench.measure.tracking import track as track
+    from rnnbench.recurrences.recurrence import Recurrence as Recurrence
 
 # Each name is imported on first use: torch and pandas are slow to load, and an environment that
 # only measures or only reads results may have just one of them.
 _HOMES = {
     "Case": "cases.case",
+    "Recurrence": "recurrences.recurrence",
     "Report": "judge.report",
     "check": "judge.check",
-    "check_model": "judge.check_model",
-    "compare_models": "judge.compare_models",
+    "check_model": "judge.models",
+    "compare_models": "judge.models",
     "track": "measure.tracking",
     "load_results": "history.load",
     "Step": "history.steps",

@@ -1,8 +1,38 @@
 """The verdicts, and what each means to a shell and to stored results."""
 
 from collections.abc import Iterable
+from typing import Literal, get_args
 
-VERDICTS = ("ok", "convention", "unsupported", "inconclusive", "error", "wrong")  # best to worst
+Verdict = Literal["ok", "convention", "unsupported", "inconclusive", "error", "wrong"]
+Cause = Literal[
+    "relu-at-zero",
+    "reduced-precision",
+    "narrow-accumulation",
+    "lossy-form",
+    "detached-state",
+    "truncated-bptt",
+    "scaled-gradient",
+    "missing-gradient",
+    "ignored-state",
+    "ignored-cotangent",
+    "clipped",
+    "gate-order",
+    "gru-reset-before",
+    "forward-mismatch",
+    "backward-mismatch",
+    "future-leak",
+    "row-leak",
+    "padding-leak",
+    "state-handoff",
+    "mode-mismatch",
+    "nondeterministic",
+    "mutated-input",
+    "non-finite",
+    "shared-parameters",
+    "different-weights",
+]
+
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # best to worst
 UNKNOWN = "unknown"  # for a stored value whose verdict is lost. No check gives it.
 STORED_VERDICTS = (*VERDICTS[:3], UNKNOWN, *VERDICTS[3:])
 PASSING = ("ok", "convention")

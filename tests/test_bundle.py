@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
 from rnnbench.runner import installer
@@ -30,7 +31,9 @@ def test_both_scripts_run_with_no_index(tmp_path):
     rest = run(record, "out", status=3, **offline).stdout
     assert "10 of 10 parts" in rest and "questions" not in rest and "finds no GPU" in rest
     rows = load_results(home / "out/results")
-    assert set(rows["commit"]) == {commit} and rows["params"].nunique() > 150
+    assert set(rows["commit"]) == {commit}
+    on_cpu = {f"series={one}" for one in series_ids("standard") if one.endswith("cpu")}
+    assert set(rows["params"]) == on_cpu
     run(rnnbench, "report", "out/results", "--csv", "out.csv", "--html", "out.html", **offline)
 
     # The GPU tests find all that they import, and fail only for want of a GPU.

@@ -34,6 +34,12 @@ def draw_arrays(case: Case, dtype: Format) -> Arrays:
             state[0] = -state[0]
     for name, shape in case.output_shapes().items():
         arrays[f"grad_{name}"] = random.standard_normal(shape)
+    for name in arrays.keys() - case.weight_shapes().keys():
+        arrays[name] *= case.input_scale * (case.initial_state or name not in case.state_names)
+    if case.zero_steps:
+        steps, rows = np.indices((case.seq_len, case.batch))
+        zero = (steps + rows) % 3 == 1
+        arrays["x"][zero.T if case.batch_first else zero] = 0
     # Passing through float32 lets a program in any precision read exactly the same numbers.
     return {
         name: dtype.round(a.astype(np.float32).astype(np.float64)) for name, a in arrays.items()

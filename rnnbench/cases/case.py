@@ -16,6 +16,7 @@ SIZES = ("seq_len", "batch", "input_size", "hidden_size")
 LAYER_OPTIONS = ("num_layers", "bias", "bidirectional", "proj_size", "batch_first", "dropout")
 
 Shapes = dict[str, tuple[int, ...]]
+MOST_LAYERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Case:
     `num_layers` to `dropout` are torch's options. `lengths` gives each row's length, and the
     implementation then gets a `PackedSequence`. `contiguous=False` makes the input, state and
     cotangents strided. `no_grad` names the tensors that need no gradient, such as `("x", "h0")`.
+    `input_scale` multiplies the input, the state and the cotangents. With `zero_steps`, every third
+    input is all zeros. With `initial_state=False`, the implementation is given no state.
     """
 
     cell: str
@@ -45,6 +48,9 @@ class Case:
     contiguous: bool = True
     no_grad: Sequence[str] = ()
     seed: int = 0
+    input_scale: float = 1.0
+    zero_steps: bool = False
+    initial_state: bool = True
 
     def __post_init__(self) -> None:
         require_choice("cell", self.cell, CELLS)
@@ -58,11 +64,18 @@ class Case:
             yield name, _whole(name, getattr(self, name), 1)
         for name in ("proj_size", "seed"):
             yield name, _whole(name, getattr(self, name), 0)
-        for name in ("bias", "bidirectional", "batch_first", "contiguous"):
+        for name in (
+            "bias",
+            "bidirectional",
+            "batch_first",
+            "contiguous",
+            "zero_steps",
+            "initial_state",
+        ):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
             yield name, bool(getattr(self, name))
-        for name in ("dropout", "weight_scale"):
+        for name in ("dropout", "weight_scale", "input_scale"):
             if not isinstance(getattr(self, name), numbers.Real):
                 raise TypeError(f"{name} must be a number, got {getattr(self, name)!r}")
             yield name, float(getattr(self, name))
@@ -73,8 +86,11 @@ class Case:
     def _check_combination(self) -> None:
         if not 0 <= self.dropout <= 1:
             raise UsageError(f"dropout must be between 0 and 1, got {self.dropout}")
-        if not math.isfinite(self.weight_scale):
-            raise UsageError(f"weight_scale must be finite, got {self.weight_scale}")
+        for name in ("weight_scale", "input_scale"):
+            if not math.isfinite(getattr(self, name)):
+                raise UsageError(f"{name} must be finite, got {getattr(self, name)}")
+        if self.num_layers > MOST_LAYERS:
+            raise UsageError(f"num_layers may be {MOST_LAYERS:,} at most, got {self.num_layers:,}")
         if self.seed >= 2**32:
             raise UsageError(f"seed must be below 2**32, got {self.seed}")
         if self.proj_size and self.cell != "lstm":
@@ -108,6 +124,11 @@ class Case:
     @property
     def state_names(self) -> tuple[str, ...]:
         return ("h0", "c0") if self.cell == "lstm" else ("h0",)
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The tensors that get no gradient."""
+        return (*self.no_grad, *(() if self.initial_state else self.state_names))
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -145,7 +166,7 @@ class Case:
     def result_shapes(self) -> Shapes:
         """Every tensor that is judged: the outputs, and the gradients that are needed."""
         leaves = self.input_shapes() | self.weight_shapes()
-        gradients = {f"grad_{name}": s for name, s in leaves.items() if name not in self.no_grad}
+        gradients = {f"grad_{name}": s for name, s in leaves.items() if name not in self.constants}
         return self.output_shapes() | gradients
 
     def _shapes(self, width: int) -> list[tuple[int, ...]]:

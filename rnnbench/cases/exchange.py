@@ -47,12 +47,14 @@ def read_case(path: Path) -> tuple[Case, Format]:
 def read_answer(path: Path, case: Case) -> Arrays:
     shapes = case.result_shapes()
     answer = _read(path, {name: math.prod(shape) for name, shape in shapes.items()})
+    if answer.keys() <= set(case.output_names):  # from a program that has no gradients
+        shapes = case.output_shapes()
     if missing := [name for name in shapes if name not in answer]:
         with zipfile.ZipFile(path) as archive:
             came = ", ".join(name.removesuffix(".npy") for name in archive.namelist())
         raise UsageError(
             f"{path} lacks {', '.join(missing)}. It has: {came or 'nothing'}. "
-            f"Save one array under each of these keys: {', '.join(shapes)}"
+            f"Save one array under each of these keys: {', '.join(case.result_shapes())}"
         )
     for name, shape in shapes.items():
         array = answer[name]

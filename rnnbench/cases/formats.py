@@ -51,3 +51,7 @@ def format_of(dtype: object) -> Format:
     name = str(dtype).removeprefix("torch.")
     require_choice("dtype", name, DTYPES)
     return FORMATS[name]
+
+
+def narrowest(*formats: Format) -> Format:
+    return min(formats, key=lambda format: format.digits)

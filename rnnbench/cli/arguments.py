@@ -38,6 +38,13 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--device", default="cpu", metavar="NAME")
     check.add_argument("--dtype", metavar="NAME", help="float32 by default")
     check.add_argument("--json", action="store_true")
+    check.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=300.0,
+        metavar="SECONDS",
+        help="for one case; 300 by default",
+    )
     _add_case(check)
 
     explain = command("explain", "checking:explain", "run the five questions about RNN gradients")
@@ -150,13 +157,25 @@ def _add_measuring(parser: Any) -> None:
 def _add_case(parser: Any, with_cell: bool = True) -> None:
     group = parser.add_argument_group("case")
     if with_cell:
-        group.add_argument("--cell", metavar="NAME", help=", ".join(CELLS))
+        group.add_argument(
+            "--cell",
+            metavar="NAME",
+            help=f"{', '.join(CELLS)}; for check, also a Recurrence as file.py:name",
+        )
     for name in (*SIZES, "num_layers", "proj_size", "seed"):
         group.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
-    for name in ("bias", "bidirectional", "batch-first", "contiguous"):
+    for name in (
+        "bias",
+        "bidirectional",
+        "batch-first",
+        "contiguous",
+        "zero-steps",
+        "initial-state",
+    ):
         group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction)
     group.add_argument("--dropout", type=float, metavar="RATE")
     group.add_argument("--weight-scale", type=float, metavar="FACTOR")
+    group.add_argument("--input-scale", type=float, metavar="FACTOR")
     group.add_argument("--init", metavar="NAME", help="uniform or identity")
     group.add_argument("--lengths", type=_lengths, nargs="+", action="extend", metavar="N,N,…")
     group.add_argument("--no-grad", type=_names, nargs="+", action="extend", metavar="x,h0,…")

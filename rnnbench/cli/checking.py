@@ -3,14 +3,16 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
 from rnnbench.cases import exchange
+from rnnbench.cases.case import CELLS, Case
 from rnnbench.cases.formats import format_of
+from rnnbench.cli.apart import DiedError, apart
 from rnnbench.cli.arguments import case_of, case_options, cell_of
-from rnnbench.errors import UsageError
+from rnnbench.cli.targets import Skipped, check_target
+from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
 from rnnbench.judge.verdict import judge_answer
 from rnnbench.verdicts import VERDICTS, exit_status
@@ -19,17 +21,16 @@ from rnnbench.verdicts import VERDICTS, exit_status
 def check(arguments: Namespace) -> int:
     if arguments.case and (arguments.cell or case_options(arguments)):
         raise UsageError("give --case or --cell with its options, not both")
-    speed = ""
+    skipped: dict[str, str]
     if arguments.target.lower().endswith(".npz"):
-        reports = [_check_answer(arguments)]
+        reports, skipped, speed = [_check_answer(arguments)], {}, ""
     else:
-        with redirect_stdout(sys.stderr):  # what the target prints is not ours to output
-            reports, speed = _check_target(arguments)
+        reports, skipped, speed = _check_target(arguments)
     if arguments.json:
-        found = [report.to_dict() for report in reports]
+        found = [report.noting([], skipped).to_dict() for report in reports]
         print(json.dumps(found if len(found) > 1 else found[0], allow_nan=False, indent=1))
     else:
-        print(_sweep_text(reports) if len(reports) > 1 else reports[0])
+        print(_sweep_text(reports, skipped) if len(reports) > 1 else reports[0])
     if speed:
         print(f"\n{speed}", file=sys.stderr if arguments.json else sys.stdout)
     return exit_status(report.verdict for report in reports)
@@ -44,29 +45,40 @@ def _check_answer(arguments: Namespace) -> Report:
     return replace(judge_answer(case, answer, stored, precision), subject=arguments.target)
 
 
-def _check_target(arguments: Namespace) -> tuple[list[Report], str]:
-    from rnnbench.measure.targets import load_target
-    from rnnbench.workflows import sweep
+def _check_target(arguments: Namespace) -> tuple[list[Report], dict[str, str], str]:
+    """The reports, the reason for each case that was not checked, and a note on speed."""
+    if not arguments.case and ":" not in cell_of(arguments):
+        require_choice("cell", arguments.cell, CELLS)
+    reports: list[Report] = []
+    skipped, speed, case = {}, "", None
+    try:
+        for item in apart(check_target, arguments, arguments.timeout):
+            if isinstance(item, Case):
+                case = item
+            elif isinstance(item, Report):
+                reports.append(item)
+            elif isinstance(item, Skipped):
+                skipped[str(item.case)] = item.reason
+            else:
+                speed = item
+    except DiedError as error:
+        facts = {
+            "subject": arguments.target,
+            "dtype": arguments.dtype or "",
+            "device": arguments.device,
+        }
+        reports.append(Report("error", reason=str(error), case=case, **facts))
+    return reports, skipped, speed
 
-    dtype = format_of(arguments.dtype or "float32")
-    if arguments.case:
-        case, stored = exchange.read_case(arguments.case)
-        cases, dtype = [case], dtype if arguments.dtype else stored
-    else:
-        cell_of(arguments)
-    found = load_target(arguments.target, Path.cwd())
-    if not arguments.case:
-        cases = sweep.cases_for(found, arguments.cell, case_options(arguments))
-    reports = [sweep.check_target(found, case, arguments.device, dtype.name) for case in cases]
-    return reports, sweep.speed_beside_fused(found, reports[0])
 
-
-def _sweep_text(reports: list[Report]) -> str:
+def _sweep_text(reports: list[Report], skipped: dict[str, str]) -> str:
     width = max(len(report.headline) for report in reports)
     lines = [f"{report.headline:<{width}}  {report.case}" for report in reports]
+    lines += [f"{'not checked':<{width}}  {case}: {why[:120]}" for case, why in skipped.items()]
     worst = max(reports, key=lambda report: VERDICTS.index(report.verdict))
     if worst.verdict == "ok":
-        return "\n".join([*lines, "", f"{worst.subject}: ok in all {len(reports)} cases"])
+        more = f" that it takes; {len(skipped)} not checked" * bool(skipped)
+        return "\n".join([*lines, "", f"{worst.subject}: ok in all {len(reports)} cases{more}"])
     return "\n".join([*lines, "", str(worst)])
 
 
@@ -80,7 +92,7 @@ def export(arguments: Namespace) -> int:
 
 
 def explain(arguments: Namespace) -> int:
-    from rnnbench.workflows.questions import QUESTIONS, answer
+    from rnnbench.cli.questions import QUESTIONS, answer
 
     print("\n\n".join(answer(name) for name in ([arguments.name] if arguments.name else QUESTIONS)))
     return 0

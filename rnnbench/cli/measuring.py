@@ -13,6 +13,7 @@ from rnnbench.cases.series import METRICS, Series
 from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
 from rnnbench.cli.arguments import case_of, case_options, cell_of, filters_of
 from rnnbench.errors import UsageError, require_choice
+from rnnbench.gate.tracked import joined
 from rnnbench.measure.plan import TIMEOUT, Plan
 from rnnbench.runner import installer, selection
 from rnnbench.runner import run as running
@@ -21,7 +22,6 @@ from rnnbench.store.location import results_folder
 from rnnbench.store.records import Entry
 from rnnbench.units import counted
 from rnnbench.verdicts import PASSING, VERDICTS, with_cause
-from rnnbench.workflows.tracked import joined
 
 
 def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:

@@ -4,12 +4,12 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from rnnbench.cli import init as initialising
 from rnnbench.cli.arguments import case_of
 from rnnbench.hardware import machine_name
+from rnnbench.store import branch as branching
 from rnnbench.store.location import results_folder
 from rnnbench.units import counted
-from rnnbench.workflows import branch as branching
-from rnnbench.workflows import init as initialising
 
 
 def init(arguments: Namespace) -> int:

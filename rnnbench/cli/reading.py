@@ -101,8 +101,8 @@ def compare(arguments: Namespace) -> int:
 
 def _measured(arguments: Namespace, known: list[accepted.Acceptance]) -> Comparison:
     from rnnbench.cli.measuring import plan_of, settings_of
-    from rnnbench.workflows.gate import Question, gate
-    from rnnbench.workflows.tracked import tracked_at
+    from rnnbench.gate.gate import Question, gate
+    from rnnbench.gate.tracked import tracked_at
 
     names, given = (arguments.base, arguments.head), arguments.target or arguments.suite
     tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]

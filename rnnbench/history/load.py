@@ -188,7 +188,7 @@ class _Reader:
                     reason,
                     entry.get("kernel"),
                     own.get("note"),
-                    entry.get("shape"),
+                    own.get("shape", entry.get("shape")),
                     attempts.get((entry["series"], entry["method"], metric)),
                 )
                 number = self.notes.setdefault((*note, *where), len(self.notes))

@@ -2,51 +2,50 @@
 
 import html
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rnnbench.cases.case import Case
-from rnnbench.judge.discrepancy import HUGE, Discrepancy
-from rnnbench.verdicts import PASSING, with_cause
+import numpy as np
 
-ADVICE = {
-    "relu-at-zero": "ReLU has no derivative at 0, so neither slope is wrong. To match another run, "
-    "spell ReLU the same way in both, or use an init that leaves no unit at exactly 0.",
-    "reduced-precision": "Look for TF32, autocast or a cast to a narrower dtype, and switch it off "
-    "where you need every digit.",
-    "narrow-accumulation": "Sum the weight gradients in float32. Under autocast, pass "
-    "cache_enabled=False or use the fused layer.",
-    "detached-state": "Carry the state from step to step without .detach(), .data, .item() or a "
-    "new tensor.",
-    "truncated-bptt": "If the truncation is meant, check one chunk at a time. If not, remove the "
-    ".detach() between chunks.",
-    "scaled-gradient": "Look for a backward that runs twice, gradients that are not zeroed, a "
-    "hook, or a mean in place of a sum.",
-    "missing-gradient": "Look for .detach(), .data, torch.no_grad(), a parameter that is rebuilt "
-    "or unused, or a backward that returns None.",
-    "gate-order": "Reorder the gates' rows, in the implementation or in `load`.",
-    "gru-reset-before": "torch computes n = tanh(W_in·x + b_in + r∘(W_hn·h + b_hn)). "
-    "Apply the reset gate after the matrix; weights don't carry over between the two forms.",
-    "forward-mismatch": "Compare the equations with torch's, starting at the first step that is "
-    "off.",
-    "backward-mismatch": "The forward pass is right. Check the derivative of what feeds the "
-    "tensors that are off, and look for in-place changes through .data.",
-    "nondeterministic": "Look for state kept between calls, uninitialised memory, a race, or a "
-    "random generator of its own.",
-    "mutated-input": "Clone a tensor before changing it in place.",
-    "non-finite": "Look for an overflowing exp, a division by zero or uninitialised memory.",
-    "shared-parameters": "Give the candidate its own copy, as with load_state_dict.",
-    "different-weights": "Copy them first: candidate.load_state_dict(reference.state_dict()).",
-}
+from rnnbench.cases.case import Case
+from rnnbench.cases.formats import Format
+from rnnbench.judge.advice import advice_for
+from rnnbench.judge.discrepancy import HUGE, Discrepancy, limit_for
+from rnnbench.verdicts import PASSING, VERDICTS, Cause, Verdict, with_cause
+
+_PYTEST_SHOWS = 240  # characters of an assertion's message that is no string
+
+
+class Where(dict[str, Any]):
+    """Where a fault shows first, as keys and as attributes. Each is None if unknown."""
+
+    seq_len = property(lambda self: self["seq_len"])
+    tensor = property(lambda self: self["tensor"])
+    step = property(lambda self: self["step"])
+    row = property(lambda self: self["row"])
+
+    @classmethod
+    def of(
+        cls,
+        seq_len: int | None = None,
+        tensor: str | None = None,
+        step: int | None = None,
+        row: int | None = None,
+    ) -> "Where":
+        return cls(seq_len=seq_len, tensor=tensor, step=step, row=row)
+
+    def __str__(self) -> str:
+        words = {"tensor": "{}", "step": "time step {}", "row": "row {}", "seq_len": "length {}"}
+        return ", ".join(words[key].format(self[key]) for key in words if self[key] is not None)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     """True for the verdicts `ok` and `convention`. Print it to see what was found."""
 
-    verdict: str
-    cause: str | None = None
+    verdict: Verdict
+    cause: Cause | None = None
     reason: str = ""  # what was seen, in a sentence or two
     tensors: Mapping[str, Discrepancy] = field(default_factory=dict)
     limit: float = 0.0
@@ -54,10 +53,38 @@ class Report:
     case: Case | None = None
     dtype: str = ""
     device: str = ""
-    # Where known: `slope`, `every`, `order`, `factor`, `format`, `step`, `gates`, `rows`, `kernel`
-    # and `along_time`.
+    # Where known: `slope`, `every`, `order`, `factor`, `format`, `bound`, `relative_error`, `step`,
+    # `gates`, `rows`, `kernel`, `along_time` and `reproduce`.
     details: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, Any] = field(default_factory=dict)
+    where: Where | None = None
+    checked: tuple[str, ...] = ()
+    unchecked: Mapping[str, str] = field(default_factory=dict)  # with the reason for each
+    off: np.ndarray | None = field(default=None, compare=False)  # which of where.tensor's elements
+
+    def noting(
+        self, checked: Iterable[str], unchecked: Mapping[str, str] | None = None
+    ) -> "Report":
+        tried = tuple(dict.fromkeys([*self.checked, *checked]))
+        return replace(self, checked=tried, unchecked={**(unchecked or {}), **self.unchecked})
+
+    def about(
+        self, subject: str, dtype: Format, device: str, environment: Mapping[str, Any]
+    ) -> "Report":
+        own = replace(
+            self, subject=subject, dtype=dtype.name, device=device, environment=environment
+        )
+        return replace(own, limit=self.limit or limit_for(dtype))
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True  # pytest then points at the caller
+        if not self:
+            raise AssertionError(str(self))
+
+    @property
+    def advice(self) -> str:
+        own = self.case is not None and self.subject in ("RNN", "GRU", "LSTM", "fused", "native")
+        return advice_for(self.cause, of_cell=self.case is not None, of_torch=own)
 
     def __bool__(self) -> bool:
         return self.verdict in PASSING
@@ -72,7 +99,10 @@ class Report:
             "verdict": self.verdict,
             "cause": self.cause,
             "reason": self.reason,
-            "advice": ADVICE.get(self.cause or "", ""),
+            "advice": self.advice,
+            "where": self.where and dict(self.where),
+            "checked": list(self.checked),
+            "unchecked": dict(self.unchecked),
             "drift": self.drift if self.tensors else None,
             "limit": self.limit,
             "tensors": {name: dict(tensor) for name, tensor in self.tensors.items()},
@@ -92,12 +122,26 @@ class Report:
     def __str__(self) -> str:
         setting = ", ".join(str(part) for part in (self.case, self.dtype, self.device) if part)
         lines = [f"{self.subject}: {self.headline}", f"  {setting}"]
-        advice = f"What to do: {ADVICE[self.cause]}" if self.cause else ""
-        for paragraph in filter(None, (self.reason, advice)):
-            lines += textwrap.wrap(
-                paragraph, 96, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-            )
-        return "\n".join(lines + self._table())
+        paragraphs = [
+            self.reason,
+            f"Where: {self.where}." if self.where and self.case is None and str(self.where) else "",
+            f"What to do: {self.advice}" * bool(self.advice),
+        ]
+        lines += _wrapped(paragraphs) + self._table()
+        by_reason: dict[str, list[str]] = {}
+        for name, why in self.unchecked.items():
+            by_reason.setdefault(why, []).append(name)
+        lines += _wrapped(
+            [f"Checked: {', '.join(self.checked)}." * bool(self and self.checked)]
+            + [
+                f"Not checked: {', '.join(names)} ({why})."
+                for why, names in by_reason.items()
+                if self
+            ]
+        )
+        if "reproduce" in self.details:
+            lines += ["  To see it again:", textwrap.indent(self.details["reproduce"], "    ")]
+        return "\n".join(lines)
 
     def _table(self) -> list[str]:
         """The tensors that are off. Naming the others would only hide them."""
@@ -112,9 +156,34 @@ class Report:
             lines.append(f"    (the other {len(self.tensors) - len(off)} are within the limit)")
         return lines
 
-    __repr__ = __str__  # what pytest and a REPL show
+    def __repr__(self) -> str:
+        """Short enough for pytest to show whole."""
+        place = f" at {self.where}" if self.where and str(self.where) else ""
+        start = f"{with_cause(self.verdict, self.cause)}{place}"
+        text = f"{start}. {self.advice or self.reason}".strip()
+        return textwrap.shorten(text, _PYTEST_SHOWS, placeholder=" …")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def _repr_html_(self) -> str:
         colour = "#009E73" if self else "#D55E00"
         style = f"border-left:4px solid {colour};padding-left:8px"
         return f'<pre style="{style}">{html.escape(str(self))}</pre>'
+
+
+def _wrapped(paragraphs: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(96, "  ", "  ", break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
+
+
+def worst_of(reports: Iterable[Report]) -> Report:
+    """The first of the worst, with all that any of them checked."""
+    every = list(reports)
+    worst = max(every, key=lambda report: VERDICTS.index(report.verdict))
+    if worst:  # then its figures are those of the largest drift
+        alike = [r for r in every if r.verdict == worst.verdict and r.tensors]
+        worst = max(alike, key=lambda report: report.drift / (report.limit or 1), default=worst)
+    for report in every:
+        worst = worst.noting(report.checked, report.unchecked)
+    return worst

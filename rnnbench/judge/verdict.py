@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from rnnbench.judge.causes.locate import along_time, locate
 from rnnbench.judge.causes.of_cells import Evidence, diagnose
 from rnnbench.judge.discrepancy import Results, largest
 from rnnbench.judge.exact.fit import Fit, Problem
-from rnnbench.judge.report import Report
+from rnnbench.judge.report import Report, Where
+from rnnbench.verdicts import Cause, Verdict
 
 _VAGUE = ("backward-mismatch", "reduced-precision", "narrow-accumulation")
 _WAYS_OUT = "Use a shorter sequence, a smaller weight_scale or a wider dtype."
@@ -33,11 +35,18 @@ def judge(
     fit = max((Fit(problem, call) for call in distinct), key=lambda fit: fit.drift)
     report = Report(
         "ok", tensors=fit.tensors, limit=fit.limit, details={"along_time": along_time(fit)}
-    )
+    ).noting(["values", *["gradients"] * fit.with_gradients])
 
-    def found(verdict: str, cause: str | None, reason: str, **details: object) -> Report:
+    def found(verdict: Verdict, cause: Cause | None, reason: str, **details: object) -> Report:
         details = {**report.details, **details}
-        return replace(report, verdict=verdict, cause=cause, reason=reason.strip(), details=details)
+        order = [*problem.case.output_names, "grad_x", *fit.off]
+        first = next((name for name in order if name in fit.off), None)
+        placed: Any = details if first in ("output", "grad_x") else {}
+        where = Where.of(
+            problem.case.seq_len, first, placed.get("step"), placed.get("rows", [None])[0]
+        )
+        own = replace(report, verdict=verdict, cause=cause, reason=reason.strip(), details=details)
+        return replace(own, where=where if verdict == "wrong" else None)
 
     if mutated:
         return found("wrong", "mutated-input", f"The call changed {', '.join(mutated)}.")
@@ -75,8 +84,10 @@ def judge_answer(case: Case, answer: Arrays, dtype: Format, precision: Format) -
         reason = "Another program's dropout masks can't be replayed. Use a dropout of 0 or 1."
         return Report("inconclusive", reason=reason, case=case, dtype=precision.name)
     problem = Problem(case, draw_arrays(case, dtype), dtype, precision)
-    results = {name: answer[name].astype(np.float64) for name in case.result_shapes()}
-    return replace(judge(problem, [results]), case=case, dtype=precision.name)
+    results = {n: answer[n].astype(np.float64) for n in case.result_shapes() if n in answer}
+    report = replace(judge(problem, [results]), case=case, dtype=precision.name)
+    lacking = results.keys() == set(case.output_names)
+    return report.noting([], {"gradients": "the answer has none"} if lacking else {})
 
 
 def _identical(a: Results, b: Results) -> bool:
@@ -101,4 +112,24 @@ def _doubt(fit: Fit) -> str:
             f"Rounding in {precision} alone moves {', '.join(names[:4])} so far that a fault would "
             f"pass unseen: the recurrence amplifies it. {_WAYS_OUT}"
         )
+    if not fit.off and _recurrence_unseen(fit):
+        return (
+            f"The recurrent weights are so small that in {precision} no gradient through them "
+            "shows, so a cut one would pass unseen. Use a larger weight_scale or a wider dtype."
+        )
     return ""
+
+
+def _recurrence_unseen(fit: Fit) -> bool:
+    problem, case = fit.problem, fit.problem.case
+    recurrent = [name for name in case.weight_shapes() if "weight_hh" in name]
+    visible = 4 * fit.limit * problem.precision.roundoff
+    if not fit.with_gradients or max(largest(problem.arrays[name]) for name in recurrent) > visible:
+        return False
+    cut = problem.supposing(arrays=problem.arrays | {n: 0 * problem.arrays[n] for n in recurrent})
+    cut.__dict__["trace"] = problem.trace  # the same forward pass
+    without = fit.solve(cut)
+    changes = (
+        largest(without[n] - fit.exact[n]) / tensor.floor for n, tensor in fit.tensors.items()
+    )
+    return case.seq_len > 1 and max(changes) < 2 * fit.limit

@@ -1,7 +1,7 @@
 """The training and inference steps that are timed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,11 @@ from torch.nn.utils.rnn import PackedSequence
 
 from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.formats import format_of
-from rnnbench.judge.model_run import Model, floating_tensors
 from rnnbench.judge.running.calling import Subject
-from rnnbench.judge.running.placing import with_backward
+from rnnbench.judge.running.nests import Inputs, is_inexact
+from rnnbench.judge.running.program import LOSS, How, Program
+from rnnbench.judge.running.traits import with_backward
+from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.variant import as_tuple
 
 Step = Callable[[], Any]
@@ -45,21 +47,21 @@ def layer_step(subject: Subject, training: bool) -> Iterator[Step]:
 
 
 @contextmanager
-def model_step(model: Model, training: bool) -> Iterator[Step]:
+def model_step(model: Program, inputs: Inputs, training: bool) -> Iterator[Step]:
     def outputs() -> list[torch.Tensor]:
-        returned = model.module(*model.inputs)
-        return floating_tensors(returned) if model.loss is None else [model.loss(returned)]
+        returned = model.call(inputs)
+        return [returned[LOSS]] if LOSS in returned else list(filter(is_inexact, returned.values()))
 
     if training:
-        with with_backward(model).kernels():
+        with nullcontext() if with_backward(model, inputs, How()).cudnn else without_cudnn():
             cotangents = [torch.ones_like(output) for output in outputs()]
-            leaves = list(model.leaves.values())
+            leaves = list(model.leaves(inputs).values())
             yield lambda: _backward(outputs(), cotangents, leaves)
         return
     modes = [(part, part.training) for part in model.module.modules()]
     try:
         model.module.eval()
-        yield torch.no_grad()(lambda: model.module(*model.inputs))
+        yield torch.no_grad()(lambda: inputs.passed_to(model.module))
     finally:
         for part, mode in modes:
             part.training = mode

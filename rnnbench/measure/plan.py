@@ -14,6 +14,8 @@ from rnnbench.errors import UsageError, require_choice
 # methods are never joined or compared.
 METHOD = "1"
 OWN_METHODS = {"inference_time": "2"}  # raised alone: method 1 timed it in training mode
+# The method of a whole model's errors. It stands as their shape: asv has one version a metric.
+MODEL_CHECK = "check-2"
 ROUNDS = 5  # of timing, at the least
 MOST_ROUNDS = 10  # for a time that keeps being disturbed
 QUIET = 1.25  # the machine is at its best while the yardstick is within this factor of its best

@@ -20,17 +20,17 @@ from rnnbench.cases.workloads import WORKLOADS, fingerprint
 from rnnbench.errors import UsageError
 from rnnbench.hardware import thread_count
 from rnnbench.judge.check import check
-from rnnbench.judge.check_model import check_model
-from rnnbench.judge.model_run import Model
-from rnnbench.judge.report import ADVICE, Report
+from rnnbench.judge.models import check_model, program_of
+from rnnbench.judge.report import Report
 from rnnbench.judge.running.calling import Subject
 from rnnbench.judge.running.devices import DeviceError, absence, describe_environment, parse_device
 from rnnbench.judge.running.failures import failure_report
-from rnnbench.judge.running.placing import with_inputs_moved
+from rnnbench.judge.running.nests import Inputs
+from rnnbench.judge.running.placing import moved
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import Steps, layer_step, model_step
-from rnnbench.measure.plan import METHOD, OWN_METHODS, SLOW_SECONDS, Plan
+from rnnbench.measure.plan import METHOD, MODEL_CHECK, OWN_METHODS, SLOW_SECONDS, Plan
 from rnnbench.measure.targets import instantiate, load_target
 from rnnbench.measure.turns import take_turns
 from rnnbench.store.records import Entry
@@ -80,7 +80,10 @@ def measure(plan: Plan, metric: str, series_id: str) -> Entry:
         entry["device_failed"] = isinstance(error, DeviceError)
     if metric not in ERROR_METRICS:
         return entry | {"metrics": {metric: {"verdict": report.verdict, "reason": report.reason}}}
-    return entry | _judgement(report)
+    entry |= _judgement(report)
+    if series.cell == MODEL_CELL:
+        entry["metrics"] = {n: own | {"shape": MODEL_CHECK} for n, own in entry["metrics"].items()}
+    return entry
 
 
 def measure_in_turns(plan: Plan, series_id: str, address: str) -> None:
@@ -109,9 +112,7 @@ def _prepare(plan: Plan, series: Series, device: torch.device) -> _Ready:
     found = load_target(plan.targets.get(series.variant, series.variant), root, installed)
     dtype = getattr(torch, series.dtype)
     if series.cell == MODEL_CELL:
-        model = _model(found(), device, dtype)
-        judge = partial(check_model, model.module, *model.inputs, loss=model.loss)
-        return _Ready(judge, partial(model_step, model))
+        return _model(found(), device, dtype)
     case = plan.case(series)
     impl = instantiate(found, case)
     return _Ready(
@@ -121,14 +122,18 @@ def _prepare(plan: Plan, series: Series, device: torch.device) -> _Ready:
     )
 
 
-def _model(made: Any, device: torch.device, dtype: torch.dtype) -> Model:
+def _model(made: Any, device: torch.device, dtype: torch.dtype) -> _Ready:
     if isinstance(made, (tuple, list)):
         made = {"model": made[0], "inputs": made[1:]}
     if not isinstance(made, dict) or not {"model", "inputs"} <= made.keys():
         raise UsageError("a model's function returns (model, *inputs), or a dict with those keys")
     inputs = made["inputs"] if isinstance(made["inputs"], (tuple, list)) else [made["inputs"]]
-    model = Model(made["model"].to(device, dtype), tuple(inputs), made.get("loss"))
-    return with_inputs_moved(model, device, dtype)
+    module, loss = made["model"].to(device, dtype), made.get("loss")
+    given = Inputs.of(module, tuple(inputs), {})
+    program = program_of(module, given, loss)
+    given = moved(program, given, device, dtype)
+    judge = partial(check_model, module, *given.values.values(), loss=loss)
+    return _Ready(judge, partial(model_step, program, given))
 
 
 def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
@@ -189,7 +194,7 @@ def _judgement(report: Report) -> Entry:
     tensors = {name: [float(f"{t[key]:.3g}") for key in keys] for name, t in report.tensors.items()}
     entry["report"] = {"limit": report.limit, "tensors": tensors, "details": details}
     if report.cause:
-        entry["report"]["advice"] = ADVICE[report.cause]
+        entry["report"]["advice"] = report.advice
     values = {"drift": report.drift}
     for metric, of_gradients in (("grad_error", True), ("output_error", False)):
         kind = [t for name, t in report.tensors.items() if name.startswith("grad_") == of_gradients]

@@ -13,11 +13,15 @@ from torch import nn
 from rnnbench.cases.case import Case
 from rnnbench.errors import UsageError, one_line
 from rnnbench.measure.plan import names_file
+from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.registry import VARIANTS
 
 
-def load_target(target: str, root: Path, installed: bool = False) -> Any:
-    """Paths and modules are looked up under `root` first, unless the project is `installed`."""
+def load_target(target: str, root: Path, installed: bool = False, reuse: bool = False) -> Any:
+    """Paths and modules are looked up under `root` first, unless the project is `installed`.
+
+    With `reuse`, a file that has been loaded is not run again.
+    """
     place, _, name = target.rpartition(":")
     if not place:
         if target in VARIANTS:
@@ -34,7 +38,7 @@ def load_target(target: str, root: Path, installed: bool = False) -> Any:
     sys.path[at:at] = [str(folder) for folder in folders if str(folder) not in sys.path[:3]]
     caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # leave the tree as it is
     try:
-        found = _import_file(root / place) if is_file else importlib.import_module(place)
+        found = _import_file(root / place, reuse) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"can't import {place}: {one_line(error)}. Fix that, or install what it needs and list "
@@ -51,12 +55,12 @@ def load_target(target: str, root: Path, installed: bool = False) -> Any:
                 f"{place} has no {name}; it has {', '.join(public[-20:]) or 'nothing'}"
             )
         found = getattr(found, part)
-    if not callable(found):
+    if not callable(found) and not isinstance(found, Recurrence):
         raise UsageError(f"{target} is of type {type(found).__name__}; name a module or a function")
     return found
 
 
-def _import_file(path: Path) -> Any:
+def _import_file(path: Path, reuse: bool) -> Any:
     top = path.resolve().parent
     while (top / "__init__.py").is_file():
         top = top.parent
@@ -66,6 +70,8 @@ def _import_file(path: Path) -> Any:
             ".".join(path.resolve().relative_to(top).with_suffix("").parts)
         )
     name = f"rnnbench_target_{path.stem}"
+    if reuse and getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec: Any = importlib.util.spec_from_file_location(name, path, loader=loader)
     sys.modules[name] = module = importlib.util.module_from_spec(spec)

@@ -62,6 +62,7 @@ def _enter(benchmarks: Any, env: Any, commit: str | None) -> Ledger:
     # Later rounds may select less, so the first one says what was asked for.
     build.asked = build.asked or _selection(benchmarks)
     _current[:] = [build]
+    os.environ["RNNBENCH_ROOT"] = os.getcwd()  # for -E existing; a build names its own checkout
     return build.ledger
 
 

@@ -1,9 +1,10 @@
 """Everything that differs between the supported versions of torch, 1.13.1 and newer."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import Any
 
@@ -21,6 +22,12 @@ def require(module: str, name: str) -> Any:
 def dynamo() -> Any:
     require("torch", "compile")
     return import_module("torch._dynamo")
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Inside, what was given to torch.compile runs as plain Python. That needs torch 2.6."""
+    in_use = "torch._dynamo" in sys.modules and hasattr(getattr(torch, "compiler", 0), "set_stance")
+    return torch.compiler.set_stance("force_eager") if in_use else nullcontext()
 
 
 def export(layer: Any, example: Any) -> Any:

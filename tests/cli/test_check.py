@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
     ("arguments", "status", "words"),
     [
         ("torch.nn:RNN --cell rnn_relu --num-layers 2 --no-bias --lengths 5,2", 0, "Training step"),
-        ("mine.py:instance --cell gru", 0, "ok in all 8 cases"),
+        ("mine.py:instance --cell gru", 0, "ok in all 16 cases"),
         ("mine.py:detached --cell lstm --seq-len 5", 1, "detached-state"),
         ("mine.py:one_row --cell lstm", 1, "forward-mismatch"),
         ("mine.py:Narrow --cell lstm --num-layers 2", 3, "takes no argument num_layers"),

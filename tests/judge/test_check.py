@@ -53,7 +53,7 @@ def test_the_report_says_where():
     assert check(FAULTS["last row dropped"][1], small_case()).details["rows"] == [3]
     assert check(FAULTS["in place through .data"][1], small_case()).details["gates"] == ["g"]
     late = check(corpus.lstm(lambda t, h, c: (h, c * (1.01 if t == 6 else 1))), small_case())
-    assert "from time step 6" in repr(late)
+    assert "from time step 6" in str(late) and late.where.step == 6
 
 
 @pytest.mark.parametrize("slope", [1.0, 0.5, 0.3])

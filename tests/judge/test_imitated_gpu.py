@@ -8,9 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnbench import check, check_model, compare_models
 from rnnbench.cases.case import CELLS
-from rnnbench.judge.model_run import Model, map_tensors
+from rnnbench.judge.models import program_of
 from rnnbench.judge.running import devices
-from rnnbench.judge.running.placing import with_inputs_moved
+from rnnbench.judge.running.nests import Inputs, map_named
+from rnnbench.judge.running.placing import moved
+from rnnbench.judge.running.program import Program
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from rnnbench.variants import versions
@@ -136,21 +138,23 @@ def test_a_model_in_evaluation_mode_is_checked_without_cudnn(cudnn):
 
 
 def test_labels_move_and_lengths_stay(monkeypatch):
-    def run(model, point, backward):  # the meta device holds no values, so only devices count
-        if [tensor.device.type for tensor in model.inputs] != ["meta", "meta", "cpu"]:
+    def devices_of(inputs):
+        return [tensor.device.type for tensor in inputs.values.values()]
+
+    def run(program, inputs, how):  # the meta device holds no values, so only devices count
+        if devices_of(inputs) != ["meta", "meta", "cpu"]:
             raise RuntimeError("on the wrong device")
 
-    monkeypatch.setattr(Model, "run", run)
-    monkeypatch.setattr(Model, "point", lambda model: {})
-    model = Model(Classifier(), Classifier.inputs(), None)
-    moved = with_inputs_moved(model, torch.device("meta"), torch.float32)
-    assert [tensor.device.type for tensor in moved.inputs] == ["meta", "meta", "cpu"]
+    monkeypatch.setattr(Program, "run", run)
+    inputs = Inputs.of(model := Classifier(), Classifier.inputs(), {})
+    found = moved(program_of(model, inputs, None), inputs, torch.device("meta"), None)
+    assert devices_of(found) == ["meta", "meta", "cpu"]
 
 
 def test_batch_sizes_stay_on_the_host():
     packed = pack_sequence([torch.ones(1, 2), torch.ones(3, 2)], enforce_sorted=False)
-    (moved,) = map_tensors(lambda tensor: tensor.to("meta"), (packed,))
-    assert [part.device.type for part in moved] == ["meta", "cpu", "meta", "meta"]
+    placed = map_named(lambda _, tensor: tensor.to("meta"), packed)
+    assert [part.device.type for part in placed] == ["meta", "cpu", "meta", "meta"]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="here the GPU works")

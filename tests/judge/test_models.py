@@ -96,9 +96,12 @@ def test_a_kink_at_the_point_is_inconclusive():
     assert report.verdict == "inconclusive" and "kink" in report.reason
 
 
-def test_a_model_that_casts_down_says_so():
-    report = check_model(Tagger(activation=lambda z: z.float().tanh().to(z.dtype)), TOKENS)
-    assert report.verdict == "inconclusive" and "float64" in report.reason
+def test_a_model_that_casts_down_is_judged_all_the_same():
+    def cast(z):
+        return z.float().tanh().to(z.dtype)
+
+    assert check_model(Tagger(activation=cast), TOKENS).verdict == "ok"
+    assert check_model(Tagger(activation=cast, carry=torch.detach), TOKENS).verdict == "wrong"
 
 
 def test_a_loss_that_is_no_scalar_is_a_bad_argument():
@@ -174,12 +177,12 @@ class Stateful(nn.LSTM):
         return output
 
 
-def test_a_state_that_the_model_carries_is_replayed_and_kept():
+def test_a_state_that_survives_the_call_is_wrong_and_the_models_own_is_kept():
     model, x = Stateful(3, 4), torch.randn(5, 2, 3)
     model(x).sum().backward()
     hidden = model.hidden
     report = check_model(model, x)
-    assert report.verdict == "ok" and model.hidden is hidden, report
+    assert report.cause == "nondeterministic" and model.hidden is hidden, report
 
 
 def test_an_embeddings_padding_row_is_no_fault():

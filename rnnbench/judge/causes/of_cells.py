@@ -11,15 +11,17 @@ from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import GATES
 from rnnbench.cases.formats import FORMATS
 from rnnbench.judge.causes.locate import drift_by_step_and_row
+from rnnbench.judge.causes.plain import common_factor
 from rnnbench.judge.discrepancy import Results, largest
 from rnnbench.judge.exact.arithmetic import Noisy, Tf32
 from rnnbench.judge.exact.fit import Fit, Problem
 from rnnbench.judge.exact.oracle import Cut
+from rnnbench.verdicts import Cause
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cause: str
+    cause: Cause
     reason: str
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -151,21 +153,6 @@ def _missing(evidence: Evidence) -> Diagnosis | None:
     if names := ", ".join(absent(evidence.fit)):
         return Diagnosis("missing-gradient", f"Absent or all zero: {names}.")
     return None
-
-
-def common_factor(got: Results, exact: Arrays, allowed: dict[str, float]) -> float | None:
-    """The constant by which all tensors in `allowed` differ, each within its allowed error."""
-    pairs: Any = [(got[name], exact[name], error) for name, error in allowed.items()]
-    if any(a is None for a, _, _ in pairs) or sum(np.count_nonzero(b) for _, b, _ in pairs) < 2:
-        return None
-    factor = float(
-        sum((a * b).sum() for a, b, _ in pairs) / sum((b * b).sum() for _, b, _ in pairs)
-    )
-    fits = all(
-        largest(a - factor * b) <= min(error * abs(factor), largest(a - b) / 3)
-        for a, b, error in pairs
-    )
-    return factor if fits else None
 
 
 def _scaled(evidence: Evidence) -> Diagnosis | None:

@@ -11,9 +11,10 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
-from rnnbench.judge.causes.of_cells import common_factor
+from rnnbench.judge.causes.plain import common_factor
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, largest
-from rnnbench.judge.report import Report
+from rnnbench.judge.report import Report, Where
+from rnnbench.verdicts import Cause
 
 LIMIT = 16.0
 _DIRECTIONS = 3
@@ -55,6 +56,10 @@ def against_differences(
     """
     random, centre = np.random.RandomState(0), loss(point)
     step = 2 * precision.roundoff ** (1 / 3)
+    if precision.name == "float64" and gradients:
+        together = _together(loss, point, centre, gradients, step, padding or {})
+        if together is not None:
+            return Report("ok", tensors=dict.fromkeys(gradients, together), limit=LIMIT)
     probes = {}
     for key, gradient in gradients.items():
         name = key.removeprefix("grad_")
@@ -75,7 +80,7 @@ def against_differences(
         tensors[name] = Discrepancy.of(error, probe.floor, error / (probe.scale or 1.0))
     if off := beyond(tensors, LIMIT):
         cause, reason = _cause({name: probes[name] for name in off})
-        return Report("wrong", cause, reason, tensors, LIMIT)
+        return Report("wrong", cause, reason, tensors, LIMIT, where=Where.of(tensor=off[0]))
     if vague := [name for name, probe in probes.items() if not probe.within(0.01 / LIMIT)]:
         reason = (
             f"Finite differences don't settle for {_names(vague)}: the loss has a kink at this "
@@ -84,6 +89,56 @@ def against_differences(
         )
         return Report("inconclusive", None, reason, tensors, LIMIT)
     return Report("ok", tensors=tensors, limit=LIMIT)
+
+
+def _together(
+    loss: Loss,
+    point: Arrays,
+    centre: tuple[float, float],
+    gradients: Results,
+    step: float,
+    padding: Mapping[str, int],
+) -> Discrepancy | None:
+    """One probe of all tensors at once. None unless it shows that each of them is right."""
+    random, moves, weights = np.random.RandomState(1), {}, {}
+    for key, gradient in gradients.items():
+        name = key.removeprefix("grad_")
+        moves[name] = _typical(point[name]) * random.standard_normal(point[name].shape)
+        if name in padding:
+            moves[name][padding[name]] = 0
+        weights[name] = (
+            0.0 if gradient is None else _typical(point[name]) * np.linalg.norm(gradient)
+        )
+    # A tensor with a large gradient moves less, so that it doesn't drown the others.
+    most = max(weights.values())
+    least = max(min((w for w in weights.values() if w > 1e-9 * most), default=0.0), 1e-3 * most)
+    moves = {
+        n: move * (least / weights[n] if weights[n] > least else 1) for n, move in moves.items()
+    }
+    slope = sum(float(np.sum(g * moves[k[5:]])) for k, g in gradients.items() if g is not None)
+    probe = _probe(
+        lambda at: loss(
+            point | {name: point[name] + at["t"] * move for name, move in moves.items()}
+        ),
+        {"t": np.zeros(())},
+        centre,
+        "t",
+        np.asarray(slope),
+        np.ones(1),
+        step / _typical(np.zeros(())),
+        FORMATS["float64"],
+    )
+    error = largest(probe.claimed - probe.measured)
+    smallest = min((w for w in weights.values() if w > 1e-9 * most), default=0.0)
+    if error <= LIMIT * probe.floor <= 1e-3 * smallest:
+        return Discrepancy.of(error, probe.floor, error / (probe.scale or 1.0))
+    return None
+
+
+def _typical(value: np.ndarray) -> float:
+    """A size for steps. A reset of -1e30 among ordinary numbers must not set it."""
+    ordinary = value[np.abs(value) < 1e6]
+    return min(max(float(np.sqrt(np.mean(ordinary**2))) if ordinary.size else 0.0, 0.01), 100.0)
 
 
 def _probe(
@@ -97,7 +152,7 @@ def _probe(
     precision: Format,
 ) -> _Probe:
     value = point[name]
-    step *= min(max(float(np.sqrt(np.mean(value**2))), 0.01), 100.0)
+    step *= _typical(value)
     steps = np.array([step, step / _SHRINK])
     values = np.array(
         [
@@ -119,7 +174,7 @@ def _probe(
     return _Probe(claimed, short, floor, noise)
 
 
-def _cause(off: dict[str, _Probe]) -> tuple[str, str]:
+def _cause(off: dict[str, _Probe]) -> tuple[Cause, str]:
     if silent := [name for name, probe in off.items() if not probe.claimed.any()]:
         rest = _names([name for name in off if name not in silent])
         also = f" The gradients of {rest} are wrong too." if rest else ""

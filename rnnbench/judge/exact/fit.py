@@ -59,7 +59,7 @@ class Fit:
         self.limit = limit_for(problem.precision)
         self.kinks: Kinks | None = None
         self.unsettled = False  # the side that some ReLU inputs took could explain what is off
-        self._with_gradients = len(got) > len(problem.case.output_names)
+        self.with_gradients = len(got) > len(problem.case.output_names)
         self._moves = dict.fromkeys(got, 0.0)
         self._draws = 0
         self._add_draws(
@@ -99,7 +99,7 @@ class Fit:
     def _gradients(
         self, problem: Problem, arrays: Arrays, trace: oracle.Trace, r: oracle.Exact
     ) -> Arrays:
-        if not self._with_gradients:
+        if not self.with_gradients:
             return {}
         slopes = []
         if self.kinks is not None:

@@ -19,12 +19,11 @@ _SAMPLES = 16
 def judge_training(subject: Subject, plain: Problem) -> Report | None:
     """What is amiss with dropout on, if anything. `plain` is the problem without dropout."""
     arrays, names = plain.arrays, subject.case.output_names
-    with subject.bound(arrays) as bound:
-        first, second = subject.call(bound, arrays), subject.call(bound, arrays)
-        samples: Any = [
-            subject.call(bound, arrays, backward=False, seed=seed).results
-            for seed in range(_SAMPLES)
-        ]
+    with subject.session(arrays) as session:
+        first, second = session.run(), session.run()
+    samples: Any = [
+        subject.once(arrays, backward=False, seed=seed).outputs for seed in range(_SAMPLES)
+    ]
     if first.mutated:
         return Report("wrong", "mutated-input", f"The call changed {', '.join(first.mutated)}.")
     if not all(value is None or np.isfinite(value).all() for value in first.results.values()):
@@ -89,17 +88,16 @@ def _by_differences(subject: Subject, plain: Problem) -> Report:
     arrays = plain.arrays
 
     def loss(point: Any) -> tuple[float, float]:
-        outputs: Any = subject.once(point, backward=False)
+        outputs: Any = subject.once(point, backward=False).outputs
         terms: Any = [outputs[name] * arrays[f"grad_{name}"] for name in outputs]
         return sum(term.sum() for term in terms), sum(float(np.linalg.norm(term)) for term in terms)
 
     try:
-        results = subject.once(arrays)
+        gradients = subject.once(arrays).gradients
     except (RuntimeError, TypeError, AssertionError):
         reason = (
             "Gradients under random dropout are checked by finite differences in float64, in which "
             "this implementation does not run. Use a dropout of 0 or 1."
         )
         return Report("inconclusive", reason=reason)
-    gradients = {name: value for name, value in results.items() if name.startswith("grad_")}
     return against_differences(loss, arrays, gradients)

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from rnnbench.judge.running.borrow import borrowed
 from rnnbench.variants.modules import unroll_cell
 from rnnbench.variants.registry import variant_for
 from rnnbench.variants.stack import split_weights, stack
-from rnnbench.variants.variant import Forward, Weights
+from rnnbench.variants.variant import Forward, State, Unrolled, Weights, as_torch, as_tuple
 
 Load = Callable[[Weights], Weights]
 
@@ -31,6 +31,7 @@ class Bound:
     held: Weights  # the tensors that it computes with, and whose .grad a backward pass fills
     # Passes those gradients on to the case's weights, and gets ready for the next call.
     collect: Callable[[], dict[str, Tensor | None]]
+    modules: Sequence[nn.Module] = ()
 
 
 def name_of(impl: Any) -> str:
@@ -54,14 +55,14 @@ def bind(
             variant = variant_for(impl, case)
             undo.enter_context(variant.switches(weights["weight_ih_l0"].device))
             held: Weights = {name: nn.Parameter(w, w.requires_grad) for name, w in weights.items()}
-            yield Bound(variant.build(case, held), held, lambda: _take_gradients(held))
+            yield Bound(variant.build(case, held), held, lambda: take_gradients(held))
         elif isinstance(impl, nn.Module):
             yield _bind_module(impl, case, weights, load, training, undo)
         else:
             yield _bind_function(impl, case, dict(weights))
 
 
-def _take_gradients(leaves: Weights) -> dict[str, Tensor | None]:
+def take_gradients(leaves: Weights) -> dict[str, Tensor | None]:
     gradients = {name: leaf.grad for name, leaf in leaves.items()}
     for leaf in leaves.values():
         leaf.grad = None
@@ -70,13 +71,9 @@ def _take_gradients(leaves: Weights) -> dict[str, Tensor | None]:
 
 def _bind_function(impl: Any, case: Case, held: Weights) -> Bound:
     extra = {"case": case} if takes_case(impl) else {}
-
-    def collect() -> dict[str, Tensor | None]:
-        gradients = _take_gradients(held)
-        held.update({name: w.detach().requires_grad_(w.requires_grad) for name, w in held.items()})
-        return gradients
-
-    return Bound(lambda x, state: impl(x, state, dict(held), **extra), held, collect)
+    return Bound(
+        lambda x, state: impl(x, state, dict(held), **extra), held, lambda: take_gradients(held)
+    )
 
 
 def _bind_module(
@@ -117,12 +114,34 @@ def _bind_module(
         if reached:
             expressions, grads = zip(*reached)
             torch.autograd.backward(expressions, grads, retain_graph=True)
-        _take_gradients(held)
-        return _take_gradients(weights)
+        take_gradients(held)
+        return take_gradients(weights)
 
     if not is_cell:
-        return Bound(module, held, collect)
-    return Bound(stack(case, [unroll_cell(part) for part in parts], training), held, collect)
+        return Bound(
+            lambda x, state: module(x) if state is None else module(x, state), held, collect, parts
+        )
+    if not case.initial_state:
+        return Bound(_from_no_state(case, parts, training), held, collect, parts)
+    return Bound(stack(case, list(map(unroll_cell, parts)), training), held, collect, parts)
+
+
+def _from_no_state(case: Case, cells: Sequence[nn.Module], training: bool) -> Forward:
+    """Each cell takes its first step with no state, as torch's own cells can."""
+
+    def direction(cell: nn.Module) -> Unrolled:
+        def run(x: Tensor, _: State) -> tuple[Tensor, State]:
+            first = as_tuple(cell(x[0]))
+            rest, final = unroll_cell(cell)(x[1:], first) if len(x) > 1 else (first[0][:0], first)
+            return torch.cat([first[0][None], rest.reshape(-1, *first[0].shape)]), final
+
+        return run
+
+    if case.lengths is not None:
+        raise NotImplementedError("a cell is not run on packed input without a state")
+    layer = stack(case, list(map(direction, cells)), training)
+    unused = as_torch(tuple(torch.empty(len(cells), 0) for _ in case.state_names))
+    return lambda x, _: layer(x, unused)
 
 
 def _matched(module: nn.Module, weights: Weights, is_cell: bool) -> Weights:

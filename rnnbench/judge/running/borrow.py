@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 
-def converted(tensor: Tensor, device: torch.device | None, dtype: torch.dtype) -> Tensor:
-    """A copy without history. Only floating-point tensors change their dtype."""
-    kind = dtype if tensor.is_floating_point() else tensor.dtype
+def converted(tensor: Tensor, device: torch.device | None, dtype: torch.dtype | None) -> Tensor:
+    """A copy without history. Whole numbers keep their dtype, and complex ones stay complex."""
+    kind = dtype if dtype and tensor.is_floating_point() else tensor.dtype
+    if dtype and tensor.is_complex():
+        kind = torch.complex128 if dtype in (torch.float64, torch.complex128) else torch.complex64
     return tensor.detach().to(device or tensor.device, kind, copy=True)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,40 +14,14 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
-from rnnbench.judge.running.binding import Bound, Load, bind
-from rnnbench.judge.running.devices import node_names, tf32_allowed
+from rnnbench.judge.discrepancy import Results
+from rnnbench.judge.running.binding import Bound, Load, bind, take_gradients
+from rnnbench.judge.running.failures import WrongReturnError
 from rnnbench.judge.running.isolation import replay
+from rnnbench.judge.running.session import Pass, Run, Session, to_arrays
 from rnnbench.variants.variant import as_torch
 
-_KERNELS = {
-    "MkldnnRnn": "oneDNN",
-    "CudnnRnn": "cuDNN",
-    "MiopenRnn": "MIOpen",
-    "CompiledFunction": "inductor",
-}
 _STRIDES_REFUSED = re.compile(r"rnn: [hc]x is not contiguous")
-
-
-class WrongReturnError(Exception):
-    """The implementation returned the wrong structure or shape."""
-
-
-def to_array(tensor: Tensor | None) -> np.ndarray | None:
-    if tensor is None:
-        return None
-    if tensor.is_meta:
-        raise NotImplementedError("it ran on the meta device, which holds no values to judge")
-    dense = tensor.to_dense() if tensor.is_sparse else tensor
-    return dense.detach().cpu().to(torch.float64, copy=True).numpy()
-
-
-@dataclass(frozen=True)
-class Call:
-    results: dict[str, np.ndarray | None]
-    detached: frozenset[str]
-    mutated: list[str]
-    kernel: str
-    tf32_allowed: bool
 
 
 @dataclass(frozen=True)
@@ -92,7 +66,8 @@ class Subject:
 
     def arguments(self, inputs: dict[str, Tensor]) -> tuple[Any, Any]:
         x, *state = inputs.values()
-        return self.packed(x), as_torch(tuple(state))
+        given = self.case.initial_state or isinstance(self.impl, str)
+        return self.packed(x), as_torch(tuple(state)) if given else None
 
     def packed(self, sequence: Tensor) -> Any:
         if self.case.lengths is None:
@@ -100,33 +75,38 @@ class Subject:
         lengths: Any = list(self.case.lengths)
         return pack_padded_sequence(sequence, lengths, self.case.batch_first, enforce_sorted=False)
 
-    def call(self, bound: Bound, arrays: Arrays, *, backward: bool = True, seed: int = 0) -> Call:
+    @contextmanager
+    def session(self, arrays: Arrays, seed: int = 0) -> Iterator[Session]:
+        with self.bound(arrays) as bound:
+            start = partial(self._start, bound, arrays, seed)
+            yield Session(start, list(bound.held.values()), bound.modules, self.device)
+
+    def once(self, arrays: Arrays, *, backward: bool = True, seed: int = 0) -> Run:
+        with self.session(arrays, seed) as session:
+            return session.run(backward)
+
+    def _start(self, bound: Bound, arrays: Arrays, seed: int, other: bool) -> Pass:
         """One call on fresh leaves, with the random state replayed."""
-        inputs, cotangents = self.inputs(arrays), self.cotangents(arrays)
+        inputs = self.inputs({n: -arrays[n] for n in self.case.input_shapes()} if other else arrays)
+        cotangents = self.cotangents(arrays)
         x, state = self.arguments(inputs)
         watched = inputs | bound.held | ({"x": x.data} if isinstance(x, PackedSequence) else {})
         watched |= {f"the gradient passed for {name}": c for name, c in cotangents.items()}
-        before = {name: tensor.detach().clone() for name, tensor in watched.items()}
+        before = {} if other else {name: t.detach().clone() for name, t in watched.items()}
         replay(self.device, seed)
         outputs = self._outputs(bound.forward(x, state))
-        results = {name: to_array(tensor) for name, tensor in outputs.items()}
-        live = {name: tensor for name, tensor in outputs.items() if tensor.requires_grad}
-        kernel, tf32 = kernel_of(list(live.values())), tf32_allowed(self.device, live.values())
-        if backward:
-            if live:
-                grads = [cotangents[name].to(tensor.dtype) for name, tensor in live.items()]
-                torch.autograd.backward(list(live.values()), grads)
-            gradients = {name: leaf.grad for name, leaf in inputs.items()} | bound.collect()
-            needed = (name for name in gradients if name not in self.case.no_grad)
-            results |= {f"grad_{name}": to_array(gradients[name]) for name in needed}
-        mutated = [
-            name for name, tensor in watched.items() if not torch.equal(tensor, before[name])
-        ]
-        return Call(results, frozenset(outputs.keys() - live.keys()), mutated, kernel, tf32)
 
-    def once(self, arrays: Arrays, *, backward: bool = True) -> dict[str, np.ndarray | None]:
-        with self.bound(arrays) as bound:
-            return self.call(bound, arrays, backward=backward).results
+        def backward(retain: bool) -> Results:
+            if live := {name: t for name, t in outputs.items() if t.requires_grad}:
+                grads = [cotangents[name].to(tensor.dtype) for name, tensor in live.items()]
+                torch.autograd.backward(list(live.values()), grads, retain_graph=retain)
+            gradients = take_gradients(inputs) | bound.collect()
+            needed = (name for name in gradients if name not in self.case.constants)
+            return to_arrays({f"grad_{name}": gradients[name] for name in needed})
+
+        return Pass(
+            outputs, backward, lambda: [n for n in before if not torch.equal(watched[n], before[n])]
+        )
 
     def _tensor(self, array: np.ndarray, strided: bool) -> Tensor:
         if strided:
@@ -134,7 +114,7 @@ class Subject:
         return torch.from_numpy(array).to(self.dtype, copy=True).to(self.device)
 
     def _leaf(self, name: str, arrays: Arrays, strided: bool = False) -> Tensor:
-        return self._tensor(arrays[name], strided).requires_grad_(name not in self.case.no_grad)
+        return self._tensor(arrays[name], strided).requires_grad_(name not in self.case.constants)
 
     def _outputs(self, returned: Any) -> dict[str, Tensor]:
         case = self.case
@@ -175,12 +155,3 @@ def _outline(value: Any) -> str:
     if isinstance(value, (tuple, list)) and not isinstance(value, PackedSequence):
         return f"({', '.join(map(_outline, value[:4]))}{', …' * (len(value) > 4)})"
     return type(value).__name__
-
-
-def kernel_of(outputs: list[Tensor]) -> str:
-    """The library that computed the recurrence, from the graph that it left."""
-    for name in islice(node_names(outputs), 200):  # it is near, however long the sequence
-        for prefix, kernel in _KERNELS.items():
-            if name.startswith(prefix):
-                return kernel
-    return "native"

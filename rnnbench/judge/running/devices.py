@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ from rnnbench.errors import UsageError, one_line
 from rnnbench.hardware import core_count, cpu_model
 from rnnbench.variants import versions
 from rnnbench.variants.switches import has_tf32
+
+_KERNELS = {
+    "MkldnnRnn": "oneDNN",
+    "CudnnRnn": "cuDNN",
+    "MiopenRnn": "MIOpen",
+    "CompiledFunction": "inductor",
+}
 
 
 def parse_device(device: object) -> torch.device:
@@ -56,15 +64,24 @@ def _cuda_absence(device: torch.device) -> str:
     return "no CUDA GPU is present" if built else f"torch {torch.__version__} has no CUDA support"
 
 
-def node_names(outputs: Iterable[torch.Tensor]) -> Iterator[str]:
+def nodes(outputs: Iterable[torch.Tensor]) -> Iterator[Any]:
     """The operations in the graph behind `outputs`, nearest first."""
     pending: deque[Any] = deque(tensor.grad_fn for tensor in outputs)
     seen = {None}
     while pending:
         if (node := pending.popleft()) not in seen:
             seen.add(node)
-            yield node.name()
+            yield node
             pending += [parent for parent, _ in node.next_functions]
+
+
+def kernel_of(outputs: Iterable[torch.Tensor]) -> str:
+    """The library that computed the recurrence, from the graph that it left."""
+    for node in islice(nodes(outputs), 200):  # it is near, however long the sequence
+        for prefix, kernel in _KERNELS.items():
+            if node.name().startswith(prefix):
+                return kernel
+    return "native"
 
 
 def tf32_allowed(device: torch.device, outputs: Iterable[torch.Tensor]) -> bool:
@@ -74,7 +91,7 @@ def tf32_allowed(device: torch.device, outputs: Iterable[torch.Tensor]) -> bool:
     flags = versions.tf32_flags()
     kinds = {"CudnnRnn": flags["cudnn_rnn_tf32"], "Convolution": flags["cudnn_conv_tf32"]}
     allowed = tuple(kind for kind, on in kinds.items() if on and torch.backends.cudnn.enabled)
-    return flags["matmul_tf32"] or any(name.startswith(allowed) for name in node_names(outputs))
+    return flags["matmul_tf32"] or any(node.name().startswith(allowed) for node in nodes(outputs))
 
 
 @cache

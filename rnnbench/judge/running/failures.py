@@ -2,18 +2,49 @@
 
 import re
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.report import Report
-from rnnbench.judge.running.calling import WrongReturnError
 from rnnbench.judge.running.devices import DeviceError
+from rnnbench.verdicts import Cause
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
 
 
-def failure_report(error: Exception) -> Report:
+class WrongReturnError(Exception):
+    """The implementation returned the wrong structure or shape."""
+
+
+class BadReferenceError(Exception):
+    """The reference gives no exact answer, which says nothing of the implementation."""
+
+    def __init__(self, reason: str, cause: Cause | None = None) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+@contextmanager
+def as_reference(is_one: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_one or isinstance(error, UsageError):
+            raise
+        raise BadReferenceError(
+            f"The reference can't run in float64: {one_line(error)}{_place(error)}. "
+            "Write it in plain torch, and let it take the same inputs."
+        ) from error
+
+
+def failure_report(error: BaseException) -> Report:
+    if isinstance(error, BadReferenceError):
+        return Report("inconclusive", error.cause, str(error))
+    if isinstance(error, SystemExit):
+        return Report("error", reason=f"It called sys.exit({error.code!r}){_place(error)}.")
     if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
         return Report("error", reason=str(error))
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
@@ -21,11 +52,11 @@ def failure_report(error: Exception) -> Report:
     return Report("error", reason=one_line(error) + _place(error))
 
 
-def _place(error: Exception) -> str:
+def _place(error: BaseException) -> str:
     """The last line of the user's own code that the exception passed."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
-        ours = path.is_relative_to(Path(__file__).parents[1])
+        ours = path.is_relative_to(Path(__file__).parents[2])
         if path.is_file() and not ours and "lib" not in path.parts:
             return f" (at {path.name}:{frame.lineno})"
     return ""

@@ -154,7 +154,7 @@ def install_source() -> str:
 
 
 def workflow(source: str, results: str = DEFAULT_RESULTS) -> str:
-    template = resources.files("rnnbench.workflows").joinpath("templates/rnnbench.yml").read_text()
+    template = resources.files("rnnbench.cli").joinpath("templates/rnnbench.yml").read_text()
     results = f"./{results}" if results[0] in "-~!#" else results
     fields = {
         "SOURCE": json.dumps(source, ensure_ascii=False),

@@ -12,6 +12,8 @@ from asv.config import Config
 
 from rnnbench.cases.series import ERROR_METRICS, Series
 from rnnbench.errors import UsageError
+from rnnbench.gate.alternate import Key, alternate
+from rnnbench.gate.sides import Side, commit_sides, for_commit, stored_table, version_sides
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare import COLUMNS, Comparison, InTurns, compare_sides, require_same_kind
 from rnnbench.measure.plan import BASELINE, Plan
@@ -21,8 +23,6 @@ from rnnbench.runner.run import Settings
 from rnnbench.store.location import read_config
 from rnnbench.store.records import Entry
 from rnnbench.verdicts import PASSING, with_cause
-from rnnbench.workflows.alternate import Key, alternate
-from rnnbench.workflows.sides import Side, commit_sides, for_commit, stored_table, version_sides
 
 _BLIND = 0.15  # a margin above this and the threshold leaves real slowdowns unseen
 

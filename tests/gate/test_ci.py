@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from rnnbench import load_results
+from rnnbench.cli.init import WORKFLOW, workflow
+from rnnbench.gate.alternate import estimate
 from rnnbench.runner import installer
-from rnnbench.workflows.alternate import estimate
-from rnnbench.workflows.init import WORKFLOW, workflow
 from tests.histories import entry, store
 from tests.shell import BIN, ROOT, commit, git, replace_in, rnnbench, run
 

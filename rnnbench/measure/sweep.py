@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rnnbench.cases.arrays import require_room
 from rnnbench.cases.case import GATES, SIZES, Case
 from rnnbench.errors import UsageError
 from rnnbench.judge.check import check
@@ -23,15 +24,20 @@ _USUAL = {"seq_len": 12, "batch": 4, "input_size": 8, "hidden_size": 16}
 _ROUNDS = 3
 
 
-def cases_for(found: Any, cell: str, options: dict[str, Any]) -> list[Case]:
-    """One case where a size is given, and otherwise the sweep. An instance keeps its own sizes."""
+def cases_for(found: Any, cell: str, options: dict[str, Any], dtype: str) -> dict[Case, bool]:
+    """One case where a size is given, and otherwise the sweep. An instance keeps its own sizes.
+
+    Each comes with whether it is optional: one that a target may refuse.
+    """
     usual: dict[str, Any] = _USUAL | {"hidden_size": max(16, 2 * options.get("proj_size", 0))}
     fixed: dict[str, Any] = _sizes_of(found, cell) if isinstance(found, nn.Module) else {}
     first = Case(cell, **usual | fixed | options)
+    require_room(first)
     if options.keys() & set(SIZES):
-        return [first]
+        return {first: False}
     odd = {"seq_len": 7, "batch": 3, "input_size": 5, "hidden_size": first.hidden_size - 3}
-    changes: list[dict[str, Any]] = [
+    wide = {"seq_len": 3, "batch": 70, "input_size": 70, "hidden_size": first.hidden_size + 120}
+    required: list[dict[str, Any]] = [
         {},
         {"seq_len": 1},
         {"batch": 1},
@@ -41,7 +47,20 @@ def cases_for(found: Any, cell: str, options: dict[str, Any]) -> list[Case]:
         {"no_grad": ("x", *first.state_names)},
         {"no_grad": tuple(first.weight_shapes())},
     ]
-    return list(dict.fromkeys(Case(cell, **usual | fixed | change | options) for change in changes))
+    # Trained networks saturate. At the larger scale, exp overflows in float32.
+    scales = (8.0,) if dtype == "float16" else (8.0, 30.0, 300.0)
+    optional: list[dict[str, Any]] = [
+        *({"input_scale": scale} for scale in scales),
+        {"zero_steps": True},
+        {"initial_state": False},
+        {"lengths": (7, first.seq_len, 1, 4)},
+        wide | fixed,
+        *[{"seq_len": 1100, "batch": 2}] * (not first.has_random_dropout),
+    ]
+    cases: dict[Case, bool] = {}
+    for change in [*required, *optional]:
+        cases.setdefault(Case(cell, **usual | fixed | change | options), change in optional)
+    return cases
 
 
 def _sizes_of(module: nn.Module, cell: str) -> dict[str, int]:
@@ -58,12 +77,20 @@ def _sizes_of(module: nn.Module, cell: str) -> dict[str, int]:
     return {}
 
 
+def excused(report: Report) -> str:
+    """Why an optional case counts as not checked, or ""."""
+    case = report.case
+    new_interface = case is not None and (case.lengths is not None or not case.initial_state)
+    refused = ("unsupported", "inconclusive", *["error"] * new_interface)
+    return report.reason if report.verdict in refused else ""
+
+
 def check_target(found: Any, case: Case, device: str, dtype: str) -> Report:
     try:
         impl = instantiate(found, case)
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return replace(
             failure_report(error), subject=name_of(found), case=case, dtype=dtype, device=device
         )

@@ -11,7 +11,7 @@ from torch.nn import functional
 from rnnbench.cases.case import Case
 from rnnbench.errors import require_choice
 from rnnbench.judge.check import check
-from rnnbench.judge.check_model import check_model
+from rnnbench.judge.models import check_model
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.calling import Subject
 from rnnbench.judge.running.isolation import isolated

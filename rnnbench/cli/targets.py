@@ -1,0 +1,78 @@
+"""What `rnnbench check` does with a target, in the target's own process."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rnnbench.cases import exchange
+from rnnbench.cases.case import Case
+from rnnbench.cases.formats import format_of
+from rnnbench.cli.arguments import case_options
+from rnnbench.errors import UsageError, one_line
+from rnnbench.judge.report import Report
+
+
+@dataclass(frozen=True)
+class Skipped:
+    case: Case
+    reason: str
+
+
+# A case is announced before it is tried. The text is about speed.
+Progress = Case | Report | Skipped | str
+
+
+def check_target(arguments: Namespace) -> Iterator[Progress]:
+    from rnnbench.measure import sweep
+    from rnnbench.measure.targets import load_target
+
+    dtype = format_of(arguments.dtype or "float32")
+    if arguments.case:
+        case, stored = exchange.read_case(arguments.case)
+        cases, dtype = {case: False}, dtype if arguments.dtype else stored
+    found = load_target(arguments.target, Path.cwd())
+    if ":" in (arguments.cell or ""):
+        yield _against_recurrence(found, arguments)
+        return
+    if not callable(found) and not isinstance(found, str):
+        raise UsageError(
+            f"{arguments.target} is a Recurrence; give it as --cell, and the code as TARGET"
+        )
+    if not arguments.case:
+        cases = sweep.cases_for(found, arguments.cell, case_options(arguments), dtype.name)
+    reports = []
+    for case, optional in cases.items():
+        yield case
+        reports.append(sweep.check_target(found, case, arguments.device, dtype.name))
+        reason = sweep.excused(reports[-1]) if optional else ""
+        yield Skipped(case, reason) if reason else reports[-1]
+    yield sweep.speed_beside_fused(found, reports[0])
+
+
+def _against_recurrence(found: Any, arguments: Namespace) -> Report:
+    from rnnbench import Recurrence, check
+    from rnnbench.measure.targets import load_target
+
+    recurrence = load_target(arguments.cell, Path.cwd(), reuse=True)
+    if not isinstance(recurrence, Recurrence):
+        raise UsageError(
+            f"{arguments.cell} is no rnnbench.Recurrence, but {type(recurrence).__name__}"
+        )
+    if not callable(found):
+        raise UsageError("with a Recurrence, TARGET is a function, a module or a class of your own")
+    options = case_options(arguments)
+    if other := options.keys() - {"seq_len"}:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(other))
+        raise UsageError(f"a Recurrence makes its own inputs, so leave out {flags}")
+    if options:
+        recurrence = replace(recurrence, seq_lens=[options["seq_len"]])
+    if isinstance(found, type):
+        try:
+            found = found()
+        except Exception as error:
+            raise UsageError(
+                f"can't build {found.__name__}(): {one_line(error)}. Name an instance instead"
+            ) from error
+    return check(found, recurrence, device=arguments.device, dtype=arguments.dtype)

@@ -1,0 +1,1 @@
+"""`compare --measure`: builds two sides, times them in turns, and compares them."""

@@ -1,0 +1,96 @@
+"""One program on one set of inputs: run → exact answer → floor → verdict → cause."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from rnnbench.judge.causes.of_programs import explained
+from rnnbench.judge.exact.derivatives import against_own_differences
+from rnnbench.judge.holding import hold
+from rnnbench.judge.laws.guards import guarded
+from rnnbench.judge.pairing import different_weights, paired, with_output_names
+from rnnbench.judge.report import Report, worst_of
+from rnnbench.judge.running.failures import BadReferenceError, as_reference
+from rnnbench.judge.running.nests import Inputs
+from rnnbench.judge.running.program import BadLossError, How, Outputs, Program
+from rnnbench.judge.running.traits import Known, survey
+
+_WITHOUT_CUDNN = "Checked without cuDNN, whose RNNs have no backward pass in evaluation mode."
+
+
+@dataclass(frozen=True)
+class Contest:
+    """An implementation, and its reference if it has one."""
+
+    subject: Known
+    reference: Known | None = None
+    # What of the outputs counts, where some of it is padding.
+    seen: Callable[[Inputs], Callable[[Outputs], Outputs]] | None = None
+
+    @classmethod
+    def of(cls, subject: Program, reference: Program | None, inputs: Inputs, how: How) -> "Contest":
+        known = survey(subject, inputs, how)
+        names = list(known.program.run(inputs, replace(how, backward=False)).outputs)
+        if not names:
+            raise BadLossError("it returned no floating-point tensor; return one, or pass loss=")
+        if reference is None:
+            return cls(known)
+        reference = with_output_names(paired(reference, subject, every=False), names)
+        if (unlike := different_weights(reference, subject)) is not None:
+            raise BadReferenceError(unlike.reason, unlike.cause)
+        with as_reference():
+            exact = survey(reference, inputs, how, as_exact=True)
+        if exact.widest != torch.float64:
+            raise BadReferenceError(
+                f"The reference is no exact answer: {exact.hidden}. Write it in plain torch."
+            )
+        return cls(known, exact)
+
+    def answer(self, inputs: Inputs, how: How) -> Report:
+        """The verdict, with a cause that only the results themselves show."""
+        return worst_of(self._answers(inputs, how))
+
+    def _answers(self, inputs: Inputs, how: How) -> Iterator[Report]:
+        subject, reference = self.subject, self.reference
+        if self.seen and reference:
+            real = self.seen(inputs)
+            subject, reference = (
+                replace(k, program=k.program.then(real)) for k in (subject, reference)
+            )
+        own = subject.program.parameters
+        unpaired = reference is None or own.keys() - reference.program.parameters.keys()
+        tried = ["values"] * (reference is not None) + ["gradients"] * how.backward
+        rounding = hold(subject, reference or subject, inputs, how).noting(tried)
+        yield rounding
+        if how.backward and unpaired and rounding.cause not in ("mutated-input", "non-finite"):
+            yield against_own_differences(subject, inputs, how).noting(["finite differences"])
+
+    def judged(self, inputs: Inputs, how: How) -> Report:
+        """The verdict, after the guards, and with its cause."""
+        report = self.with_guards(self.answer(inputs, how), inputs, how)
+        return self.noted(explained(report, self, inputs, how), how)
+
+    def with_guards(self, report: Report, inputs: Inputs, how: How) -> Report:
+        program = self.subject.program
+        floors = report
+        if not report.tensors.keys() & (first := program.run(inputs, how)).outputs.keys():
+            floors = hold(self.subject, self.subject, inputs, how)  # those of differences won't do
+        like = replace(report, tensors=floors.tensors, limit=floors.limit)
+        found = guarded(like, partial(program.session, inputs, how), first)
+        return replace(found, tensors=report.tensors, limit=report.limit)
+
+    def noted(self, report: Report, how: How) -> Report:
+        """With what could not be checked."""
+        programs = [known.program for known in (self.subject, self.reference) if known]
+        exact, own = programs[-1].parameters, programs[0].parameters
+        frozen = [name for name in own if not exact.get(name, own[name]).requires_grad]
+        unchecked = {f"grad_{name}": "the weight is frozen" for name in frozen if how.backward}
+        if not how.backward:
+            unchecked["gradients"] = "gradients=False"
+        if self.subject.hidden:
+            unchecked["float64"] = f"{self.subject.hidden}, so it is judged in its own dtype"
+        if not programs[0].cudnn:
+            report = replace(report, reason=f"{report.reason} {_WITHOUT_CUDNN}".strip())
+        return report.noting([], unchecked)

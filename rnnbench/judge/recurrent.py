@@ -1,0 +1,84 @@
+"""Makes programs of a recurrence's implementation and reference."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rnnbench.judge.judging import Contest
+from rnnbench.judge.laws.parts import Layout
+from rnnbench.judge.running.binding import name_of
+from rnnbench.judge.running.draws import Axes, Draws, axes_of
+from rnnbench.judge.running.nests import Inputs, named_tensors
+from rnnbench.judge.running.placing import moved
+from rnnbench.judge.running.program import How, Outputs, Program, Returned, module_of, outputs_of
+
+
+def _returned(value: Any, state: str | None) -> Outputs:
+    """The final state is the last item of a tuple, or the entry of its name in a mapping."""
+    if state and isinstance(value, Mapping):
+        final = value.get(state)
+        return Returned(outputs_of(value), final, tuple(named_tensors(final, state)))
+    if state and isinstance(value, (tuple, list)) and len(value) > 1:
+        *rest, final = value
+        own = named_tensors(final, "final_state")
+        return Returned(outputs_of(rest[0] if len(rest) == 1 else rest) | own, final, tuple(own))
+    return outputs_of(value)
+
+
+def _program(function: Any, draws: Draws, dtype: torch.dtype | None) -> Program:
+    def call(inputs: Inputs) -> Outputs:
+        return _returned(inputs.passed_to(function), inputs.state)
+
+    return Program(call, module_of(function), name_of(function), draws.device, dtype)
+
+
+def contest_for(
+    impl: Any, draws: Draws, dtype: torch.dtype | None, how: How
+) -> tuple[Contest, Layout, Contest | None]:
+    """Also, for code with dropout or batch statistics, a contest in its own mode."""
+    plain = None if draws.recurrence.reference is impl else draws.recurrence.reference
+    draws.require_state_keyword(impl, "implementation")
+    draws.require_state_keyword(plain, "reference")
+    _ = draws.axes  # its errors come before any of the code's own
+    subject = _program(impl, draws, dtype)
+    reference = plain and _program(plain, draws, dtype)
+    inputs = draws.draw(draws.probes[0])
+    if draws.device.type != "cpu":
+        placed = moved(subject, inputs, draws.device, None).tensors()
+        on_host = frozenset(name for name, t in placed.items() if t.device.type == "cpu")
+        draws = replace(draws, on_host=on_host)
+        inputs = draws.draw(draws.probes[0])
+    contest, training = Contest.of(subject, reference, inputs, how), None
+    if any(k and (k.random or k.batch_statistics) for k in (contest.subject, contest.reference)):
+        training = Contest(contest.subject)
+        subject = replace(subject, evaluating=True)
+        reference = reference and replace(reference, evaluating=True)
+        contest = Contest.of(subject, reference, inputs, how)
+    layout = Layout(draws, _output_axes(contest, draws, how))
+    if draws.recurrence.padding in ("left", "right"):
+        contest = replace(contest, seen=layout.real_steps)
+    return contest, layout, training
+
+
+def _output_axes(contest: Contest, draws: Draws, how: How) -> dict[str, Axes]:
+    """A reference is asked where there is one: the implementation may be wrong about its shapes."""
+    known, sizes, values = (
+        contest.reference or contest.subject,
+        draws.probes,
+        replace(how, backward=False),
+    )
+    allowed = draws.recurrence.seq_lens
+    if only_one := bool(allowed) and len(allowed or ()) == 1:
+        sizes = (
+            [sizes[0], sizes[0], sizes[2]]
+            if sizes[0].seq_len in (allowed or ())
+            else [sizes[1], sizes[1], sizes[1]._replace(batch=3)]
+        )
+    runs = [known.run_wide(draws.draw(size), values) for size in sizes]
+    shapes = [{name: np.shape(value) for name, value in run.outputs.items()} for run in runs]  # type: ignore[arg-type]
+    axes = axes_of(shapes, sizes)
+    # With one length alone, an axis that happens to be as long can't be told from time.
+    return {n: replace(a, time=()) if only_one and len(a.time) > 1 else a for n, a in axes.items()}

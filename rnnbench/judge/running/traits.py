@@ -1,0 +1,125 @@
+"""What a program does that decides how it can be judged, found by running it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
+from rnnbench.errors import one_line
+from rnnbench.judge.discrepancy import largest
+from rnnbench.judge.running.isolation import random_state, replay
+from rnnbench.judge.running.modes import Watched, Widened
+from rnnbench.judge.running.nests import Inputs, is_inexact
+from rnnbench.judge.running.program import BadLossError, How, Program
+from rnnbench.judge.running.session import Run, to_arrays
+
+
+@dataclass(frozen=True)
+class Known:
+    """A program, with what is known of it."""
+
+    program: Program
+    widest: torch.dtype | None  # in which it runs: float64, float32, or None for its own alone
+    casts: Format = FORMATS["float64"]  # the narrowest format that it asks for by itself
+    needs_mode: bool = True  # to stay in float64
+    casts_backward: bool = True
+    hidden: str = ""  # why torch does not see all of its arithmetic in float64
+    random: bool = False
+    batch_statistics: bool = False
+    constants: Format = FORMATS["float64"]  # the narrowest among its buffers and the like
+    # Each result's floor over its size, from earlier inputs. It saves finding it anew.
+    floors: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def wide(self, how: How, careful: bool = False) -> How:
+        """The mode costs time, so only code that is known or suspected to need it gets it."""
+        with_mode = self.widest == torch.float64 and (self.needs_mode or careful)
+        mode = Widened()
+        mode.forward_only = not (self.casts_backward or careful)
+        return replace(how, dtype=self.widest, mode=mode if with_mode else None)
+
+    def run_wide(self, inputs: Inputs, how: How, careful: bool = False) -> Run:
+        if not (careful or self.casts_backward):
+            with suppress(RuntimeError):  # it may cast only for some inputs
+                return self.program.run(inputs, self.wide(how))
+        return self.program.run(inputs, self.wide(how, careful=True))
+
+    def becoming(self, program: Program) -> "Known":
+        """For another program that is made of this one."""
+        return replace(self, program=program, floors={})
+
+
+def with_backward(program: Program, inputs: Inputs, how: How) -> Program:
+    """Without cuDNN, if that would refuse the backward pass."""
+    parts = program.module.modules()
+    if not how.backward or (all(part.training for part in parts) and not program.evaluating):
+        return program
+    try:
+        program.run(inputs, how)
+    except Exception as error:  # any other will come again
+        return replace(program, cudnn="can only be called in training mode" not in str(error))
+    return program
+
+
+def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -> Known:
+    """Raises what the program raises in its own dtype, or `as_exact`, in float64."""
+    if as_exact:
+        how = replace(how, dtype=torch.float64, mode=Widened())
+    program = with_backward(program, inputs, how)
+    replay(program.device)
+    before = random_state()
+    own = program.run(inputs, replace(how, backward=False))
+    random = random_state() != before
+    program = replace(program, same_noise=random)
+    mode, watch = Widened(), Watched()
+    watched = replace(program, call=lambda given: _watched(program, watch, given))
+    try:
+        with watched.session(inputs, replace(how, dtype=torch.float64, mode=mode)) as session:
+            started = session.start(False)
+            wide, forward_uses = Run(to_arrays(started.outputs)), mode.uses
+            if how.backward:
+                started.backward(False)
+        hidden = "it calls code outside torch" * (mode.foreign or watch.leaves_torch)
+        if hidden and not _resembles(wide, own):
+            raise RuntimeError("it returns other values there")
+    except BadLossError:
+        raise
+    except Exception as error:
+        narrow = program.precision(inputs).narrow and _runs(program, inputs, how, torch.float32)
+        why = f"it does not run in float64 ({one_line(error)})"
+        return Known(program, torch.float32 if narrow else None, hidden=why, random=random)
+    facts = (
+        mode.narrowest,
+        mode.uses > 0,
+        mode.uses > forward_uses,
+        hidden,
+        random,
+        mode.batch_statistics,
+    )
+    kept = (t for part in program.module.modules() for t in [*part.buffers(), *vars(part).values()])
+    kinds = (program.dtype or t.real.dtype for t in kept if isinstance(t, Tensor) and is_inexact(t))
+    return Known(program, torch.float64, *facts, narrowest(mode.constants, *map(format_of, kinds)))
+
+
+def _watched(program: Program, watch: Watched, inputs: Inputs) -> dict[str, torch.Tensor]:
+    with watch:
+        return program.call(inputs)
+
+
+def _resembles(wide: Run, own: Run) -> bool:
+    """A compiled kernel may take float64 without complaint, and return garbage."""
+    return all(
+        a is not None and b is not None and largest(a - b) <= 0.1 * largest(b)
+        for a, b in ((wide.outputs.get(name), own.outputs[name]) for name in own.outputs)
+        if np.isfinite(b).all()  # type: ignore[arg-type]
+    )
+
+
+def _runs(program: Program, inputs: Inputs, how: How, dtype: torch.dtype) -> bool:
+    try:
+        program.run(inputs, replace(how, dtype=dtype))
+    except Exception:
+        return False
+    return True

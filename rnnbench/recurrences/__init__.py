@@ -1,0 +1,1 @@
+"""What to compute, for code that is none of the four cells of torch."""

@@ -1,0 +1,52 @@
+"""A user's description of any recurrence. This module loads without torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from rnnbench.errors import UsageError, require_choice
+
+Padding = Literal["right", "left", "packed"]
+LONGEST = 2**20
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """How to call an implementation, and what must hold of it.
+
+    `inputs(seq_len, batch)` returns keyword arguments, positional ones or one tensor. `reference`
+    takes the same. `state` is the keyword that takes the carried state. With `padding`, `inputs`
+    also takes `lengths`. docs/recurrences.md has the rest.
+    """
+
+    inputs: Callable[..., Any]
+    _: KW_ONLY
+    reference: Callable[..., Any] | None = None
+    state: str | None = None
+    causal: bool = True
+    padding: Padding | None = None
+    gradients: bool = True
+    seq_lens: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.inputs):
+            raise TypeError(
+                f"inputs must be a function of (seq_len, batch), got {type(self.inputs).__name__}"
+            )
+        if self.reference is not None and (
+            isinstance(self.reference, type) or not callable(self.reference)
+        ):
+            raise TypeError(f"reference must be a function or a module, got {self.reference!r}")
+        if self.state is not None and not isinstance(self.state, str):
+            raise TypeError(f"state must be the name of a keyword, got {type(self.state).__name__}")
+        if self.padding is not None:
+            require_choice("padding", self.padding, ("right", "left", "packed"))
+        if self.seq_lens is not None:
+            lengths = tuple(self.seq_lens)
+            if not lengths or not all(
+                hasattr(n, "__index__") and 0 < n <= LONGEST for n in lengths
+            ):
+                raise UsageError(
+                    f"seq_lens must be whole numbers from 1 to {LONGEST:,}, got {list(lengths)[:9]}"
+                )
+            object.__setattr__(self, "seq_lens", tuple(sorted(set(map(int, lengths)))))
