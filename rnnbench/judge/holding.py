@@ -14,7 +14,7 @@ from rnnbench.judge.causes.plain import plain_cause
 from rnnbench.judge.discrepancy import Discrepancy, beyond, is_blurred
 from rnnbench.judge.exact.floor import Floor
 from rnnbench.judge.report import Report, Where
-from rnnbench.judge.running.failures import BadReferenceError, WrongReturnError, as_reference
+from rnnbench.judge.running.failures import BadReferenceError, OtherShapesError, as_reference
 from rnnbench.judge.running.modes import Formats
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
@@ -96,10 +96,7 @@ def _like(run: Run, exact: Run) -> Run:
     """With its outputs under the exact answer's names, and None for each gradient that it lacks."""
     ours, theirs = ({n: np.shape(v) for n, v in r.outputs.items()} for r in (run, exact))  # type: ignore[arg-type]
     if ours != theirs:
-        raise WrongReturnError(
-            f"it returned tensors of shapes {ours}, and the reference {theirs}; "
-            "return the same structure from both"
-        )
+        raise OtherShapesError(ours, theirs)
     return replace(run, gradients=dict.fromkeys(exact.gradients) | dict(run.gradients))
 
 
@@ -121,7 +118,7 @@ def _verdict(floor: Floor, got: Run, exact: Run, same: bool = False) -> Report:
             report, verdict="wrong", cause=cause, reason=reason, where=where, off=difference
         )
     telling = [n for n in tensors if np.size(exact.results[n]) >= 16] or list(tensors)  # type: ignore[arg-type]
-    vague = off + [n for n in telling if _is_vague(tensors[n], floor, n, same)]
+    vague = off * (not same) + [n for n in telling if _is_vague(tensors[n], floor, n, same)]
     if vague:
         reason = (
             f"Rounding in {floor.precision.name} alone moves {', '.join(vague[:4])} so far that a "
@@ -138,8 +135,8 @@ def _difference(got: Run, exact: Run, name: str) -> np.ndarray:
 
 def _is_vague(tensor: Discrepancy, floor: Floor, name: str, same: bool) -> bool:
     if same:
-        return tensor.error > 0.15 * floor.scales[name] > 0
-    return is_blurred(tensor, floor.scales[name], floor.precision)
+        return tensor.error > 0.15 * floor.sizes[name] > 0
+    return is_blurred(tensor, floor.sizes[name], floor.precision)
 
 
 def _rounding(subject: Known, floor: Floor, own: Run, wide: Run, exact: Run) -> Report:
@@ -153,8 +150,8 @@ def _rounding(subject: Known, floor: Floor, own: Run, wide: Run, exact: Run) -> 
         return _verdict(floor, own, exact, same=True)
     if beyond(its_floor.measure(own.results), floor.limit):
         return _verdict(floor, own, exact, same=True)
-    worst = max(off, key=lambda name: tensors[name].error / floor.scales[name])
-    lost = min(tensors[worst].relative_error, tensors[worst].error / floor.scales[worst])
+    worst = max(off, key=lambda name: tensors[name].error / (floor.sizes[name] or 1))
+    lost = min(tensors[worst].relative_error, tensors[worst].error / (floor.sizes[worst] or 1))
     if not np.isfinite(own.results[worst]).all():  # type: ignore[arg-type]
         return _verdict(floor, own, exact, same=True)
     verdict: Verdict = "convention" if lost < (0.1 if floor.precision.narrow else 0.01) else "wrong"

@@ -14,7 +14,7 @@ from rnnbench.judge.laws.parts import Layout, has_state, without_state
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.laws.trying import located, try_law
 from rnnbench.judge.recurrent import contest_for
-from rnnbench.judge.report import Report, worst_of
+from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.draws import Draws, Size
 from rnnbench.judge.running.failures import BadReferenceError, failure_report
 from rnnbench.judge.running.nests import Inputs
@@ -64,7 +64,17 @@ def check_recurrence(
     impl: Any, recurrence: Recurrence, device: torch.device, dtype: torch.dtype | None
 ) -> Report:
     how = How(backward=recurrence.gradients, inference=not recurrence.gradients)
-    contest, layout, training = contest_for(impl, Draws(recurrence, impl, device), dtype, how)
+    draws = Draws(recurrence, impl, device)
+    try:
+        contest, layout, training = contest_for(impl, draws, dtype, how)
+    except UsageError:
+        raise
+    except Exception as error:
+        report, length = failure_report(error), draws.probes[0].seq_len
+        hint = " If it takes only some lengths, give seq_lens." * (not recurrence.seq_lens)
+        if report.verdict == "error":
+            return replace(report, reason=f"{report.reason}.{hint}", where=Where.of(length))
+        return report
     sweep = Sweep(contest, layout, how, training)
     passed: list[Report] = []
     precision = contest.subject.program.precision(layout.draws.draw(layout.draws.probes[0]))

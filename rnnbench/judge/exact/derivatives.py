@@ -1,5 +1,6 @@
 """Any program's gradients against finite differences of its own outputs."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,16 +22,22 @@ def against_own_differences(known: Known, inputs: Inputs, how: How) -> Report:
         reason = f"Finite differences need float32 at least, and {known.hidden}. Give a reference."
         return Report("inconclusive", reason=reason)
     in_float64 = known.widest == torch.float64
-    report = _by_differences(known, inputs, how, "float64" if in_float64 else "float32", False)
+    report = Report("inconclusive")
+    with suppress(RuntimeError, AssertionError) if in_float64 else nullcontext():
+        report = _by_differences(
+            known, inputs, how, "float64" if in_float64 else "float32", not in_float64
+        )
     if report or not in_float64:
         return report
-    if known.hidden:  # it may round to float32 inside
-        coarse = _by_differences(known, inputs, how, "float32", False)
-        return report if coarse.verdict == "inconclusive" else coarse
-    return report if known.casts_backward else _by_differences(known, inputs, how, "float64", True)
+    report = _by_differences(known, inputs, how, "float64", True)
+    if report or not known.hidden:
+        return report
+    coarse = _by_differences(known, inputs, how, "float32", True)  # it may round to that inside
+    return report if coarse.verdict == "inconclusive" else coarse
 
 
 def _by_differences(known: Known, inputs: Inputs, how: How, name: str, careful: bool) -> Report:
+    """Unless `careful`, it saves time by building no graph, which most code doesn't mind."""
     program, run = known.program, known.run_wide(inputs, how, careful)
     given = cotangents({n: np.shape(v) for n, v in run.outputs.items()}, how)  # type: ignore[arg-type]
     point = program.point(inputs)
@@ -39,7 +46,7 @@ def _by_differences(known: Known, inputs: Inputs, how: How, name: str, careful: 
         outputs = run.outputs
         if moved is not point:
             outputs = known.run_wide(
-                inputs, replace(how, backward=False, values=moved), careful
+                inputs, replace(how, backward=False, inference=not careful, values=moved), careful
             ).outputs
         terms = [
             np.nan_to_num(outputs[n] * given[n], nan=np.nan, posinf=0, neginf=0) for n in given

@@ -37,6 +37,11 @@ class _Probe:
     def scale(self) -> float:
         return max(largest(self.claimed), largest(self.measured))
 
+    @property
+    def is_faint(self) -> bool:
+        """Whether only the loss's own rounding limits it."""
+        return self.floor <= LIMIT * self.noise
+
     def within(self, share: float) -> bool:
         """Whether the floor is below this share of the derivative, or there is no derivative."""
         return self.floor <= share * self.scale or max(self.scale, self.floor) <= LIMIT * self.noise
@@ -56,12 +61,13 @@ def against_differences(
     """
     random, centre = np.random.RandomState(0), loss(point)
     step = 2 * precision.roundoff ** (1 / 3)
-    if precision.name == "float64" and gradients:
-        together = _together(loss, point, centre, gradients, step, padding or {})
-        if together is not None:
-            return Report("ok", tensors=dict.fromkeys(gradients, together), limit=LIMIT)
+    settled: dict[str, Discrepancy] = {}
+    for band in _bands(point, gradients) if precision.name == "float64" else ():
+        own = {key: gradients[key] for key in band}
+        if (found := _together(loss, point, centre, own, band, step, padding or {})) is not None:
+            settled |= dict.fromkeys(band, found)
     probes = {}
-    for key, gradient in gradients.items():
+    for key, gradient in ((key, gradients[key]) for key in gradients if key not in settled):
         name = key.removeprefix("grad_")
         directions = random.standard_normal((_DIRECTIONS, *point[name].shape))
         if padding and name in padding:
@@ -71,17 +77,25 @@ def against_differences(
             tried.append(
                 _probe(loss, point, centre, name, gradient, directions, step * factor, precision)
             )
-            if tried[-1].within(1e-6):
+            if tried[-1].within(1e-6) or tried[-1].is_faint:
                 break
+        if tried[-1].is_faint and not tried[-1].within(1e-6):  # a longer one rises above rounding
+            tried.append(
+                _probe(loss, point, centre, name, gradient, directions, 100 * step, precision)
+            )
         probes[key] = min(tried, key=lambda probe: probe.floor)
-    tensors = {}
+    tensors = dict(settled)
     for name, probe in probes.items():
         error = largest(probe.claimed - probe.measured)
         tensors[name] = Discrepancy.of(error, probe.floor, error / (probe.scale or 1.0))
     if off := beyond(tensors, LIMIT):
         cause, reason = _cause({name: probes[name] for name in off})
         return Report("wrong", cause, reason, tensors, LIMIT, where=Where.of(tensor=off[0]))
-    if vague := [name for name, probe in probes.items() if not probe.within(0.01 / LIMIT)]:
+    if vague := [
+        name
+        for name, probe in probes.items()
+        if not (probe.within(0.01 / LIMIT) or (probe.is_faint and precision.name == "float64"))
+    ]:
         reason = (
             f"Finite differences don't settle for {_names(vague)}: the loss has a kink at this "
             "point (such as a ReLU input of exactly 0), or is chaotic. Try other inputs or "
@@ -91,46 +105,52 @@ def against_differences(
     return Report("ok", tensors=tensors, limit=LIMIT)
 
 
+def _bands(point: Arrays, gradients: Results) -> list[dict[str, float]]:
+    """The tensors, each with how much it moves the loss, in groups within a factor of 1,000."""
+    weights = {
+        key: 0.0
+        if own is None
+        else _typical(point[key.removeprefix("grad_")]) * float(np.linalg.norm(own))
+        for key, own in gradients.items()
+    }
+    bands: list[dict[str, float]] = []
+    for key in sorted(weights, key=weights.__getitem__, reverse=True):
+        if not bands or weights[key] < 1e-3 * max(bands[-1].values()):
+            bands.append({})
+        bands[-1][key] = weights[key]
+    return bands
+
+
 def _together(
     loss: Loss,
     point: Arrays,
     centre: tuple[float, float],
     gradients: Results,
+    weights: Mapping[str, float],
     step: float,
     padding: Mapping[str, int],
 ) -> Discrepancy | None:
-    """One probe of all tensors at once. None unless it shows that each of them is right."""
-    random, moves, weights = np.random.RandomState(1), {}, {}
+    """One probe of several tensors at once. None unless it shows that each of them is right."""
+    random, least, moves, slope = np.random.RandomState(1), min(weights.values()), {}, 0.0
     for key, gradient in gradients.items():
         name = key.removeprefix("grad_")
-        moves[name] = _typical(point[name]) * random.standard_normal(point[name].shape)
+        # A tensor with a large gradient moves less, so that it doesn't drown the others.
+        size = _typical(point[name]) * (least / weights[key] if least else 1.0)
+        moves[name] = np.asarray(size * random.standard_normal(point[name].shape))
         if name in padding:
             moves[name][padding[name]] = 0
-        weights[name] = (
-            0.0 if gradient is None else _typical(point[name]) * np.linalg.norm(gradient)
-        )
-    # A tensor with a large gradient moves less, so that it doesn't drown the others.
-    most = max(weights.values())
-    least = max(min((w for w in weights.values() if w > 1e-9 * most), default=0.0), 1e-3 * most)
-    moves = {
-        n: move * (least / weights[n] if weights[n] > least else 1) for n, move in moves.items()
-    }
-    slope = sum(float(np.sum(g * moves[k[5:]])) for k, g in gradients.items() if g is not None)
+        slope += 0.0 if gradient is None else float(np.sum(gradient * moves[name]))
+
+    def along(at: Arrays) -> tuple[float, float]:
+        return loss(point | {name: point[name] + at["t"] * move for name, move in moves.items()})
+
+    origin, faint = {"t": np.zeros(())}, 0 < least < 1e-3 * centre[1]
+    step *= (100 if faint else 1) / _typical(origin["t"])
     probe = _probe(
-        lambda at: loss(
-            point | {name: point[name] + at["t"] * move for name, move in moves.items()}
-        ),
-        {"t": np.zeros(())},
-        centre,
-        "t",
-        np.asarray(slope),
-        np.ones(1),
-        step / _typical(np.zeros(())),
-        FORMATS["float64"],
+        along, origin, centre, "t", np.asarray(slope), np.ones(1), step, FORMATS["float64"]
     )
     error = largest(probe.claimed - probe.measured)
-    smallest = min((w for w in weights.values() if w > 1e-9 * most), default=0.0)
-    if error <= LIMIT * probe.floor <= 1e-3 * smallest:
+    if error <= LIMIT * probe.floor and (LIMIT * probe.floor <= 1e-3 * least or probe.is_faint):
         return Discrepancy.of(error, probe.floor, error / (probe.scale or 1.0))
     return None
 

@@ -22,13 +22,13 @@ def _finite(values: np.ndarray | None) -> np.ndarray:
     return np.zeros(()) if values is None else np.where(np.isfinite(values), values, 0.0)
 
 
-def scales_of(results: Results) -> dict[str, float]:
+def scales_of(results: Results, least: float) -> dict[str, float]:
     """A tensor that cancels, as a bias's gradient before a normalisation does, or that has died
-    away, has no scale of its own. It borrows one from its kin.
+    away, has no scale of its own. Below `least` times its largest kin, it borrows that one's.
     """
     own = {name: largest(_finite(value)) for name, value in results.items()}
     most = max(own.values(), default=0.0)
-    return {name: most if size < 1e-9 * most else size for name, size in own.items()}
+    return {name: most if size < least * most else size for name, size in own.items()}
 
 
 class Floor:
@@ -37,7 +37,9 @@ class Floor:
     def __init__(self, known: Known, inputs: Inputs, how: How, exact: Run, precision: Format):
         self.known, self.inputs, self.how = known, inputs, how
         self.exact, self.precision, self.limit = exact.results, precision, limit_for(precision)
-        self.scales = scales_of(exact.outputs) | scales_of(exact.gradients)
+        self.scales = scales_of(exact.outputs, 1e-9) | scales_of(exact.gradients, 1e-9)
+        # Against which to say how much is lost: a tensor that all but cancels is no great loss.
+        self.sizes = scales_of(exact.outputs, 1e-3) | scales_of(exact.gradients, 1e-3)
         self.floors = {
             name: scale * max(2 * precision.roundoff, known.floors.get((precision.name, name), 0))
             + precision.smallest

@@ -8,7 +8,7 @@ from rnnbench.judge.laws.parts import Layout
 from rnnbench.judge.laws.sequences import LAWS, NotTriedError, Pair
 from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.draws import Size
-from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.running.failures import OtherShapesError, failure_report
 from rnnbench.judge.running.program import How
 from rnnbench.judge.running.traits import Known
 from rnnbench.verdicts import Cause
@@ -39,7 +39,12 @@ def _agreement(known: Known, pair: Pair, how: How) -> Report:
         known.becoming(replace(known.program, call=c)) for c in (pair.plain, pair.changed)
     )
     values = replace(how, backward=False)
-    report = hold(changed, plain, pair.inputs, values, only_sameness=True)
+    try:
+        report = hold(changed, plain, pair.inputs, values, only_sameness=True)
+    except OtherShapesError as error:
+        if not pair.gradients:  # a row alone may rightly lose an axis; steps in pieces may not
+            raise
+        return Report("wrong", reason=f"Even the shapes do: {error.shapes}.")
     if not (report and pair.gradients and how.backward):
         return report
     try:

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,16 @@ _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 pa
 
 class WrongReturnError(Exception):
     """The implementation returned the wrong structure or shape."""
+
+
+class OtherShapesError(WrongReturnError):
+    def __init__(self, ours: Mapping[str, object], theirs: Mapping[str, object]) -> None:
+        names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+        self.shapes = ", ".join(f"{n} {ours.get(n)} against {theirs.get(n)}" for n in names)
+        super().__init__(
+            f"it and the reference return other shapes: {self.shapes}; "
+            "return the same tensors, in the same layout, from both"
+        )
 
 
 class BadReferenceError(Exception):

@@ -41,8 +41,8 @@ class Known:
         return replace(how, dtype=self.widest, mode=mode if with_mode else None)
 
     def run_wide(self, inputs: Inputs, how: How, careful: bool = False) -> Run:
-        if not (careful or self.casts_backward):
-            with suppress(RuntimeError):  # it may cast only for some inputs
+        if not careful:
+            with suppress(RuntimeError, AssertionError):  # it may cast only for some inputs
                 return self.program.run(inputs, self.wide(how))
         return self.program.run(inputs, self.wide(how, careful=True))
 
