@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from rnnbench import check_model
 from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import FORMATS
@@ -28,7 +29,7 @@ from rnnbench.judge.running.calling import Subject
 from rnnbench.measure.passes import layer_step
 from rnnbench.variants.modules import torch_layer
 from rnnbench.variants.variant import as_torch, as_tuple
-from tests.corpus import CORRECT, FAULTS, random_case, small_case
+from tests.corpus import CORRECT, FAULTS, LanguageModel, random_case, small_case
 
 CPU = torch.device("cpu")
 DTYPES = ["float32", "float64", "float16", "bfloat16"]
@@ -56,8 +57,8 @@ def gradcheck_passes(impl: Any, case: Case, fast: bool) -> bool:
 def assert_close_passes(impl: Any, case: Case) -> bool:
     """In float32, against torch's own layer in float64."""
     arrays = draw_arrays(case, FORMATS["float32"])
-    exact = Subject("fused", case, CPU, torch.float64).once(arrays)
-    got = Subject(impl, case, CPU, torch.float32).once(arrays)
+    exact = Subject("fused", case, CPU, torch.float64).once(arrays).results
+    got = Subject(impl, case, CPU, torch.float32).once(arrays).results
     try:
         for name, value in exact.items():
             pair = [torch.tensor(0.0 if v is None else v).float() for v in (got.get(name), value)]
@@ -125,6 +126,16 @@ def cost() -> None:
         verdict, peak = call().verdict, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"T {steps}: {verdict}, {seconds:.2f} s, {peak / 1e6:.0f} MB outside torch")
+    model, tokens = LanguageModel(1000, 200), torch.randint(1000, (1000, 8))
+
+    def loss(logits: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+
+    step = cpu_time(lambda: loss(model(tokens)).backward(), 3)
+    ours = cpu_time(lambda: check_model(model, tokens, loss=loss).assert_ok(), 1)
+    print(
+        f"check_model on a language model at T 1000: {ours:.0f} s, {ours / step:.0f} training steps"
+    )
 
 
 if __name__ == "__main__":

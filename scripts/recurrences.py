@@ -95,10 +95,8 @@ def main() -> None:
                 report = check(impl, own, dtype=given.dtype)
                 counts.update([report.verdict, *["with its cause"] * ([report.cause] == cause)])
                 if not seed or bool(report) == bool(cause):
-                    print(
-                        f"{time.process_time() - start:5.1f} s  {name}, seed {seed}: {report.headline}",
-                        flush=True,
-                    )
+                    seconds = time.process_time() - start
+                    print(f"{seconds:5.1f} s  {name}, seed {seed}: {report.headline}", flush=True)
     print(dict(sorted(counts.items())))
 
 

@@ -261,3 +261,13 @@ class Classifier(torch.nn.Module):
     @staticmethod
     def inputs():
         return torch.randn(5, 3, 4), torch.tensor([0, 5, 2]), torch.tensor([2, 5, 3])
+
+
+class LanguageModel(torch.nn.Module):
+    def __init__(self, words, size):
+        super().__init__()
+        self.embed, self.rnn = torch.nn.Embedding(words, size), torch.nn.LSTM(size, size, 2)
+        self.head = torch.nn.Linear(size, words)
+
+    def forward(self, tokens):
+        return self.head(self.rnn(self.embed(tokens))[0])

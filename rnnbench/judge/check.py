@@ -137,7 +137,7 @@ def _against_oracle(subject: Subject, problem: Problem, backward: bool = True) -
         report = guarded(
             report, partial(subject.session, problem.arrays), calls[-1], not subject.case.dropout
         )
-    elif report.cause in VAGUE and not compiles:
+    elif report.cause in (*VAGUE, "reduced-precision") and not (report or compiles):
         found = clipped(report, partial(_passes_under, subject, problem, backward))
         report = report if found is None else found
     worst = max(tensor.relative_error for tensor in report.tensors.values())

@@ -57,7 +57,7 @@ class Contest:
         if self.seen and reference:
             real = self.seen(inputs)
             subject, reference = (
-                replace(k, program=k.program.then(real)) for k in (subject, reference)
+                replace(k, program=k.program.then(real), latest=[]) for k in (subject, reference)
             )
         own = subject.program.parameters
         unpaired = reference is None or own.keys() - reference.program.parameters.keys()
@@ -69,16 +69,15 @@ class Contest:
 
     def judged(self, inputs: Inputs, how: How) -> Report:
         """The verdict, after the guards, and with its cause."""
-        report = self.with_guards(self.answer(inputs, how), inputs, how)
+        report = self.with_guards(inputs, how)
         return self.noted(explained(report, self, inputs, how), how)
 
-    def with_guards(self, report: Report, inputs: Inputs, how: How) -> Report:
-        program = self.subject.program
-        floors = report
-        if not report.tensors.keys() & (first := program.run(inputs, how)).outputs.keys():
-            floors = hold(self.subject, self.subject, inputs, how)  # those of differences won't do
+    def with_guards(self, inputs: Inputs, how: How) -> Report:
+        """As `answer`, unless equal calls or torch's modes disagree."""
+        program, answers = self.subject.program, list(self._answers(inputs, how))
+        report, floors = worst_of(answers), answers[0]  # those of finite differences won't do
         like = replace(report, tensors=floors.tensors, limit=floors.limit)
-        found = guarded(like, partial(program.session, inputs, how), first)
+        found = guarded(like, partial(program.session, inputs, how), program.run(inputs, how))
         return replace(found, tensors=report.tensors, limit=report.limit)
 
     def noted(self, report: Report, how: How) -> Report:

@@ -104,7 +104,7 @@ def _answer(contest: Contest, _: Size, inputs: Inputs, how: How) -> Report:
 
 
 def _guarded(contest: Contest, _: Size, inputs: Inputs, how: How) -> Report:
-    return contest.with_guards(contest.answer(inputs, how), inputs, how)
+    return contest.with_guards(inputs, how)
 
 
 def _trials(sweep: Sweep, room_for_large: bool) -> Iterator[Trial]:
@@ -151,8 +151,9 @@ def _failure(sweep: Sweep, trial: Trial, report: Report) -> Report:
     if report.verdict == "wrong":
         _require_sound_reference(sweep, trial)
     if report.cause not in LAWS:
-        if report.verdict == "wrong":
-            report = sweep.contest.with_guards(report, inputs, trial.how)
+        if report.verdict == "wrong" and trial.judge is _answer:
+            again = sweep.run(replace(trial, judge=_guarded))
+            report = again if again.verdict == "wrong" else report
         report = located(report, layout, trial.size)
     if report.verdict == "wrong":
         report = with_cause(report, sweep.contest, layout, trial.size, inputs, trial.how)
@@ -184,7 +185,7 @@ def _require_sound_reference(sweep: Sweep, trial: Trial) -> None:
     if not sweep.layout.draws.recurrence.seq_lens:
         size = size._replace(seq_len=max(size.seq_len, 5))
     exact = reference.becoming(replace(reference.program, dtype=torch.float64))
-    exact = replace(exact, program=replace(exact.program, always_wide=True))
+    exact = exact.becoming(replace(exact.program, always_wide=True))
     reports = [try_law(cause, exact, sweep.layout, size, sweep.how) for cause in LAWS]
     reports.append(sweep.run(replace(trial, judge=_guarded), Contest(exact)))
     for report in reports:

@@ -129,7 +129,7 @@ def _recurrence_unseen(fit: Fit) -> bool:
     cut = problem.supposing(arrays=problem.arrays | {n: 0 * problem.arrays[n] for n in recurrent})
     cut.__dict__["trace"] = problem.trace  # the same forward pass
     without = fit.solve(cut)
-    changes = (
-        largest(without[n] - fit.exact[n]) / tensor.floor for n, tensor in fit.tensors.items()
-    )
+    # The initial state's gradient shows only the way into the first step.
+    names = fit.tensors.keys() - {"grad_h0"}
+    changes = (largest(without[n] - fit.exact[n]) / fit.tensors[n].floor for n in names)
     return case.seq_len > 1 and max(changes) < 2 * fit.limit

@@ -6,15 +6,23 @@ import numpy as np
 import pytest
 
 from rnnbench.cli import main
-from tests.shell import ROOT, run
+from tests.shell import ROOT, rnnbench, run
 
 TARGETS = """
-import torch
+import ctypes, dataclasses, os, sys, time, torch
 from tests.corpus import FAULTS, lstm
+from tests.recurrences import FAULTS as MODERN, SCAN, scan_parallel
 print("a target may print")
 detached = FAULTS["detach h"][1]
 instance = torch.nn.GRU(3, 5)
 def one_row(x, state, w): return lstm()(x * (1 + (x.shape[1] == 1)), state, w)
+def exits(x, state, w): sys.exit(0)
+def vanishes(x, state, w): os._exit(0)
+def crashes(x, state, w): ctypes.string_at(0)
+def hangs(x, state, w): time.sleep(600)
+def prints(x, state, w): return ctypes.CDLL(None).puts(b"from C") and lstm()(x, state, w)
+short = dataclasses.replace(SCAN, seq_lens=[1, 4, 5])
+stateless = MODERN["initial state dropped"][0]
 class Narrow(torch.nn.LSTM):
     def __init__(self, input_size, hidden_size): super().__init__(input_size, hidden_size)
 """
@@ -39,6 +47,14 @@ def folder(tmp_path, monkeypatch):
         ("mine.py:nothing --cell lstm", 2, "it has"),
         ("mine.py:instance --cell lstm", 2, "shape"),
         ("fused", 2, "--cell"),
+        ("fused --cell lstm --num-layers 100000000", 2, "10,000 at most"),
+        ("mine.py:exits --cell lstm --batch 2", 1, "sys.exit(0)"),
+        ("mine.py:vanishes --cell lstm", 1, "ended the process"),
+        ("mine.py:crashes --cell lstm", 1, "SIGSEGV"),
+        ("mine.py:hangs --cell lstm --timeout 10", 1, "hung"),
+        ("mine.py:scan_parallel --cell mine.py:short", 0, "Checked: values"),
+        ("mine.py:stateless --cell mine.py:short", 1, "ignored-state"),
+        ("mine.py:scan_parallel --cell mine.py:stateless", 2, "no rnnbench.Recurrence"),
     ],
 )
 def test_exit_statuses(capsys, arguments, status, words):
@@ -55,6 +71,13 @@ def test_a_sweeps_json_is_a_list_and_one_cases_is_not(capsys):
     assert json.loads(capsys.readouterr().out)["environment"]["torch"]
 
 
+def test_what_a_target_prints_from_c_stays_out_of_the_json():
+    done = rnnbench(
+        "check", "mine.py:prints", "--cell=lstm", "--batch=2", "--json", PYTHONPATH=str(ROOT)
+    )
+    assert json.loads(done.stdout)["verdict"] == "ok"
+
+
 def test_the_jax_example_passes_and_a_changed_answer_does_not(capsys):
     assert main(["export-case", "case.npz", "--cell", "lstm"]) == 0
     run(sys.executable, ROOT / "examples/jax_lstm.py", "case.npz", "answer.npz")
@@ -64,6 +87,10 @@ def test_the_jax_example_passes_and_a_changed_answer_does_not(capsys):
     )
     assert main(["check", "twice.npz", "--case", "case.npz"]) == 1
     assert "scaled-gradient" in capsys.readouterr().out
+    outputs = {n: a for n, a in np.load("answer.npz").items() if not n.startswith("grad")}
+    np.savez("outputs.npz", **outputs)
+    assert main(["check", "outputs.npz", "--case", "case.npz"]) == 0
+    assert "Not checked: gradients" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -89,7 +116,7 @@ def test_the_five_questions(capsys, name, patterns):
 
 
 def test_the_python_examples_in_the_docs_run():
-    pages = [ROOT / "README.md", ROOT / "docs/checking.md"]
+    pages = [ROOT / "README.md", ROOT / "docs/checking.md", ROOT / "docs/recurrences.md"]
     blocks = [
         block
         for page in pages

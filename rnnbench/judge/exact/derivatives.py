@@ -12,11 +12,36 @@ from rnnbench.cases.formats import FORMATS
 from rnnbench.judge.exact.differences import against_differences
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.nests import Inputs
-from rnnbench.judge.running.program import How, cotangents
+from rnnbench.judge.running.program import How, Program, cotangents
 from rnnbench.judge.running.traits import Known
 
 
 def against_own_differences(known: Known, inputs: Inputs, how: How) -> Report:
+    report = _at_best_precision(known, inputs, how)
+    if report or not (names := _updating_themselves(known.program, inputs, how)):
+        return report
+    resting = known.becoming(replace(known.program, resting=names))
+    why = "it updates a buffer that it computes with, so it was checked in evaluation mode"
+    return _at_best_precision(resting, inputs, how).noting(
+        [], {f"training: {n}": why for n in names}
+    )
+
+
+def _updating_themselves(program: Program, inputs: Inputs, how: How) -> frozenset[str]:
+    """Spectral normalisation, for one, leaves that update out of its gradient by design."""
+    with program.session(inputs, how) as session:
+        before = {name: buffer.clone() for name, buffer in program.module.named_buffers()}
+        if not before:
+            return frozenset()
+        first, second = (session.run(backward=False).outputs for _ in range(2))
+        after = dict(program.module.named_buffers())
+        changed = [n for n in before if n in after and not torch.equal(before[n], after[n])]
+    if all(np.array_equal(first[name], second[name]) for name in first):  # type: ignore[arg-type]
+        return frozenset()  # as with batch normalisation, whose statistics are only kept
+    return frozenset(name.rpartition(".")[0] for name in changed)
+
+
+def _at_best_precision(known: Known, inputs: Inputs, how: How) -> Report:
     precision = known.program.precision(inputs)
     if known.widest is None and precision.narrow:
         reason = f"Finite differences need float32 at least, and {known.hidden}. Give a reference."

@@ -47,6 +47,9 @@ class Floor:
         }
         self._draws = 0
 
+    def raise_to(self, share: float) -> None:
+        self.floors = {n: max(floor, share * self.scales[n]) for n, floor in self.floors.items()}
+
     def measure(self, got: Results, draws: int = _DRAWS_BEFORE_ACCUSING) -> dict[str, Discrepancy]:
         while beyond(tensors := self._against(got), self.limit) and self._draws < draws:
             self._draw()

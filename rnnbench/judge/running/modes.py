@@ -22,6 +22,7 @@ _EXACT = (
     *("relu", "repeat", "roll", "round", "scalar_tensor", "select", "sign", "slice", "stack"),
     *("tril", "triu", "trunc", "unsafe_", "where", "zero", "bernoulli", "set", "resize"),
 )
+_SHIFTS = 32749  # a prime, so that no tensor's rows line up with it
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "dot")
 _LEAVING_TORCH = ("numpy", "data_ptr", "__array__", "__dlpack__", "untyped_storage")
 _CLAMPS = ("clamp", "clip", "clamp_min", "clamp_max", "hardtanh")
@@ -112,10 +113,16 @@ class Rounding(Widened):
         self._unit = self.gain * precision.roundoff
         self._sum_unit = self.gain * precision.accumulator.roundoff
         self._random = torch.Generator().manual_seed(seed)
+        self._pool, self._taken = torch.empty(0), 0
 
-    def factors(self, like: Tensor, unit: float) -> Tensor:
-        empty = torch.empty(like.shape, dtype=torch.float64)
-        return empty.uniform_(1 - unit, 1 + unit, generator=self._random).to(like.device)
+    def _noise(self, like: Tensor) -> Tensor:
+        """From -1 to 1. Drawing each anew would cost more than most operations."""
+        size = like.numel()
+        if len(self._pool) < _SHIFTS + size:
+            pool = torch.empty(2 * (_SHIFTS + size), dtype=torch.float64)
+            self._pool = pool.uniform_(-1, 1, generator=self._random)
+        start = self._taken = (self._taken + size + 7919) % _SHIFTS
+        return self._pool[start : start + size].view(like.shape).to(like.device)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
@@ -126,7 +133,7 @@ class Rounding(Widened):
             if isinstance(tensor, Tensor) and tensor.dtype in WIDE.values() and tensor.numel():
                 # Adding n terms one by one wanders off by about √n roundings of the accumulator.
                 wander = 0.5 * self._sum_unit * math.sqrt(_terms(name, args, tensor) - 1)
-                tensor.data.mul_(self.factors(tensor, self._unit + wander))
+                tensor.data.mul_(self._noise(tensor).mul(self._unit + wander).add_(1))
         return result
 
 

@@ -66,6 +66,7 @@ class Program:
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names for its parameters
     lent: Mapping[str, Tensor] = field(default_factory=dict)  # other values for some of them
     evaluating: bool = False  # whatever mode the module is in
+    resting: frozenset[str] = frozenset()  # the parts that are evaluating, by name
     same_noise: bool = False  # draw equal noise in every dtype
     cudnn: bool = True
     always_wide: bool = False  # in float64 whatever it asks for
@@ -121,6 +122,8 @@ class Program:
             stack.enter_context(borrowed(self.module, device, how.dtype or self.dtype, values))
             if self.evaluating:
                 self.module.eval()
+            for name in self.resting:
+                self.module.get_submodule(name).training = False
             start = functools.partial(self._start, inputs, how, device)
             yield Session(start, list(self.parameters.values()), [self.module], device)
 

@@ -32,6 +32,7 @@ class Known:
     constants: Format = FORMATS["float64"]  # the narrowest among its buffers and the like
     # Each result's floor over its size, from earlier inputs. It saves finding it anew.
     floors: dict[tuple[str, str], float] = field(default_factory=dict)
+    latest: list[tuple[Inputs, How, Run]] = field(default_factory=list)  # wide run, if any
 
     def wide(self, how: How, careful: bool = False) -> How:
         """The mode costs time, so only code that is known or suspected to need it gets it."""
@@ -41,6 +42,15 @@ class Known:
         return replace(how, dtype=self.widest, mode=mode if with_mode else None)
 
     def run_wide(self, inputs: Inputs, how: How, careful: bool = False) -> Run:
+        for same, way, run in () if careful else self.latest:
+            if same is inputs and way is how:
+                return run
+        run = self._run_wide(inputs, how, careful)
+        if not how.values:
+            self.latest[:] = [(inputs, how, run)]
+        return run
+
+    def _run_wide(self, inputs: Inputs, how: How, careful: bool) -> Run:
         if not careful:
             with suppress(RuntimeError, AssertionError):  # it may cast only for some inputs
                 return self.program.run(inputs, self.wide(how))
@@ -48,7 +58,7 @@ class Known:
 
     def becoming(self, program: Program) -> "Known":
         """For another program that is made of this one."""
-        return replace(self, program=program, floors={})
+        return replace(self, program=program, floors={}, latest=[])
 
 
 def with_backward(program: Program, inputs: Inputs, how: How) -> Program:
@@ -65,6 +75,7 @@ def with_backward(program: Program, inputs: Inputs, how: How) -> Program:
 
 def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -> Known:
     """Raises what the program raises in its own dtype, or `as_exact`, in float64."""
+    asked = how
     if as_exact:
         how = replace(how, dtype=torch.float64, mode=Widened())
     program = with_backward(program, inputs, how)
@@ -79,8 +90,7 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
         with watched.session(inputs, replace(how, dtype=torch.float64, mode=mode)) as session:
             started = session.start(False)
             wide, forward_uses = Run(to_arrays(started.outputs)), mode.uses
-            if how.backward:
-                started.backward(False)
+            wide = replace(wide, gradients=started.backward(False) if how.backward else {})
         hidden = "it calls code outside torch" * (mode.foreign or watch.leaves_torch)
         if hidden and not _resembles(wide, own):
             raise RuntimeError("it returns other values there")
@@ -100,7 +110,8 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
     )
     kept = (t for part in program.module.modules() for t in [*part.buffers(), *vars(part).values()])
     kinds = (program.dtype or t.real.dtype for t in kept if isinstance(t, Tensor) and is_inexact(t))
-    return Known(program, torch.float64, *facts, narrowest(mode.constants, *map(format_of, kinds)))
+    constants = narrowest(mode.constants, *map(format_of, kinds))
+    return Known(program, torch.float64, *facts, constants, latest=[(inputs, asked, wide)])
 
 
 def _watched(program: Program, watch: Watched, inputs: Inputs) -> dict[str, torch.Tensor]:
