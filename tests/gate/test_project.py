@@ -38,9 +38,12 @@ def test_from_init_to_the_gate_and_the_report(project):
     # The threshold is wide because the other tests load the machine; scripts/gate.py measures
     # the real one.
     gate = ("compare", "HEAD~1", "HEAD", "--measure", "--cell", "lstm", "--threshold", "100")
-    replace_in(project / "model.py", "outputs", "steps")
-    commit(project, "Rename")
-    assert "smallest slowdown" in rnnbench(*gate, "--metric", "train_time", cwd=project).stdout
+    replace_in(
+        project / "model.py", "outputs = []", "outputs = __import__('time').sleep(0.03) or []"
+    )
+    commit(project, "Dawdle")
+    said = rnnbench(*gate, "--metric", "train_time", cwd=project, status=1).stdout
+    assert "1 regression" in said and "slower" in said
 
     replace_in(project / "model.py", "h @ self", "h.detach() @ self")
     broken = commit(project, "Save memory")

@@ -37,7 +37,8 @@ def test_correct_code_is_ok_with_any_options(seed, variant, dtype):
 )
 def test_correct_code_in_16_bits_is_never_accused(seed, variant, dtype):
     report = check(variant, random_case(random.Random(seed), 50), dtype=dtype)
-    assert report.verdict not in ("wrong", "error"), report
+    assert report.verdict in ("ok", "inconclusive"), report
+    assert report or report.case.seq_len > 3 or report.case.cell == "rnn_relu", report
 
 
 def test_a_gross_fault_shows_in_bfloat16():
@@ -257,4 +258,4 @@ def test_biases_that_cancel_raise_no_false_alarm():
     sizes = {"seq_len": 20, "batch": 3, "input_size": 1, "hidden_size": 2, "num_layers": 2}
     case = small_case("rnn_relu", **sizes, lengths=(17, 14, 2), no_grad=("x", "h0"), seed=582803)
     report = check("native", case, dtype="bfloat16")
-    assert report.verdict != "wrong", report
+    assert report.verdict in ("ok", "inconclusive") and report.tensors, report

@@ -1,10 +1,13 @@
 import sys
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from rnnbench.judge.running.calling import Subject
-from rnnbench.measure import timing
+from rnnbench.measure import probes, timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan, project_plan
 from rnnbench.measure.probes import measure
@@ -127,3 +130,17 @@ sys.setprofile(None)
 print(touched, "rnnbench.measure.probes" in sys.modules)
 """
     assert run(sys.executable, "-c", script).stdout == "[] True\n"
+
+
+def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, tmp_path):
+    now, costs = [0.0], iter([7.0])
+
+    def step():
+        now[0] += next(costs, 1.0)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")  # so that it is put back
+    monkeypatch.setattr(probes, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(timing, "sample", partial(timing.sample, clock=lambda: now[0]))
+    ready = SimpleNamespace(steps=lambda training: nullcontext(step))
+    assert probes._compile_time(ready, lambda: None) == 6.0

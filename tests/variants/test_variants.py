@@ -35,7 +35,7 @@ def test_no_variant_makes_a_tensor_on_the_wrong_device(variant):
         "gru" if applies(variant, "gru") else "rnn_relu", num_layers=2, bidirectional=True
     )
     report = check(variant, case, device="meta")
-    assert report.verdict == "unsupported", report
+    assert "ran on the meta device" in report.reason, report  # and so got to the end
 
 
 @default_torch
