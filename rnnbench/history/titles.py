@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from rnnbench.cases.series import MODEL_CELL
 from rnnbench.history.lines import sorted_versions
 from rnnbench.units import counted
 
@@ -59,4 +60,8 @@ def _subject(facts: list[dict[str, Any]], any_metric: bool) -> str:
     variants = " and ".join(sorted(shared["variant"])) if len(shared["variant"]) <= 2 else ""
     activity = "" if any_metric else _ACTIVITIES.get(one.get("metric", ""), "")
     words = " ".join(filter(None, [variants, one.get("cell"), activity])) or "several variants"
-    return f"{words} on {one['workload']}" if "workload" in one else words
+    return (
+        f"{words} on {one['workload']}"
+        if "workload" in one and one.get("cell") != MODEL_CELL
+        else words
+    )

@@ -61,10 +61,14 @@ class Contest:
             )
         own = subject.program.parameters
         unpaired = reference is None or own.keys() - reference.program.parameters.keys()
-        tried = ["values"] * (reference is not None) + ["gradients"] * how.backward
+        learns = how.backward and any(
+            leaf.requires_grad or name not in own
+            for name, leaf in subject.program.leaves(inputs).items()
+        )
+        tried = ["values"] * (reference is not None) + ["gradients"] * learns
         rounding = hold(subject, reference or subject, inputs, how).noting(tried)
         yield rounding
-        if how.backward and unpaired and rounding.cause not in ("mutated-input", "non-finite"):
+        if learns and unpaired and rounding.cause not in ("mutated-input", "non-finite"):
             yield against_own_differences(subject, inputs, how).noting(["finite differences"])
 
     def judged(self, inputs: Inputs, how: How) -> Report:

@@ -36,6 +36,8 @@ def check_model(
     program = program_of(model, given, loss)
     # Inputs are often targets or masks, so they count where asked for or where alone.
     how = How(as_given=any(p.requires_grad for p in program.parameters.values()))
+    if not (how.as_given or any(map(is_inexact, given.tensors().values()))):
+        raise BadLossError("no parameter or input needs a gradient, so there is none to check")
     return _reported(
         program, given, lambda: Contest.of(program, None, given, how).judged(given, how)
     )

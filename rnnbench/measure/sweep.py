@@ -17,7 +17,7 @@ from rnnbench.judge.running.failures import failure_report
 from rnnbench.measure import timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.targets import instantiate
-from rnnbench.units import readable
+from rnnbench.units import counted, readable
 from rnnbench.verdicts import STATUS
 
 _USUAL = {"seq_len": 12, "batch": 4, "input_size": 8, "hidden_size": 16}
@@ -116,5 +116,5 @@ def speed_beside_fused(found: Any, report: Report) -> str:
     own, fused = (readable(seconds, "seconds") for seconds in best)
     return (
         f"Training step: {own}, against {fused} for fused ({best[0] / best[1]:.2f}×)\n"
-        f"  wall time with {torch.get_num_threads()} threads on {case}"
+        f"  wall time with {counted(torch.get_num_threads(), 'thread')} on {case}"
     )

@@ -188,3 +188,8 @@ def test_a_state_that_survives_the_call_is_wrong_and_the_models_own_is_kept():
 def test_an_embeddings_padding_row_is_no_fault():
     report = check_model(nn.Sequential(nn.Embedding(3, 4, padding_idx=0), nn.GRU(4, 4)), TOKENS % 3)
     assert report.verdict == "ok", report
+
+
+def test_a_model_with_no_gradient_to_check_does_not_pass():
+    with pytest.raises(ValueError, match="none to check"):
+        check_model(Tagger().requires_grad_(False), TOKENS)
