@@ -138,12 +138,13 @@ def test_a_scripted_layer_inside_a_wrapper_is_ok():
             super().__init__()
             self.rnn = nn.LSTM(8, 16)
 
-        def forward(self, x, state: tuple[torch.Tensor, torch.Tensor] | None = None):
+        def forward(self, x, state: tuple[torch.Tensor, torch.Tensor]):
             return self.rnn(x, state)
 
     scripted, plain, x = torch.jit.script(Wrapper()), Wrapper(), torch.randn(5, 2, 8)
     plain.load_state_dict(scripted.state_dict())
-    reports = check_model(scripted, x), compare_models(plain, scripted, x)
+    state = tuple(torch.randn(2, 1, 2, 16))
+    reports = check_model(scripted, x, state), compare_models(plain, scripted, x, state)
     for report in (*reports, check(scripted, small_case())):
         assert report.verdict == "ok", str(report)
 

@@ -109,10 +109,14 @@ def test_a_kernel_that_torch_cannot_see_is_judged_in_its_own_dtype(kernel, refer
     assert check(lambda x: kernel(x, 1.2), sums).cause == "scaled-gradient"
 
 
-def test_autocast_is_a_convention_and_a_compiler_no_obstacle():
+def test_autocast_is_a_convention():
     short = replace(r.ATTENTION, seq_lens=[3, 20])
     report = check(torch.autocast("cpu", torch.bfloat16)(r.attention_chunked), short)
     assert (report.verdict, report.cause) == ("convention", "reduced-precision"), str(report)
+
+
+@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+def test_compiled_code_is_judged():
     compiled = torch.compile(r.scan_parallel, backend="aot_eager")
     assert check(compiled, replace(SCAN, seq_lens=[3])).verdict == "ok"
 

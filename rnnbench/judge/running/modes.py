@@ -40,6 +40,7 @@ def _real(dtype: torch.dtype) -> torch.dtype:
 class _Operator(NamedTuple):
     name: str
     rounds: bool
+    views: bool
     foreign: bool
     unusual: bool
 
@@ -48,8 +49,10 @@ class _Operator(NamedTuple):
 def _operator(func: Any) -> _Operator:
     home, _, name = func._schema.name.partition("::")
     foreign = home not in ("aten", "prim", "prims", "profiler")
-    rounds = not (func.is_view or name.startswith(_EXACT))
-    return _Operator(name, rounds, foreign, foreign or "batch_norm" in name)
+    aliases = (result.alias_info for result in func._schema.returns)
+    views = any(alias is not None and not alias.is_write for alias in aliases)
+    rounds = not (views or name.startswith(_EXACT))
+    return _Operator(name, rounds, views, foreign, foreign or "batch_norm" in name)
 
 
 class _Mode(TorchDispatchMode):
@@ -99,7 +102,7 @@ class Widened(Formats):
             self.uses += 1
             self.constants = narrowest(self.constants, *(format_of(_real(n)) for n in narrow))
             # What is changed in place, or only viewed, must stay the same tensor.
-            kept = len(args) if func.is_view else int(operator.name.endswith("_"))
+            kept = len(args) if operator.views else int(operator.name.endswith("_"))
             args = [*args[:kept], *map(_widened, args[kept:])]
         return func(*args, **kwargs)
 
