@@ -10,6 +10,7 @@ import torch
 
 from rnnbench import Recurrence, check
 from rnnbench.judge.running.draws import Draws, Size
+from rnnbench.judge.running.modes import Widened
 from rnnbench.judge.running.nests import is_inexact, named_tensors
 from rnnbench.judge.sweeping import LENGTHS
 from tests.recurrences import CORRECT, FAULTS
@@ -45,7 +46,8 @@ def gradcheck_passes(impl: Any, recurrence: Recurrence, length: int) -> bool:
 
     def call(*values: torch.Tensor) -> Any:
         own = dict(zip(given, values))
-        return inputs.mapped(lambda name, t: own.get(name, t).clone()).passed_to(impl)
+        with Widened():  # or it would fail all code that calls .float()
+            return inputs.mapped(lambda name, t: own.get(name, t).clone()).passed_to(impl)
 
     return torch.autograd.gradcheck(call, wide, fast_mode=True, raise_exception=False)
 
