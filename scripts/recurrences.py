@@ -61,7 +61,8 @@ def accusers(impl: Any, recurrence: Recurrence) -> set[str]:
         ):
             if not torch.allclose(got, exact, rtol=1.3e-6, atol=1e-5):  # assert_close's defaults
                 found.add("assert_close")
-            if not (got - exact).norm() <= 0.005 * exact.norm():
+            tiny = (got - exact).abs().max() <= 1e-6  # which flash-linear-attention lets pass
+            if not (tiny or (got - exact).norm() <= 0.005 * exact.norm()):
                 found.add("RMS ratio")
         # On failure it compares every element, which takes too long past the first lengths.
         if (
