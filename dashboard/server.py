@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import logging
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -34,6 +35,10 @@ def serve(folder: Path, host: str, port: int) -> None:
         )
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load always queues a few
     server = waitress.create_server(create_app(folder), sockets=[listener], threads=8)
+    # Dash's own handlers deadlock on two signals at once, as when make passes one on. They serve
+    # only streamed responses, of which there are none here.
+    for stopping in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stopping, signal.default_int_handler)
     print(
         f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}/  (Ctrl-C stops it)",
         flush=True,

@@ -33,7 +33,7 @@ def results(function: Any, recurrence: Recurrence, length: int) -> list[torch.Te
     outputs = list(
         named_tensors(inputs.mapped(lambda _, t: t.clone()).passed_to(function)).values()
     )
-    loss: Any = sum((output * torch.randn_like(output)).sum() for output in outputs)
+    loss: Any = sum((output * torch.randn(output.shape)).sum() for output in outputs)
     return [*outputs, *torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
 
