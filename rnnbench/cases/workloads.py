@@ -34,6 +34,9 @@ WORKLOADS = {
     "ragged-padded": _shape(300, 32, 64, 64),
     "long": _shape(2048, 4, 8, 16),
 }
+# For a recurrence that makes its own inputs. They differ only in length, so they chart along it.
+LENGTH_WORKLOADS = {f"length-{n}": {"seq_len": n, "batch": 2} for n in (1, 16, 64, 256, 1024, 4096)}
+TIMED_WIDTH = 32  # of a built-in recurrence in any workload
 DEFAULT_WORKLOAD = "medium"  # for a target that comes with no shape
 
 

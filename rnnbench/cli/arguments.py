@@ -45,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="for one case; 300 by default",
     )
+    _add_interpreting(check)
     _add_case(check)
 
     explain = command("explain", "checking:explain", "run the five questions about RNN gradients")
@@ -132,6 +133,12 @@ def parser() -> argparse.ArgumentParser:
 def _add_results(parser: Any) -> None:
     parser.add_argument(
         "--results", type=Path, metavar="DIR", help="asv.conf.json's results_dir, else .asv/results"
+    )
+
+
+def _add_interpreting(parser: Any) -> None:
+    parser.add_argument(
+        "--interpret-triton", action="store_true", help="judge Triton kernels on the CPU"
     )
 
 

@@ -15,6 +15,7 @@ from rnnbench.cli.targets import Skipped, check_target
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
 from rnnbench.judge.verdict import judge_answer
+from rnnbench.recurrences.built_in import RECURRENCES
 from rnnbench.verdicts import VERDICTS, exit_status
 
 
@@ -48,7 +49,7 @@ def _check_answer(arguments: Namespace) -> Report:
 def _check_target(arguments: Namespace) -> tuple[list[Report], dict[str, str], str]:
     """The reports, the reason for each case that was not checked, and a note on speed."""
     if not arguments.case and ":" not in cell_of(arguments):
-        require_choice("cell", arguments.cell, CELLS)
+        require_choice("cell", arguments.cell, (*CELLS, *RECURRENCES))
     reports: list[Report] = []
     skipped, speed, case = {}, "", None
     try:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import rnnbench
 from rnnbench.cases import exchange
-from rnnbench.cases.case import Case
+from rnnbench.cases.case import CELLS, Case
 from rnnbench.cases.formats import format_of
 from rnnbench.cli.arguments import case_options
-from rnnbench.errors import UsageError, one_line
+from rnnbench.errors import UsageError
 from rnnbench.judge.report import Report
+from rnnbench.recurrences.built_in import CHECK_WIDTH
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ def check_target(arguments: Namespace) -> Iterator[Progress]:
     if arguments.case:
         case, stored = exchange.read_case(arguments.case)
         cases, dtype = {case: False}, dtype if arguments.dtype else stored
+    if arguments.interpret_triton:
+        rnnbench.interpret_triton()
     found = load_target(arguments.target, Path.cwd())
-    if ":" in (arguments.cell or ""):
+    if arguments.cell and arguments.cell not in CELLS:
         yield _against_recurrence(found, arguments)
         return
     if not callable(found) and not isinstance(found, str):
@@ -52,27 +56,14 @@ def check_target(arguments: Namespace) -> Iterator[Progress]:
 
 
 def _against_recurrence(found: Any, arguments: Namespace) -> Report:
-    from rnnbench import Recurrence, check
-    from rnnbench.measure.targets import load_target
+    from rnnbench.measure.targets import for_recurrence, load_recurrence
 
-    recurrence = load_target(arguments.cell, Path.cwd(), reuse=True)
-    if not isinstance(recurrence, Recurrence):
-        raise UsageError(
-            f"{arguments.cell} is no rnnbench.Recurrence, but {type(recurrence).__name__}"
-        )
-    if not callable(found):
-        raise UsageError("with a Recurrence, TARGET is a function, a module or a class of your own")
+    recurrence = load_recurrence(arguments.cell, Path.cwd(), CHECK_WIDTH)
     options = case_options(arguments)
     if other := options.keys() - {"seq_len"}:
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(other))
         raise UsageError(f"a Recurrence makes its own inputs, so leave out {flags}")
     if options:
         recurrence = replace(recurrence, seq_lens=[options["seq_len"]])
-    if isinstance(found, type):
-        try:
-            found = found()
-        except Exception as error:
-            raise UsageError(
-                f"can't build {found.__name__}(): {one_line(error)}. Name an instance instead"
-            ) from error
-    return check(found, recurrence, device=arguments.device, dtype=arguments.dtype)
+    impl = for_recurrence(found)
+    return rnnbench.check(impl, recurrence, device=arguments.device, dtype=arguments.dtype)

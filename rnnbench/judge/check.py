@@ -27,6 +27,7 @@ from rnnbench.judge.running.isolation import isolated
 from rnnbench.judge.running.modes import Unclamped
 from rnnbench.judge.sweeping import check_recurrence
 from rnnbench.judge.verdict import judge
+from rnnbench.recurrences.built_in import built_in
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.registry import VARIANTS
 from rnnbench.variants.versions import uncompiled
@@ -36,7 +37,7 @@ CALLS = 3  # compilers change the graph after the first calls, and repeats expos
 
 def check(
     impl: Any,
-    case: Case | Recurrence,
+    case: Case | Recurrence | str,
     *,
     device: str | torch.device = "cpu",
     dtype: str | torch.dtype | None = None,
@@ -47,8 +48,9 @@ def check(
     For a `Case`, `impl` is a variant's name, a layer module, a cell module, or a function
     `impl(x, state, weights) -> (output, state)`. For a module with parameter names of its own,
     `load(weights)` returns its parameters by name as torch expressions of torch's weights.
-    For a `Recurrence`, `impl` is a function or a module that takes its inputs.
+    For a `Recurrence` or a built-in one's name, `impl` is a function or a module of its inputs.
     """
+    case = built_in(case) if isinstance(case, str) else case
     _require_arguments(impl, case, load)
     place, stored = parse_device(device), format_of(dtype or "float32")
     cast = getattr(torch, stored.name)

@@ -13,6 +13,7 @@ from torch import nn
 from rnnbench.cases.case import Case
 from rnnbench.errors import UsageError, one_line
 from rnnbench.measure.plan import names_file
+from rnnbench.recurrences.built_in import built_in
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.registry import VARIANTS
 
@@ -95,4 +96,26 @@ def instantiate(found: Any, case: Case) -> Any:
         raise UsageError(
             f"can't build {found.__name__}(input_size, hidden_size): {error}. "
             "Give it that signature, or name an instance"
+        ) from error
+
+
+def load_recurrence(cell: str, root: Path, width: int, installed: bool = False) -> Recurrence:
+    """`cell` is a built-in recurrence's name, or names a `Recurrence` as a target does."""
+    if ":" not in cell:
+        return built_in(cell, width)
+    found = load_target(cell, root, installed, reuse=True)
+    if not isinstance(found, Recurrence):
+        raise UsageError(f"{cell} is no rnnbench.Recurrence, but {type(found).__name__}")
+    return found
+
+
+def for_recurrence(found: Any) -> Any:
+    """Build a class as `cls()`. A function or a module is ready."""
+    if not callable(found):
+        raise UsageError("with a recurrence, TARGET is a function, a module or a class of your own")
+    try:
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        raise UsageError(
+            f"can't build {found.__name__}(): {one_line(error)}. Name an instance instead"
         ) from error
