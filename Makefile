@@ -3,11 +3,15 @@ TORCH ?= 2.13.0
 PORT ?= 8050
 # For test-versions: the oldest, a middle and the newest torch.
 VERSIONS ?= 1.13.1 2.8.0 latest
+# For test-kernels.
+TRITON ?= 3.7.1
+FLA ?= 0.6.2
 
 BIN := .venv/bin
 READY := .venv/ready-$(TORCH)
+KERNELS := .asv/kernels/triton-$(TRITON)-fla-core-$(FLA)
 
-.PHONY: run test lint test-gpu test-versions test-bundle bundle browser
+.PHONY: run test lint test-gpu test-kernels test-versions test-bundle bundle browser
 
 run: $(READY)
 	$(BIN)/rnnbench run
@@ -25,6 +29,9 @@ lint: $(READY)-dev
 
 test-gpu: $(READY)-dev
 	$(BIN)/pytest -m gpu
+
+test-kernels: $(READY)-dev $(KERNELS)/ready
+	PYTHONPATH=$(CURDIR)/$(KERNELS) $(BIN)/pytest -m kernels
 
 test-versions: $(READY)-dev
 	$(BIN)/python -m scripts.test_versions $(VERSIONS)
@@ -48,4 +55,12 @@ $(READY): pyproject.toml
 
 $(READY)-dev: $(READY)
 	$(BIN)/pip install --quiet "torch==$(TORCH)" --editable ".[dev]"
+	touch $@
+
+# A folder of their own: the other tests run without Triton. With --no-deps, torch stays as it is.
+$(KERNELS)/ready: Makefile | $(READY)
+	rm -rf $(KERNELS)
+	$(BIN)/pip install --quiet --no-compile --target $(KERNELS) transformers==5.27.1 einops==0.8.2
+	$(BIN)/pip install --quiet --no-compile --target $(KERNELS) --no-deps \
+		triton==$(TRITON) fla-core==$(FLA) mlstm_kernels==2.0.6
 	touch $@
