@@ -9,9 +9,9 @@ import pandas as pd
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import FILE_NAME, Acceptance, read_accepted
-from rnnbench.history.findings import find_findings
-from rnnbench.history.lines import SERIES, TRACK, numbered, with_setup
-from rnnbench.history.load import read_folder, result_paths
+from rnnbench.history.findings.find import find_findings
+from rnnbench.history.table.lines import SERIES, TRACK, numbered, with_setup
+from rnnbench.history.table.load import read_folder, result_paths
 
 _PAUSE = 1.0  # seconds between looks at the folder
 

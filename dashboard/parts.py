@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.lines import choices
+from rnnbench.history.table.lines import choices
 
 from . import theme
 from .address import Address

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.lines import METHOD, natural_key, newest, sorted_versions, verdicts
+from rnnbench.history.table.lines import METHOD, natural_key, newest, sorted_versions, verdicts
 
 from . import theme
 from .trend_traces import Traces

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rnnbench.cases.case import Case as Case
-    from rnnbench.history.load import load_results as load_results
     from rnnbench.history.steps import Step as Step
     from rnnbench.history.steps import find_steps as find_steps
+    from rnnbench.history.table.load import load_results as load_results
     from rnnbench.judge.check import check as check
     from rnnbench.judge.models import check_model as check_model
     from rnnbench.judge.models import compare_models as compare_models
@@ -25,7 +25,7 @@ _HOMES = {
     "check_model": "judge.models",
     "compare_models": "judge.models",
     "track": "measure.tracking",
-    "load_results": "history.load",
+    "load_results": "history.table.load",
     "Step": "history.steps",
     "find_steps": "history.steps",
 }

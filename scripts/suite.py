@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnbench.history.load import load_results
+from rnnbench.history.table.load import load_results
 from rnnbench.runner import installer
 from rnnbench.runner.bench import asv_config, torch_environment
 from tests.shell import BIN, asv, commit, rnnbench, run

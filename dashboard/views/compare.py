@@ -9,8 +9,8 @@ from dash import html
 
 from rnnbench.errors import UsageError
 from rnnbench.history import wording
-from rnnbench.history.compare import compare_stored
-from rnnbench.history.lines import choices
+from rnnbench.history.compare.comparison import compare_stored
+from rnnbench.history.table.lines import choices
 
 from .. import parts
 from ..address import Address

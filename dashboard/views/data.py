@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from dash import html
 
-from rnnbench.history.export import to_csv
-from rnnbench.history.load import COLUMNS
+from rnnbench.history.table.export import to_csv
+from rnnbench.history.table.load import COLUMNS
 from rnnbench.units import readable
 
 from .. import parts, theme

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.lines import label, state, version_key
-from rnnbench.history.reproduce import command
-from rnnbench.history.samples import entry_of, with_samples
+from rnnbench.history.findings.reproduce import command
+from rnnbench.history.table.lines import label, state, version_key
+from rnnbench.history.table.samples import entry_of, with_samples
 from rnnbench.units import readable
 
 from .. import charts, parts

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.lines import choices, newest
+from rnnbench.history.table.lines import choices, newest
 from rnnbench.history.wording import series_verdicts
 
 from .. import parts

@@ -7,7 +7,7 @@ from dash import dcc, html
 
 from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.history import wording
-from rnnbench.history.lines import label
+from rnnbench.history.table.lines import label
 from rnnbench.units import counted
 
 from .. import parts

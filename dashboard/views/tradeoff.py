@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from dash import dcc
 
-from rnnbench.history.lines import newest
+from rnnbench.history.table.lines import newest
 from rnnbench.units import readable
 from rnnbench.verdicts import UNKNOWN
 

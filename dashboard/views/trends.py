@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rnnbench.history.lines import choices
-from rnnbench.history.samples import entry_of
+from rnnbench.history.table.lines import choices
+from rnnbench.history.table.samples import entry_of
 
 from .. import parts, theme
 from ..address import Address

@@ -10,11 +10,12 @@ from tqdm import tqdm
 
 from rnnbench.cli.arguments import case_options, filters_of
 from rnnbench.errors import UsageError
-from rnnbench.history import accepted, export, wording
-from rnnbench.history.compare import Comparison, compare_stored
-from rnnbench.history.findings import find_findings
-from rnnbench.history.lines import filtered
-from rnnbench.history.load import read_folder, result_paths
+from rnnbench.history import accepted, wording
+from rnnbench.history.compare.comparison import Comparison, compare_stored
+from rnnbench.history.findings.find import find_findings
+from rnnbench.history.table import export
+from rnnbench.history.table.lines import filtered
+from rnnbench.history.table.load import read_folder, result_paths
 from rnnbench.store import merge as merging
 from rnnbench.store.files import write_whole
 from rnnbench.store.location import results_folder

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 
 from rnnbench.cases.series import ROUND_METRICS
-from rnnbench.history.compare import InTurns
-from rnnbench.history.noise import sigmas_for
+from rnnbench.history.compare.comparison import InTurns
+from rnnbench.history.compare.noise import sigmas_for
 from rnnbench.measure.plan import ROUNDS
 from rnnbench.runner.bench import Bench
 from rnnbench.runner.ledger import has_metric

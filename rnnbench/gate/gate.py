@@ -15,7 +15,13 @@ from rnnbench.errors import UsageError
 from rnnbench.gate.alternate import Key, alternate
 from rnnbench.gate.sides import Side, commit_sides, for_commit, stored_table, version_sides
 from rnnbench.history.accepted import Acceptance
-from rnnbench.history.compare import COLUMNS, Comparison, InTurns, compare_sides, require_same_kind
+from rnnbench.history.compare.comparison import (
+    COLUMNS,
+    Comparison,
+    InTurns,
+    compare_sides,
+    require_same_kind,
+)
 from rnnbench.measure.plan import BASELINE, Plan
 from rnnbench.runner import installer
 from rnnbench.runner.bench import UnavailableError, open_bench

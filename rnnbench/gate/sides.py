@@ -14,8 +14,8 @@ from asv.plugins.git import Git
 
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
-from rnnbench.history.lines import with_setup
-from rnnbench.history.load import read_folder
+from rnnbench.history.table.lines import with_setup
+from rnnbench.history.table.load import read_folder
 from rnnbench.measure.plan import Plan
 from rnnbench.runner import installer
 from rnnbench.runner.bench import (

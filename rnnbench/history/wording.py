@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from rnnbench.history.compare import Comparison
-from rnnbench.history.lines import label, sorted_versions, verdicts
+from rnnbench.history.compare.comparison import Comparison
+from rnnbench.history.table.lines import label, sorted_versions, verdicts
 from rnnbench.units import counted, readable
 from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN
 

@@ -6,7 +6,7 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.cli import main
-from rnnbench.history.compare import compare_stored
+from rnnbench.history.compare.comparison import compare_stored
 from tests.histories import SERIES, commit_id, entry, store, store_plain
 
 BASE, HEAD = commit_id(0)[:8], commit_id(1)[:8]

@@ -5,7 +5,7 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
-from rnnbench.history.findings import find_findings
+from rnnbench.history.findings.find import find_findings
 from rnnbench.store.save import Run, Source, save
 from tests.histories import SERIES, commit_id, date_of, entry, store, store_plain
 from tests.shell import commit, git

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from rnnbench import load_results
-from rnnbench.history.export import to_csv, wide_table
+from rnnbench.history.table.export import to_csv, wide_table
 from tests.histories import SERIES, commit_id, entry, store, store_plain
 from tests.shell import commit, run
 

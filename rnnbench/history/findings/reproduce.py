@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Series
-from rnnbench.history.samples import entry_of
+from rnnbench.history.table.samples import entry_of
 
 
 def case_flags(options: Mapping[str, Any]) -> list[str]:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.cases.series import ERROR_METRICS
-from rnnbench.history.compare import THRESHOLD, WORSE
-from rnnbench.history.events import Event
-from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines
-from rnnbench.history.noise import LEAST_NOISE, UNKNOWN_NOISE, sigmas_for
+from rnnbench.history.compare.comparison import THRESHOLD, WORSE
+from rnnbench.history.compare.noise import LEAST_NOISE, UNKNOWN_NOISE, sigmas_for
+from rnnbench.history.findings.events import Event
 from rnnbench.history.steps import SHORTEST, SMALLEST, level_starts, noise_of
+from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered, split_lines
 
 _CHANGES = {
     "machine": ("machine", "hardware"),

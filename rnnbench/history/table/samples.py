@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.result_file import Catalogue, as_format_2
+from rnnbench.history.table.result_file import Catalogue, as_format_2
 from rnnbench.store.records import Entry, parse_record
 
 _STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.lines import newest, sorted_versions, verdicts, with_setup
+from rnnbench.history.table.lines import newest, sorted_versions, verdicts, with_setup
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 

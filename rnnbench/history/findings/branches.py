@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rnnbench.git import ask_git
-from rnnbench.history.commits import hash_lines
+from rnnbench.history.table.commits import hash_lines
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from rnnbench.history.events import Event
+from rnnbench.history.findings.events import Event
 
 _STEADY = 0.003  # a series with less noise than this places its steps exactly
 _CLEAR = 8  # and so does a step of this many times its noise, outliers aside

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.compare import THRESHOLD, judge_pairs, side_by_side
-from rnnbench.history.events import Event
-from rnnbench.history.lines import HOST, SERIES, sorted_versions, verdicts
-from rnnbench.history.state_events import turn_events
+from rnnbench.history.compare.comparison import THRESHOLD, judge_pairs, side_by_side
+from rnnbench.history.findings.events import Event
+from rnnbench.history.findings.state_events import turn_events
+from rnnbench.history.table.lines import HOST, SERIES, sorted_versions, verdicts
 
 _KEYS = HOST + SERIES
 

@@ -12,10 +12,17 @@ import orjson
 import pandas as pd
 
 from rnnbench.errors import one_line
-from rnnbench.history.asked import asked_text
-from rnnbench.history.commits import describe_commits
-from rnnbench.history.result_file import STATUSES, Catalogue, Values, as_format_2, parse_json, text
-from rnnbench.history.samples import with_samples
+from rnnbench.history.table.asked import asked_text
+from rnnbench.history.table.commits import describe_commits
+from rnnbench.history.table.result_file import (
+    STATUSES,
+    Catalogue,
+    Values,
+    as_format_2,
+    parse_json,
+    text,
+)
+from rnnbench.history.table.samples import with_samples
 from rnnbench.store.records import Record, parse_record
 from rnnbench.units import counted
 

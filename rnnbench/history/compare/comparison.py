@@ -12,7 +12,8 @@ import pandas as pd
 from rnnbench.errors import UsageError
 from rnnbench.git import resolve_commit
 from rnnbench.history.accepted import Acceptance, known_fault
-from rnnbench.history.lines import (
+from rnnbench.history.compare.noise import margins, with_known_noise
+from rnnbench.history.table.lines import (
     HOST,
     METHOD,
     SERIES,
@@ -23,7 +24,6 @@ from rnnbench.history.lines import (
     verdicts,
     with_setup,
 )
-from rnnbench.history.noise import margins, with_known_noise
 from rnnbench.verdicts import PASSING, STATUS, UNKNOWN
 
 THRESHOLD = 0.05

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
-from rnnbench.history.branches import Branch, branches
-from rnnbench.history.clusters import Group, by_place
-from rnnbench.history.events import Event
-from rnnbench.history.level_events import Progress, level_events
-from rnnbench.history.lines import label, verdicts, with_setup
-from rnnbench.history.reproduce import command
-from rnnbench.history.state_events import state_events
-from rnnbench.history.titles import title
-from rnnbench.history.version_events import version_events
+from rnnbench.history.findings.branches import Branch, branches
+from rnnbench.history.findings.clusters import Group, by_place
+from rnnbench.history.findings.events import Event
+from rnnbench.history.findings.level_events import Progress, level_events
+from rnnbench.history.findings.reproduce import command
+from rnnbench.history.findings.state_events import state_events
+from rnnbench.history.findings.titles import title
+from rnnbench.history.findings.version_events import version_events
+from rnnbench.history.table.lines import label, verdicts, with_setup
 
 COLUMNS = [
     *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),

@@ -6,9 +6,9 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered
-from rnnbench.history.samples import with_samples
 from rnnbench.history.steps import noise_of
+from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered
+from rnnbench.history.table.samples import with_samples
 
 FALSE_ALARMS = 0.01  # the chance that noise alone fails a comparison, over all of its series
 UNKNOWN_NOISE = 0.10  # of a time that was measured once and has no history

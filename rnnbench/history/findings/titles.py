@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rnnbench.cases.series import MODEL_CELL
-from rnnbench.history.lines import sorted_versions
+from rnnbench.history.table.lines import sorted_versions
 from rnnbench.units import counted
 
 _ACTIVITIES = {"train_time": "training", "inference_time": "inference", "compile_time": "compiling"}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.asked import covers
-from rnnbench.history.events import Event, verdict_event
-from rnnbench.history.lines import METHOD, SERIES, TRACK, numbered, split_lines, verdicts
+from rnnbench.history.findings.events import Event, verdict_event
+from rnnbench.history.table.asked import covers
+from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered, split_lines, verdicts
 from rnnbench.verdicts import FAULTY, PASSING, UNKNOWN, with_cause
 
 

@@ -1,0 +1,1 @@
+"""Two sides of the results, row by row: commits, versions, devices, machines or environments."""
