@@ -1,12 +1,13 @@
 """A user's description of any recurrence. This module loads without torch."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from rnnbench.errors import UsageError, require_choice
 
 Padding = Literal["right", "left", "packed"]
+Regime = Callable[[Any], Any]  # from what `inputs` returns to other inputs of the same shapes
 LONGEST = 2**20
 
 
@@ -16,7 +17,8 @@ class Recurrence:
 
     `inputs(seq_len, batch)` returns keyword arguments, positional ones or one tensor. `reference`
     takes the same. `state` is the keyword that takes the carried state. With `padding`, `inputs`
-    also takes `lengths`. docs/recurrences.md has the rest.
+    also takes `lengths`. Each of `regimes` changes the inputs into harder ones, which are tried
+    once the ordinary ones have passed. docs/recurrences.md has the rest.
     """
 
     inputs: Callable[..., Any]
@@ -27,6 +29,16 @@ class Recurrence:
     padding: Padding | None = None
     gradients: bool = True
     seq_lens: Sequence[int] | None = None
+    regimes: Mapping[str, Regime] = field(default_factory=dict, hash=False)
+
+    def in_regime(self, name: str) -> "Recurrence":
+        """The same, with all of its inputs drawn in one of its regimes."""
+        require_choice("regime", name, tuple(self.regimes))
+
+        def inputs(*sizes: Any, **named: Any) -> Any:
+            return self.regimes[name](self.inputs(*sizes, **named))
+
+        return replace(self, inputs=inputs, regimes={})
 
     def __post_init__(self) -> None:
         if not callable(self.inputs):
@@ -39,6 +51,12 @@ class Recurrence:
             raise TypeError(f"reference must be a function or a module, got {self.reference!r}")
         if self.state is not None and not isinstance(self.state, str):
             raise TypeError(f"state must be the name of a keyword, got {type(self.state).__name__}")
+        if not isinstance(self.regimes, Mapping) or not all(
+            isinstance(name, str) and callable(change) for name, change in self.regimes.items()
+        ):
+            raise TypeError(
+                f"regimes must map names to functions of the inputs, got {self.regimes!r}"
+            )
         if self.padding is not None:
             require_choice("padding", self.padding, ("right", "left", "packed"))
         if self.seq_lens is not None:
