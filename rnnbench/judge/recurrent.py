@@ -10,10 +10,13 @@ import torch
 from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import Layout
 from rnnbench.judge.running.binding import name_of
-from rnnbench.judge.running.draws import Axes, Draws, axes_of
-from rnnbench.judge.running.nests import Inputs, named_tensors
+from rnnbench.judge.running.borrow import converted
+from rnnbench.judge.running.draws import Axes, Draws, Size, axes_of
+from rnnbench.judge.running.isolation import isolated
+from rnnbench.judge.running.nests import Inputs, is_inexact, named_tensors
 from rnnbench.judge.running.placing import moved
 from rnnbench.judge.running.program import How, Outputs, Program, Returned, module_of, outputs_of
+from rnnbench.recurrences.recurrence import Recurrence
 
 
 def _returned(value: Any, state: str | None) -> Outputs:
@@ -35,6 +38,37 @@ def _program(function: Any, draws: Draws, dtype: torch.dtype | None) -> Program:
     return Program(call, module_of(function), name_of(function), draws.device, dtype)
 
 
+def timed_program(
+    impl: Any,
+    recurrence: Recurrence,
+    seq_len: int,
+    batch: int,
+    device: torch.device,
+    dtype: torch.dtype | None,
+) -> tuple[Program, Inputs]:
+    """With the inputs that `check_at` judges. A module is cast and moved in place."""
+    draws = Draws(recurrence, impl, device)
+    draws.require_state_keyword(impl, "implementation")
+    program = _program(impl, draws, dtype)
+    program.module._apply(lambda t: converted(t, device, dtype))  # `to` would make complex real
+    with isolated(device):
+        inputs = _placing(draws, program).draw(Size(seq_len, batch))
+
+    def leaf(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        learns = recurrence.gradients and is_inexact(tensor)
+        return converted(tensor, None, dtype).requires_grad_(learns)
+
+    return program, inputs.mapped(leaf)
+
+
+def _placing(draws: Draws, program: Program) -> Draws:
+    if draws.device.type == "cpu":
+        return draws
+    placed = moved(program, draws.draw(draws.probes[0]), draws.device, None).tensors()
+    on_host = frozenset(name for name, t in placed.items() if t.device.type == "cpu")
+    return replace(draws, on_host=on_host)
+
+
 def contest_for(
     impl: Any, draws: Draws, dtype: torch.dtype | None, how: How
 ) -> tuple[Contest, Layout, Contest | None]:
@@ -45,12 +79,8 @@ def contest_for(
     _ = draws.axes  # its errors come before any of the code's own
     subject = _program(impl, draws, dtype)
     reference = plain and _program(plain, draws, dtype)
+    draws = _placing(draws, subject)
     inputs = draws.draw(draws.probes[0])
-    if draws.device.type != "cpu":
-        placed = moved(subject, inputs, draws.device, None).tensors()
-        on_host = frozenset(name for name, t in placed.items() if t.device.type == "cpu")
-        draws = replace(draws, on_host=on_host)
-        inputs = draws.draw(draws.probes[0])
     contest, training = Contest.of(subject, reference, inputs, how), None
     if any(k and (k.random or k.batch_statistics) for k in (contest.subject, contest.reference)):
         training = Contest(contest.subject)

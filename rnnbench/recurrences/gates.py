@@ -27,8 +27,10 @@ def strong_decay(like: Tensor) -> Tensor:
 
 
 def reset_steps(like: Tensor) -> Tensor:
-    """True at one step in 12, at other steps in each row. `like` is [batch, time, …]."""
-    return torch.rand(*like.shape[:2], *[1] * (like.dim() - 2), device=like.device) < 1 / 12
+    """True at one step in 12, and halfway through the first row. `like` is [batch, time, …]."""
+    resets = torch.rand(*like.shape[:2], *[1] * (like.dim() - 2), device=like.device) < 1 / 12
+    resets[0, (like.shape[1] - 1) // 2] = True
+    return resets
 
 
 def changing(name: str, change: Callable[[Tensor], Tensor]) -> Regime:
