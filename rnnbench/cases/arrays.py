@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from rnnbench.cases.case import GATES, Case
+from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format
 from rnnbench.errors import UsageError
 
@@ -58,7 +58,7 @@ def _weight(case: Case, shape: tuple[int, ...], random: np.random.RandomState) -
 
 def require_room(case: Case) -> None:
     """Refuse a case that would not fit, from its sizes alone."""
-    gates, stack = len(GATES[case.cell]), case.num_layers * case.directions
+    gates, stack = len(case.equations.gates), case.num_layers * case.directions
     widest = max(case.input_size, case.directions * case.hidden_size)
     weights = stack * gates * case.hidden_size * (widest + case.hidden_size)
     per_row = stack * case.hidden_size * (5 * gates + 12) + 10 * case.input_size

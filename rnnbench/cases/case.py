@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields
 from typing import Any
 
+from rnnbench.cases.gradient import Gradient
 from rnnbench.errors import UsageError, require_choice
+from rnnbench.recurrences import torch_cells
+from rnnbench.recurrences.cell import Cell
 
-GATES = {"rnn_tanh": "h", "rnn_relu": "h", "gru": "rzn", "lstm": "ifgo"}  # in torch's order
-CELLS = tuple(GATES)
+CELLS = tuple(torch_cells.CELLS)
 INITS = ("uniform", "identity")
 SIZES = ("seq_len", "batch", "input_size", "hidden_size")
 LAYER_OPTIONS = ("num_layers", "bias", "bidirectional", "proj_size", "batch_first", "dropout")
@@ -93,7 +95,7 @@ class Case:
             raise UsageError(f"num_layers may be {MOST_LAYERS:,} at most, got {self.num_layers:,}")
         if self.seed >= 2**32:
             raise UsageError(f"seed must be below 2**32, got {self.seed}")
-        if self.proj_size and self.cell != "lstm":
+        if self.proj_size and not self.equations.may_project:
             raise UsageError(f"only an lstm has a proj_size, and this cell is {self.cell}")
         if self.proj_size >= self.hidden_size:
             raise UsageError(
@@ -114,6 +116,10 @@ class Case:
                 raise UsageError("no_grad names every tensor; leave at least one gradient to check")
 
     @property
+    def equations(self) -> Cell:
+        return torch_cells.CELLS[self.cell]
+
+    @property
     def directions(self) -> int:
         return 2 if self.bidirectional else 1
 
@@ -123,7 +129,7 @@ class Case:
 
     @property
     def state_names(self) -> tuple[str, ...]:
-        return ("h0", "c0") if self.cell == "lstm" else ("h0",)
+        return tuple(f"{state}0" for state in self.equations.states)
 
     @property
     def constants(self) -> tuple[str, ...]:
@@ -132,7 +138,7 @@ class Case:
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        return ("output", "h_n", "c_n") if self.cell == "lstm" else ("output", "h_n")
+        return ("output", *(f"{state}_n" for state in self.equations.states))
 
     @property
     def has_random_dropout(self) -> bool:
@@ -144,7 +150,7 @@ class Case:
         return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in endings]
 
     def weight_shapes(self) -> Shapes:
-        rows = len(GATES[self.cell]) * self.hidden_size
+        rows = len(self.equations.gates) * self.hidden_size
         shapes: Shapes = {}
         for index, suffix in enumerate(self.suffixes()):
             first = index < self.directions
@@ -166,7 +172,7 @@ class Case:
     def result_shapes(self) -> Shapes:
         """Every tensor that is judged: the outputs, and the gradients that are needed."""
         leaves = self.input_shapes() | self.weight_shapes()
-        gradients = {f"grad_{name}": s for name, s in leaves.items() if name not in self.constants}
+        gradients = {Gradient(name): s for name, s in leaves.items() if name not in self.constants}
         return self.output_shapes() | gradients
 
     def _shapes(self, width: int) -> list[tuple[int, ...]]:

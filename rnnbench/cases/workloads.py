@@ -5,6 +5,8 @@ import json
 from typing import Any
 
 from rnnbench.cases.case import SIZES, Case
+from rnnbench.errors import require_choice
+from rnnbench.recurrences.torch_cells import CELLS
 
 
 def _shape(*sizes: int, **options: Any) -> dict[str, Any]:
@@ -42,7 +44,10 @@ DEFAULT_WORKLOAD = "medium"  # for a target that comes with no shape
 
 def workload_case(cell: str, shape: dict[str, Any]) -> Case:
     """The case of a workload for one cell. A workload may name `c0`, which only an LSTM has."""
-    no_grad = [name for name in shape.get("no_grad", ()) if name != "c0" or cell == "lstm"]
+    require_choice("cell", cell, CELLS)
+    no_grad = [
+        name for name in shape.get("no_grad", ()) if name != "c0" or "c" in CELLS[cell].states
+    ]
     return Case(cell, **{**shape, "no_grad": no_grad})
 
 

@@ -1,7 +1,8 @@
-"""How far a tensor is from the exact one, and how far it may be."""
+"""A run's results: how far each is from the exact one, and how far it may be."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +11,20 @@ from rnnbench.cases.formats import Format
 HUGE = 1e30  # stands for NaN and infinity, which must never compare as small
 
 Results = Mapping[str, np.ndarray | None]  # None for a gradient that is absent
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: Results
+    gradients: Results = field(default_factory=dict)
+    mutated: Sequence[str] = ()
+    detached: frozenset[str] = frozenset()  # outputs that came back cut off from the graph
+    kernel: str = "native"
+    tf32_allowed: bool = False
+
+    @property
+    def results(self) -> Results:
+        return {**self.outputs, **self.gradients}
 
 
 def limit_for(precision: Format) -> float:

@@ -1,27 +1,29 @@
-"""One program on one set of inputs: run → exact answer → floor → verdict → cause."""
+"""Any function or module, against its reference in float64 or against finite differences."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 
 from rnnbench.judge.causes.of_programs import explained
 from rnnbench.judge.exact.derivatives import against_own_differences
 from rnnbench.judge.holding import hold
-from rnnbench.judge.laws.guards import guarded
 from rnnbench.judge.pairing import different_weights, paired, with_output_names
-from rnnbench.judge.report import Report, worst_of
+from rnnbench.judge.path import Judged
+from rnnbench.judge.report import Report
 from rnnbench.judge.running.failures import BadReferenceError, as_reference
+from rnnbench.judge.running.modes import Unclamped
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import BadLossError, How, Outputs, Program
+from rnnbench.judge.running.session import Session
 from rnnbench.judge.running.traits import Known, survey
 
 _WITHOUT_CUDNN = "Checked without cuDNN, whose RNNs have no backward pass in evaluation mode."
 
 
 @dataclass(frozen=True)
-class Contest:
+class Contest(Judged[Inputs]):
     """An implementation, and its reference if it has one."""
 
     subject: Known
@@ -48,11 +50,14 @@ class Contest:
             )
         return cls(known, exact)
 
-    def answer(self, inputs: Inputs, how: How) -> Report:
-        """The verdict, with a cause that only the results themselves show."""
-        return worst_of(self._answers(inputs, how))
+    def session(self, inputs: Inputs, how: How) -> AbstractContextManager[Session]:
+        return self.subject.program.session(inputs, how)
 
-    def _answers(self, inputs: Inputs, how: How) -> Iterator[Report]:
+    def under(self, unclamped: Unclamped) -> "Contest":
+        program = replace(self.subject.program, modes=unclamped.modes)
+        return replace(self, subject=self.subject.becoming(program))
+
+    def verdicts(self, inputs: Inputs, how: How) -> Iterator[Report]:
         subject, reference = self.subject, self.reference
         if self.seen and reference:
             real = self.seen(inputs)
@@ -75,14 +80,6 @@ class Contest:
         """The verdict, after the guards, and with its cause."""
         report = self.with_guards(inputs, how)
         return self.noted(explained(report, self, inputs, how), how)
-
-    def with_guards(self, inputs: Inputs, how: How) -> Report:
-        """As `answer`, unless equal calls or torch's modes disagree."""
-        program, answers = self.subject.program, list(self._answers(inputs, how))
-        report, floors = worst_of(answers), answers[0]  # those of finite differences won't do
-        like = replace(report, tensors=floors.tensors, limit=floors.limit)
-        found = guarded(like, partial(program.session, inputs, how), program.run(inputs, how))
-        return replace(found, tensors=report.tensors, limit=report.limit)
 
     def noted(self, report: Report, how: How) -> Report:
         """With what could not be checked."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rnnbench.cases.gradient import is_gradient
 from rnnbench.errors import UsageError
 from rnnbench.judge.judging import Contest
 from rnnbench.judge.pairing import paired
@@ -75,7 +76,7 @@ def compare_models(
 
 
 def _gradients(report: Report) -> set[str]:
-    return {name for name in report.tensors if name.startswith("grad_")}
+    return {name for name in report.tensors if is_gradient(name)}
 
 
 def program_of(model: Function, inputs: Inputs, loss: Loss | None) -> Program:

@@ -1,4 +1,4 @@
-"""From the results of an implementation to a verdict. It needs no torch."""
+"""From a cell's results, and the oracle's, to a verdict. It needs no torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +11,8 @@ from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format
 from rnnbench.judge.causes.locate import along_time, locate
 from rnnbench.judge.causes.of_cells import Evidence, diagnose
-from rnnbench.judge.discrepancy import Results, largest
+from rnnbench.judge.causes.plain import non_finite
+from rnnbench.judge.discrepancy import Results, Run, largest
 from rnnbench.judge.exact.fit import Fit, Problem
 from rnnbench.judge.report import Report, Where
 from rnnbench.verdicts import Cause, Verdict
@@ -23,14 +24,13 @@ _WAYS_OUT = "Use a shorter sequence, a smaller weight_scale or a wider dtype."
 @np.errstate(all="ignore")
 def judge(
     problem: Problem,
-    calls: Sequence[Results],
-    *,
-    detached: frozenset[str] = frozenset(),
-    mutated: Sequence[str] = (),
+    runs: Sequence[Run],
+    differentiable: frozenset[str] = frozenset(),
     rerun: Callable[[Arrays], Results] | None = None,
-    tf32_allowed: bool = False,
 ) -> Report:
-    """`calls` are the results of equal calls; the worst of them is reported."""
+    """`runs` are equal calls, and the worst is reported. The `differentiable` need a graph."""
+    calls, mutated = [run.results for run in runs], runs[-1].mutated
+    detached = differentiable & frozenset().union(*(run.detached for run in runs))
     distinct = [calls[0], *(call for call in calls[1:] if not _identical(call, calls[0]))]
     fit = max((Fit(problem, call) for call in distinct), key=lambda fit: fit.drift)
     report = Report(
@@ -56,9 +56,8 @@ def judge(
     if not fit.off and not detached:
         return report
     where, located = locate(fit)
-    if broken := [n for n, v in fit.got.items() if v is not None and not np.isfinite(v).all()]:
-        reason = f"NaN or infinity in {', '.join(broken)}. {where}"
-        return found("wrong", "non-finite", reason, **located)
+    if broken := non_finite(fit.got):
+        return found("wrong", "non-finite", f"{broken} {where}", **located)
     if unsteady := [name for name in fit.off if _varies(fit, name, distinct)]:
         reason = (
             f"Equal calls gave different {', '.join(unsteady)}, with the random state replayed."
@@ -66,7 +65,7 @@ def judge(
         return found("wrong", "nondeterministic", reason)
     diagnosis = diagnose(Evidence(fit, detached, rerun))
     by_flag = diagnosis.cause == "reduced-precision" and diagnosis.details["format"] == "tf32"
-    if diagnosis.cause == "relu-at-zero" or (by_flag and tf32_allowed):
+    if diagnosis.cause == "relu-at-zero" or (by_flag and runs[-1].tf32_allowed):
         return found("convention", diagnosis.cause, diagnosis.reason, **diagnosis.details)
     if fit.unsettled and diagnosis.cause in _VAGUE:
         reason = (
@@ -85,7 +84,7 @@ def judge_answer(case: Case, answer: Arrays, dtype: Format, precision: Format) -
         return Report("inconclusive", reason=reason, case=case, dtype=precision.name)
     problem = Problem(case, draw_arrays(case, dtype), dtype, precision)
     results = {n: answer[n].astype(np.float64) for n in case.result_shapes() if n in answer}
-    report = replace(judge(problem, [results]), case=case, dtype=precision.name)
+    report = replace(judge(problem, [Run(results)]), case=case, dtype=precision.name)
     lacking = results.keys() == set(case.output_names)
     return report.noting([], {"gradients": "the answer has none"} if lacking else {})
 

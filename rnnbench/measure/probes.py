@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from rnnbench.cases.case import CELLS
+from rnnbench.cases.gradient import is_gradient
 from rnnbench.cases.series import DTYPES, ERROR_METRICS, MODEL_CELL, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import WORKLOADS, fingerprint
@@ -197,7 +198,7 @@ def _judgement(report: Report) -> Entry:
         entry["report"]["advice"] = report.advice
     values = {"drift": report.drift}
     for metric, of_gradients in (("grad_error", True), ("output_error", False)):
-        kind = [t for name, t in report.tensors.items() if name.startswith("grad_") == of_gradients]
+        kind = [t for name, t in report.tensors.items() if is_gradient(name) == of_gradients]
         if kind or not report.tensors:
             values[metric] = max((tensor.relative_error for tensor in kind), default=report.drift)
     unmeasured = {"verdict": "unsupported", "reason": "this check yields no such error"}

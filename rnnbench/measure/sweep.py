@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from rnnbench.cases.arrays import require_room
-from rnnbench.cases.case import GATES, SIZES, Case
+from rnnbench.cases.case import SIZES, Case
 from rnnbench.errors import UsageError
 from rnnbench.judge.check import check
 from rnnbench.judge.report import Report
@@ -17,6 +17,7 @@ from rnnbench.judge.running.failures import failure_report
 from rnnbench.measure import timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.targets import instantiate
+from rnnbench.recurrences.torch_cells import CELLS
 from rnnbench.units import counted, readable
 from rnnbench.verdicts import STATUS
 
@@ -72,7 +73,7 @@ def _sizes_of(module: nn.Module, cell: str) -> dict[str, int]:
         if name.endswith(("weight_ih", "weight_ih_l0")) and weight.dim() == 2:
             return {
                 "input_size": weight.shape[1],
-                "hidden_size": len(weight) // len(GATES.get(cell, "h")),
+                "hidden_size": len(weight) // len(CELLS[cell].gates),
             }
     return {}
 

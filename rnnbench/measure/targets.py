@@ -86,8 +86,9 @@ def instantiate(found: Any, case: Case) -> Any:
         return found
     options = case.layer_options()
     parameters = inspect.signature(found).parameters
-    if case.cell == "rnn_relu" and ("nonlinearity" in parameters or issubclass(found, nn.RNN)):
-        options["nonlinearity"] = "relu"
+    for name, value in case.equations.torch_options.items():
+        if name in parameters or issubclass(found, nn.RNN):
+            options[name] = value
     try:
         return found(case.input_size, case.hidden_size, **options)
     except TypeError as error:

@@ -1,1 +1,1 @@
-"""What to compute, for code that is none of the four cells of torch."""
+"""What to compute: one file for each recurrence."""

@@ -16,6 +16,7 @@ from rnnbench.cases.workloads import WORKLOADS, workload_name
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.git import ask_git
 from rnnbench.measure.plan import Plan, names_file, project_plan
+from rnnbench.recurrences import torch_cells
 from rnnbench.runner.ledger import has_metric
 from rnnbench.runner.source import target_file
 from rnnbench.store.location import read_config
@@ -136,7 +137,10 @@ def _combinations(filters: Filters) -> list[Series]:
         series
         for series in itertools.starmap(Series, product)
         if applies(series.variant, series.cell)
-        and (series.cell == "lstm" or "proj_size" not in WORKLOADS[series.workload])
+        and (
+            torch_cells.CELLS[series.cell].may_project
+            or "proj_size" not in WORKLOADS[series.workload]
+        )
     ]
 
 

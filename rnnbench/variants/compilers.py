@@ -21,13 +21,13 @@ from rnnbench.variants.variant import Forward, State, Unrolled, Weights
 def scripted(case: Case, weights: Weights) -> Forward:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # deprecated before it is removed
-        compiled = versions.require("torch.jit", "script")(scriptable.direction)
+        compiled = versions.require("torch.jit", "script")(scriptable.DIRECTIONS[case.cell])
     if not hasattr(compiled, "graph"):
         raise NotImplementedError("torch.jit.script compiled nothing: TorchScript is switched off")
 
     def direction(w: Weights) -> Unrolled:
         def run(x: Tensor, state: State) -> tuple[Tensor, State]:
-            output, *final = compiled(case.cell, x, state[0], state[-1], w)
+            output, *final = compiled(x, state[0], state[-1], w)
             return output, tuple(final[: len(state)])
 
         return run

@@ -37,23 +37,34 @@ CLAMP = Spelling(relu=lambda z: z.clamp(min=0))
 MAXIMUM = Spelling(relu=lambda z: torch.maximum(z, torch.zeros_like(z)))
 
 
-def advance(cell: str, w: Weights, from_x: Tensor, state: State, how: Spelling = PLAIN) -> State:
-    """One step, given the input's share of the gates."""
-    h = state[0]
-    from_h = linear(h, w["weight_hh"], w.get("bias_hh"))
-    if cell == "rnn_tanh":
-        return (how.tanh(from_x + from_h),)
-    if cell == "rnn_relu":
-        return (how.relu(from_x + from_h),)
-    if cell == "gru":
-        size = 2 * h.shape[1]
-        r, z = (how.sigmoid(gate) for gate in how.split(from_x[:, :size] + from_h[:, :size], 2))
-        n = how.tanh(from_x[:, size:] + r * from_h[:, size:])
-        return ((1 - z) * n + z * h,)
+def _tanh(from_x: Tensor, from_h: Tensor, state: State, how: Spelling) -> State:
+    return (how.tanh(from_x + from_h),)
+
+
+def _relu(from_x: Tensor, from_h: Tensor, state: State, how: Spelling) -> State:
+    return (how.relu(from_x + from_h),)
+
+
+def _gru(from_x: Tensor, from_h: Tensor, state: State, how: Spelling) -> State:
+    size = 2 * state[0].shape[1]
+    r, z = (how.sigmoid(gate) for gate in how.split(from_x[:, :size] + from_h[:, :size], 2))
+    n = how.tanh(from_x[:, size:] + r * from_h[:, size:])
+    return ((1 - z) * n + z * state[0],)
+
+
+def _lstm(from_x: Tensor, from_h: Tensor, state: State, how: Spelling) -> State:
     i, f, g, o = how.split(from_x + from_h, 4)
     c = how.sigmoid(f) * state[1] + how.sigmoid(i) * how.tanh(g)
-    h = how.sigmoid(o) * torch.tanh(c)
-    return (linear(h, w["weight_hr"]) if "weight_hr" in w else h), c
+    return how.sigmoid(o) * torch.tanh(c), c
+
+
+_STEPS = {"rnn_tanh": _tanh, "rnn_relu": _relu, "gru": _gru, "lstm": _lstm}
+
+
+def advance(cell: str, w: Weights, from_x: Tensor, state: State, how: Spelling = PLAIN) -> State:
+    """One step, given the input's share of the gates."""
+    state = _STEPS[cell](from_x, linear(state[0], w["weight_hh"], w.get("bias_hh")), state, how)
+    return (linear(state[0], w["weight_hr"]), state[1]) if "weight_hr" in w else state
 
 
 def project_input(w: Weights, x: Tensor) -> Tensor:

@@ -10,20 +10,13 @@ from rnnbench.variants import versions
 from rnnbench.variants.stack import stack_each, unroll
 from rnnbench.variants.variant import Forward, State, Unrolled, Weights, as_torch, as_tuple
 
-_CLASSES: dict[str, Any] = {
-    "rnn_tanh": (nn.RNN, nn.RNNCell),
-    "rnn_relu": (nn.RNN, nn.RNNCell),
-    "gru": (nn.GRU, nn.GRUCell),
-    "lstm": (nn.LSTM, nn.LSTMCell),
-}
-
 
 def torch_layer(case: Case, weights: Weights) -> nn.RNNBase:
     """`nn.RNN`, `nn.GRU` or `nn.LSTM`, holding `weights` themselves."""
     options = case.layer_options()
     if case.num_layers == 1:
         options.pop("dropout", None)  # it acts only between layers, and torch warns about that
-    return _holding(_CLASSES[case.cell][0], case, weights, options)
+    return _holding(case, weights, options)
 
 
 def fused(case: Case, weights: Weights) -> Forward:
@@ -54,9 +47,7 @@ def cells(case: Case, weights: Weights) -> Forward:
     if case.proj_size:
         raise NotImplementedError("nn.LSTMCell has no projection")
     options = {"bias": case.bias}
-    return stack_each(
-        case, weights, lambda own: unroll_cell(_holding(_CLASSES[case.cell][1], case, own, options))
-    )
+    return stack_each(case, weights, lambda own: unroll_cell(_holding(case, own, options, "Cell")))
 
 
 def functional(case: Case, weights: Weights) -> Forward:
@@ -70,11 +61,10 @@ def unroll_cell(cell: nn.Module) -> Unrolled:
     return unroll(lambda x_t, state: as_tuple(cell(x_t, as_torch(state))))
 
 
-def _holding(cls: Any, case: Case, weights: Weights, options: dict[str, Any]) -> Any:
-    if case.cell == "rnn_relu":
-        options = {**options, "nonlinearity": "relu"}
+def _holding(case: Case, weights: Weights, options: dict[str, Any], kind: str = "") -> Any:
+    cls = getattr(nn, case.equations.torch_layer + kind)
     input_size = next(iter(weights.values())).shape[1]
-    module = cls(input_size, case.hidden_size, **options)
+    module = cls(input_size, case.hidden_size, **options, **case.equations.torch_options)
     for name, weight in weights.items():
         setattr(module, name, weight)
     if isinstance(module, nn.RNNBase):
@@ -85,7 +75,7 @@ def _holding(cls: Any, case: Case, weights: Weights, options: dict[str, Any]) ->
 def _single_layer(case: Case, own: Weights) -> Unrolled:
     options = {k: v for k, v in case.layer_options().items() if k in ("bias", "proj_size")}
     weights = {f"{name}_l0": weight for name, weight in own.items()}
-    layer = _holding(_CLASSES[case.cell][0], case, weights, options)
+    layer = _holding(case, weights, options)
 
     def run(x: Tensor, state: State) -> tuple[Tensor, State]:
         output, final = layer(x, as_torch(tuple(s.unsqueeze(0).contiguous() for s in state)))

@@ -259,3 +259,32 @@ def test_biases_that_cancel_raise_no_false_alarm():
     case = small_case("rnn_relu", **sizes, lengths=(17, 14, 2), no_grad=("x", "h0"), seed=582803)
     report = check("native", case, dtype="bfloat16")
     assert report.verdict in ("ok", "inconclusive") and report.tensors, report
+
+
+@pytest.mark.parametrize(
+    ("impl", "cause", "also"),
+    [
+        (lambda x, s, w: corpus.lstm()(x, (0 * s[0], 0 * s[1]), w), "forward", "ignored-state"),
+        (lambda x, s, w: corpus.lstm()(x - x.mean(1, True), s, w), "forward", "row-leak"),
+        (lambda x, s, w: corpus.lstm()(x - x.mean(0), s, w), "forward", "future-leak"),
+        (
+            corpus.with_result(lambda y, s: (y, (s[0], corpus.regrad(s[1], torch.zeros_like)))),
+            "backward",
+            "ignored-cotangent",
+        ),
+        (corpus.lstm(forget_bias=1.0), "forward", None),
+    ],
+)
+def test_the_laws_and_experiments_of_any_recurrence_serve_a_case(impl, cause, also):
+    report = check(impl, small_case())
+    assert (report.cause, report.details.get("also")) == (f"{cause}-mismatch", also), report
+
+
+def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
+    def unpacked(x, state, w):
+        padded, lengths = nn.utils.rnn.pad_packed_sequence(x)
+        output, final = corpus.lstm()(padded, state, w)
+        return nn.utils.rnn.pack_padded_sequence(output, lengths, enforce_sorted=False), final
+
+    report = check(unpacked, small_case(lengths=(10, 3, 7, 1)))
+    assert report.details["also"] == "padding-leak" and "run alone" in str(report)

@@ -100,7 +100,7 @@ def test_state_in_registered_buffers_is_no_fault_and_a_frozen_weight_is_listed()
 
 def test_code_that_raises_for_the_inputs_as_given_is_an_error():
     def picky(x):
-        return x.tanh() if x.requires_grad else None[0]
+        return x.tanh() if x.requires_grad else x[len(x)]
 
     assert compare_models(torch.tanh, picky, torch.randn(4)).verdict == "error"
 

@@ -193,3 +193,9 @@ def test_an_embeddings_padding_row_is_no_fault():
 def test_a_model_with_no_gradient_to_check_does_not_pass():
     with pytest.raises(ValueError, match="none to check"):
         check_model(Tagger().requires_grad_(False), TOKENS)
+
+
+def test_an_output_is_no_gradient_whatever_its_name():
+    x = torch.randn(4, 3)
+    report = compare_models(lambda x: {"grad_norm": x.sin()}, lambda x: {"grad_norm": x.cos()}, x)
+    assert report.cause == "forward-mismatch"

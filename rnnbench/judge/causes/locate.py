@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from rnnbench.cases.case import GATES
 from rnnbench.judge.discrepancy import HUGE
 from rnnbench.judge.exact.fit import Fit
 from rnnbench.judge.exact.oracle import time_major
@@ -57,7 +56,7 @@ def locate(fit: Fit) -> tuple[str, dict[str, Any]]:
 
 def _gates(fit: Fit) -> list[str]:
     """The gates whose weight gradients are off by far more than the others', if there are such."""
-    names = GATES[fit.problem.case.cell]
+    names = fit.problem.case.equations.gates
     errors, sizes = np.zeros(len(names)), np.zeros(len(names))
     for name in fit.off:
         if ("_ih_" in name or "_hh_" in name) and (got := fit.got[name]) is not None:

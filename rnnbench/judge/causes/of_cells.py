@@ -2,28 +2,20 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rnnbench.cases.arrays import Arrays
-from rnnbench.cases.case import GATES
 from rnnbench.cases.formats import FORMATS
+from rnnbench.cases.gradient import is_gradient, tensor_of
 from rnnbench.judge.causes.locate import drift_by_step_and_row
-from rnnbench.judge.causes.plain import common_factor
+from rnnbench.judge.causes.plain import Diagnosis, plain_diagnosis
 from rnnbench.judge.discrepancy import Results, largest
 from rnnbench.judge.exact.arithmetic import Noisy, Tf32
 from rnnbench.judge.exact.fit import Fit, Problem
 from rnnbench.judge.exact.oracle import Cut
-from rnnbench.verdicts import Cause
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    cause: Cause
-    reason: str
-    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,9 +32,12 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     for experiment in experiments:
         if found := experiment(evidence):
             return found
-    if gradients_only:
-        return Diagnosis("backward-mismatch", "The outputs are right and the gradients are not.")
-    return Diagnosis("forward-mismatch", "The outputs are not those of this cell.")
+    return _plain(fit)
+
+
+def _plain(fit: Fit) -> Diagnosis:
+    allowed = {name: fit.limit * fit.tensors[name].floor for name in fit.off}
+    return plain_diagnosis(fit.got, fit.exact, allowed)
 
 
 def _distance(got: Results, exact: Arrays) -> float:
@@ -66,7 +61,7 @@ def _reproduces(fit: Fit, problem: Problem, got: Results) -> bool:
 def absent(fit: Fit) -> list[str]:
     """The gradients that are None or all zero, where the exact ones are not."""
     empty = [name for name, value in fit.got.items() if value is None or not value.any()]
-    return [name for name in empty if name.startswith("grad_") and name in fit.off]
+    return [name for name in empty if is_gradient(name) and name in fit.off]
 
 
 def _relu_at_zero(evidence: Evidence) -> Diagnosis | None:
@@ -142,26 +137,15 @@ def _cuts(fit: Fit) -> Iterator[Cut]:
         periods += [(k, 1) for k in range(2, last) if (last - 1) % k == 0]  # after steps 0, k, …
     else:
         periods += [(k, k) for k in range(2, min(steps, 65))]
-    for states in ("hc", "h", "c") if case.cell == "lstm" else ("h",):
+    for states in dict.fromkeys([case.equations.states, *case.equations.states]):
         yield from (Cut(states, every, first) for every, first in periods)
 
 
-def _missing(evidence: Evidence) -> Diagnosis | None:
+def _missing_or_scaled(evidence: Evidence) -> Diagnosis | None:
     if evidence.detached:
         names = ", ".join(sorted(evidence.detached))
         return Diagnosis("missing-gradient", f"Cut off from the graph: {names}.")
-    if names := ", ".join(absent(evidence.fit)):
-        return Diagnosis("missing-gradient", f"Absent or all zero: {names}.")
-    return None
-
-
-def _scaled(evidence: Evidence) -> Diagnosis | None:
-    fit = evidence.fit
-    allowed = {name: fit.limit * fit.tensors[name].floor for name in fit.off}
-    if factor := common_factor(fit.got, fit.exact, allowed):
-        reason = f"The gradients that are off are {factor:.6g} times the true ones."
-        return Diagnosis("scaled-gradient", reason, {"factor": factor})
-    return None
+    return found if (found := _plain(evidence.fit)).cause != "backward-mismatch" else None
 
 
 def _tf32_products(evidence: Evidence) -> Diagnosis | None:
@@ -185,7 +169,7 @@ def _tf32_products(evidence: Evidence) -> Diagnosis | None:
 
 def _narrow_sums(evidence: Evidence) -> Diagnosis | None:
     fit = evidence.fit
-    if not all(name.startswith(("grad_weight", "grad_bias")) for name in fit.off):
+    if not set(map(tensor_of, fit.off)) <= fit.problem.case.weight_shapes().keys():
         return None
     precision = fit.problem.precision
     for narrow in [precision] if precision.narrow else [FORMATS["float16"], FORMATS["bfloat16"]]:
@@ -242,10 +226,10 @@ def _alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _other_equations(evidence: Evidence) -> Diagnosis | None:
     fit, problem = evidence.fit, evidence.fit.problem
-    gates = GATES[problem.case.cell]
+    gates = problem.case.equations.gates
     outputs = {name: fit.got[name] for name in problem.case.output_names}
     gated = [name for name in problem.case.weight_shapes() if "_hr_" not in name]
-    forms = (False, True) if problem.case.cell == "gru" else (False,)
+    forms = (False, True) if problem.case.equations.reset_before else (False,)
     trials = itertools.product(forms, map("".join, itertools.permutations(gates)))
     for reset_before, order in itertools.islice(trials, 1, None):
         arrays = dict(problem.arrays)
@@ -268,8 +252,7 @@ _OUTPUT_EXPERIMENTS = (_other_equations, _tf32_products, _reduced_precision)
 _GRADIENT_EXPERIMENTS = (
     _relu_at_zero,
     _cut_in_time,
-    _missing,
-    _scaled,
+    _missing_or_scaled,
     _tf32_products,
     _narrow_sums,
     _reduced_precision,

@@ -9,6 +9,7 @@ from torch import nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS
+from rnnbench.cases.gradient import tensor_of
 from rnnbench.judge.exact.differences import against_differences
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.nests import Inputs
@@ -87,7 +88,7 @@ def _by_differences(known: Known, inputs: Inputs, how: How, name: str, careful: 
         for name in point.keys() - program.parameters.keys()
         if run.gradients.get(f"grad_{name}", 0) is None and _is_mask(point[name])
     ]
-    gradients = {n: v for n, v in run.gradients.items() if n.removeprefix("grad_") not in masks}
+    gradients = {n: v for n, v in run.gradients.items() if tensor_of(n) not in masks}
     report = against_differences(loss, point, gradients, FORMATS[name], _padding_rows(known))
     why = "it holds only whole numbers and gets no gradient, as a mask does"
     return report.noting([], {f"grad_{name}": why for name in masks})

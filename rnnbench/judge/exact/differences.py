@@ -11,6 +11,7 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
+from rnnbench.cases.gradient import tensor_of
 from rnnbench.judge.causes.plain import common_factor
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond, largest
 from rnnbench.judge.report import Report, Where
@@ -68,7 +69,7 @@ def against_differences(
             settled |= dict.fromkeys(band, found)
     probes = {}
     for key, gradient in ((key, gradients[key]) for key in gradients if key not in settled):
-        name = key.removeprefix("grad_")
+        name = tensor_of(key)
         directions = random.standard_normal((_DIRECTIONS, *point[name].shape))
         if padding and name in padding:
             directions[:, padding[name]] = 0
@@ -108,9 +109,7 @@ def against_differences(
 def _bands(point: Arrays, gradients: Results) -> list[dict[str, float]]:
     """The tensors, each with how much it moves the loss, in groups within a factor of 1,000."""
     weights = {
-        key: 0.0
-        if own is None
-        else _typical(point[key.removeprefix("grad_")]) * float(np.linalg.norm(own))
+        key: 0.0 if own is None else _typical(point[tensor_of(key)]) * float(np.linalg.norm(own))
         for key, own in gradients.items()
     }
     bands: list[dict[str, float]] = []
@@ -133,7 +132,7 @@ def _together(
     """One probe of several tensors at once. None unless it shows that each of them is right."""
     random, least, moves, slope = np.random.RandomState(1), min(weights.values()), {}, 0.0
     for key, gradient in gradients.items():
-        name = key.removeprefix("grad_")
+        name = tensor_of(key)
         # A tensor with a large gradient moves less, so that it doesn't drown the others.
         size = _typical(point[name]) * (least / weights[key] if least else 1.0)
         moves[name] = np.asarray(size * random.standard_normal(point[name].shape))
@@ -213,4 +212,4 @@ def _cause(off: dict[str, _Probe]) -> tuple[Cause, str]:
 
 
 def _names(keys: "list[str] | dict[str, _Probe]") -> str:
-    return ", ".join(key.removeprefix("grad_") for key in keys)
+    return ", ".join(tensor_of(key) for key in keys)

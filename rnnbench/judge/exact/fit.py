@@ -8,6 +8,7 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format
+from rnnbench.cases.gradient import is_gradient
 from rnnbench.judge.discrepancy import (
     Discrepancy,
     Results,
@@ -84,7 +85,7 @@ class Fit:
                 arrays = {n: r(a) if n.startswith("bias") else a for n, a in arrays.items()}
             noisy = oracle.forward(case, arrays, r, reset_before=problem.reset_before)
             if seed == 0:
-                if case.cell == "rnn_relu":
+                if case.equations.has_kink:
                     self.kinks = find_kinks(
                         case, problem.trace, noisy, r.gain, self.got, problem.slope_at_zero
                     )
@@ -151,7 +152,7 @@ class Fit:
 
     @property
     def only_gradients_off(self) -> bool:
-        return bool(self.off) and all(name.startswith("grad_") for name in self.off)
+        return bool(self.off) and all(is_gradient(name) for name in self.off)
 
     @property
     def drift(self) -> float:
@@ -168,9 +169,9 @@ class Fit:
         lost = [
             name for name in self._telling() if self.tensors[name].floor > 0.1 * self._scale(name)
         ]
-        if any(not name.startswith("grad_") for name in lost):
+        if any(not is_gradient(name) for name in lost):
             return list(self.tensors)  # with the trajectory, everything is lost
-        return [name for name in self.tensors if name.startswith("grad_")] if lost else []
+        return [name for name in self.tensors if is_gradient(name)] if lost else []
 
     @property
     def blurred(self) -> list[str]:
@@ -181,10 +182,10 @@ class Fit:
 
     def _scale(self, name: str) -> float:
         """A final state that has died away is seen at the scale of the whole output."""
-        return max(self.scales[name], self.scales["output"] * (name in ("h_n", "c_n")))
+        return max(self.scales[name], self.scales["output"] * (not is_gradient(name)))
 
     def _telling(self) -> list[str]:
         """The tensors whose size means something, unlike that of a few sums that cancel."""
         names = [name for name in self.tensors if self._scale(name) > 0]
         many = [name for name in names if np.count_nonzero(self.exact[name]) >= _FEW]
-        return many if any(name.startswith("grad_") for name in many) else names
+        return many if any(is_gradient(name) for name in many) else names

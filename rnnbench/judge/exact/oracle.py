@@ -9,7 +9,7 @@ import numpy as np
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
 from rnnbench.judge.exact.arithmetic import Exact
-from rnnbench.judge.exact.cell_equations import STEPS
+from rnnbench.recurrences.cell import Cell
 
 EXACT = Exact()
 
@@ -72,7 +72,7 @@ def forward(
             tapes.append(Tape(x[order], None if alive is None else alive[order]))
             state = [arrays[name][index] for name in case.state_names]
             w = _weights(arrays, suffixes[index])
-            output, final = _run(case.cell, w, tapes[-1], state, r, reset_before)
+            output, final = _run(case.equations, w, tapes[-1], state, r, reset_before)
             halves.append(output[order])
             finals.append(final)
         x = np.concatenate(halves, 2)
@@ -99,7 +99,9 @@ def backward(
             tape, w = trace.tapes[index], _weights(arrays, suffixes[index])
             d_final = [arrays[f"grad_{name}"][index] for name in case.output_names[1:]]
             saved = slopes[index] if slopes else tape.saved
-            dx, d_state, dw = _unwind(case.cell, w, tape, saved, d_output[order], d_final, r, cut)
+            dx, d_state, dw = _unwind(
+                case.equations, w, tape, saved, d_output[order], d_final, r, cut
+            )
             below = below + dx[order]
             for name, value in zip(case.state_names, d_state):
                 grads[f"grad_{name}"][index] = value
@@ -119,7 +121,7 @@ def _each_step(r: Exact, sequence: np.ndarray, matrix: np.ndarray) -> np.ndarray
 
 
 def _run(
-    cell: str, w: Arrays, tape: Tape, state: list[np.ndarray], r: Exact, reset_before: bool
+    cell: Cell, w: Arrays, tape: Tape, state: list[np.ndarray], r: Exact, reset_before: bool
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     h, c = r(state[0]), state[-1]
     from_x = _each_step(r, tape.x, w["weight_ih"].T) + w.get("bias_ih", 0.0)
@@ -127,9 +129,9 @@ def _run(
     outputs = []
     for t in range(len(from_x)):
         from_h = r.dot(h, recurrent) + bias
-        if reset_before:
-            _move_reset_before(w, from_x[t], from_h, h)
-        new_h, new_c, saved = STEPS[cell][0](r, from_x[t], from_h, h, c)
+        if reset_before and cell.reset_before:
+            cell.reset_before(w, from_x[t], from_h, h)
+        new_h, new_c, saved = cell.forward(r, from_x[t], from_h, h, c)
         tape.previous_h.append(h)
         tape.saved.append(saved)
         if "weight_hr" in w:
@@ -143,17 +145,8 @@ def _run(
     return (output if tape.alive is None else output * tape.alive), (h, c)
 
 
-def _move_reset_before(w: Arrays, from_x: np.ndarray, from_h: np.ndarray, h: np.ndarray) -> None:
-    """Make a GRU's candidate tanh(x_n + W_hn·(reset∘h) + b_hn), in the forward pass only."""
-    size = h.shape[1]
-    reset = EXACT.sigmoid(from_x[:, :size] + from_h[:, :size])
-    bias = w["bias_hh"][2 * size :] if "bias_hh" in w else 0.0
-    from_x[:, 2 * size :] += (reset * h) @ w["weight_hh"][2 * size :].T + bias
-    from_h[:, 2 * size :] = 0
-
-
 def _unwind(
-    cell: str,
+    cell: Cell,
     w: Arrays,
     tape: Tape,
     saved: Any,
@@ -165,7 +158,7 @@ def _unwind(
     dh, dc = d_final[0], d_final[-1]
     steps, batch, _ = d_output.shape
     d_from_x = np.empty((steps, batch, len(w["weight_hh"])))
-    d_from_h = np.empty_like(d_from_x) if cell == "gru" else d_from_x
+    d_from_h = np.empty_like(d_from_x) if cell.reset_before else d_from_x  # a gate lies between
     d_projected = np.empty_like(d_output)
     for t in reversed(range(steps)):
         d_new_h, d_new_c = r(dh + d_output[t]), dc
@@ -174,7 +167,7 @@ def _unwind(
         if "weight_hr" in w:
             d_projected[t] = d_new_h
             d_new_h = r.dot(d_new_h, w["weight_hr"])
-        d_from_x[t], d_from_h[t], bypass, d_old_c = STEPS[cell][1](r, saved[t], d_new_h, d_new_c)
+        d_from_x[t], d_from_h[t], bypass, d_old_c = cell.backward(r, saved[t], d_new_h, d_new_c)
         d_old_h = r.dot(d_from_h[t], w["weight_hh"]) + bypass
         if tape.alive is not None:
             d_old_h = np.where(tape.alive[t], d_old_h, dh)

@@ -16,8 +16,8 @@ from rnnbench.judge.running.session import Run, Session, to_arrays
 from rnnbench.verdicts import Cause
 
 
-class _NotTriedError(Exception):
-    """Its message says why."""
+class NotTriedError(Exception):
+    """The law can't be tried on this code. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class _Trial:
             a, b = (np.zeros(()) if v is None else v for v in (value, self.first.results[name]))
             if a.ndim and b.ndim and a.shape != b.shape:
                 return True
-            return largest(np.where(a == b, 0.0, a - b)) > self.allowed[name]
+            same = (a == b) | (np.isnan(a) & np.isnan(b))
+            return largest(np.where(same, 0.0, a - b)) > self.allowed[name]
 
         return [name for name in results if name in self.allowed and differs(name, results[name])]
 
@@ -51,7 +52,7 @@ def guarded(
 
     Without `steady`, training and evaluation differ by design.
     """
-    if report.cause in ("non-finite", "mutated-input") or not report.tensors:
+    if report.cause in ("non-finite", "mutated-input", "nondeterministic") or not report.tensors:
         return report
     # Another mode may take another form, which rounds in its own way. 16 bits leave less room.
     room = 2 if report.limit < 16 else 32
@@ -69,7 +70,7 @@ def guarded(
                     found = replace(report, verdict="wrong", cause=cause, reason=reason)
                     return replace(found, where=Where.of(tensor=names[0]), off=None)
             checked.append(cause)
-        except _NotTriedError as why:
+        except NotTriedError as why:
             unchecked[f"{cause}: {why.args[0]}"] = why.args[1]
             checked.append(cause)
     return report.noting(checked, unchecked)
@@ -121,7 +122,7 @@ def _equal_calls(trial: _Trial) -> Iterator[Finding]:
             yield trial.differing(gradients), "with another call between forward and backward"
             yield trial.differing(real.backward(False)), "in a second backward pass"
         except RuntimeError as error:
-            raise _NotTriedError("a second backward pass", one_line(error)) from None
+            raise NotTriedError("a second backward pass", one_line(error)) from None
 
 
 @contextmanager
@@ -141,7 +142,7 @@ def _modes(trial: _Trial) -> Iterator[Finding]:
         try:
             plain, stateful = _without_graph(session)
         except Exception as error:
-            raise _NotTriedError("no_grad", one_line(error)) from None
+            raise NotTriedError("no_grad", one_line(error)) from None
         parts = [part for module in session.modules for part in module.modules()]
         by_design = stateful or not trial.steady or any(map(_has_dropout, parts))
         if not stateful:  # noise may be drawn in another way by another kernel
@@ -155,10 +156,10 @@ def _modes(trial: _Trial) -> Iterator[Finding]:
             try:
                 other, by_design = _without_graph(session)
             except Exception as error:
-                raise _NotTriedError("training and evaluation", one_line(error)) from None
+                raise NotTriedError("training and evaluation", one_line(error)) from None
         if by_design or other.keys() != plain.keys():
             why = "it is random, keeps statistics or returns other things in one of them"
-            raise _NotTriedError("training and evaluation", why)
+            raise NotTriedError("training and evaluation", why)
         yield trial.differing(other), "between training and evaluation mode"
 
 

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
+from rnnbench.cases.gradient import Gradient
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.running.binding import Bound, Load, bind, take_gradients
 from rnnbench.judge.running.failures import WrongReturnError
@@ -102,7 +103,7 @@ class Subject:
                 torch.autograd.backward(list(live.values()), grads, retain_graph=retain)
             gradients = take_gradients(inputs) | bound.collect()
             needed = (name for name in gradients if name not in self.case.constants)
-            return to_arrays({f"grad_{name}": gradients[name] for name in needed})
+            return to_arrays({Gradient(name): gradients[name] for name in needed})
 
         return Pass(
             outputs, backward, lambda: [n for n in before if not torch.equal(watched[n], before[n])]
@@ -121,14 +122,17 @@ class Subject:
         values: list[Any] = []
         if type(returned) is not PackedSequence and _is_pair(returned):
             output, state = returned
-            values = [output, *(state if case.cell == "lstm" and _is_pair(state) else [state])]
+            values = [
+                output,
+                *(state if len(case.state_names) > 1 and _is_pair(state) else [state]),
+            ]
         if values and case.lengths is not None:
             packed = isinstance(values[0], PackedSequence)
             values[0] = (
                 packed and pad_packed_sequence(values[0], case.batch_first, 0, case.seq_len)[0]
             )
         if len(values) != len(case.output_names) or not all(map(torch.is_tensor, values)):
-            state = "(h_n, c_n)" if case.cell == "lstm" else "h_n"
+            state = "(h_n, c_n)" if len(case.state_names) > 1 else "h_n"
             packing = ", with output a PackedSequence" * (case.lengths is not None)
             raise WrongReturnError(
                 f"it returned {_outline(returned)}; write `return output, {state}`{packing}"

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import Format, format_of, narrowest
+from rnnbench.cases.gradient import Gradient
 from rnnbench.errors import UsageError
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.running.borrow import borrowed, converted
@@ -227,7 +228,7 @@ def _backward(
     finally:
         for tensor, grad in strangers:
             tensor.grad = grad
-    return to_arrays({f"grad_{name}": leaf.grad for name, leaf in leaves.items()})
+    return to_arrays({Gradient(name): leaf.grad for name, leaf in leaves.items()})
 
 
 def _other_leaves(roots: list[Tensor], own: Mapping[str, Tensor]) -> list[tuple[Tensor, Any]]:

@@ -1,13 +1,13 @@
 """Code that is ready to be called, of whatever kind. The guards need no more than this."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rnnbench.judge.discrepancy import Results
+from rnnbench.judge.discrepancy import Results, Run
 from rnnbench.judge.running.devices import kernel_of, tf32_allowed
 
 
@@ -33,20 +33,6 @@ class Pass:
     outputs: Mapping[str, Tensor]
     backward: Callable[[bool], Results]  # given whether to retain the graph; gives grad_NAME
     mutated: Callable[[], list[str]]
-
-
-@dataclass(frozen=True)
-class Run:
-    outputs: Results
-    gradients: Results = field(default_factory=dict)
-    mutated: Sequence[str] = ()
-    detached: frozenset[str] = frozenset()  # outputs that came back cut off from the graph
-    kernel: str = "native"
-    tf32_allowed: bool = False
-
-    @property
-    def results(self) -> Results:
-        return {**self.outputs, **self.gradients}
 
 
 @dataclass(frozen=True)
