@@ -1,5 +1,6 @@
 """The error for a user's slip."""
 
+import signal
 from collections.abc import Iterable
 
 
@@ -17,3 +18,12 @@ def one_line(error: BaseException) -> str:
     """The type and the start of an exception's message."""
     message = " ".join(str(error).split())[:300]
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def how_it_ended(status: int) -> str:
+    """What a process's exit status says, as the rest of a sentence."""
+    if -status not in list(signal.Signals):
+        return f"ended the process, with status {status}"
+    name = signal.Signals(-status).name
+    hints = {"SIGSEGV": ", a segmentation fault", "SIGKILL": ", as when memory runs out"}
+    return f"crashed with {name}{hints.get(name, '')}"

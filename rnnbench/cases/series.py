@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from rnnbench.errors import UsageError
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
-UNITS = {
+Metric = Literal[
+    "train_time", "inference_time", "compile_time", "memory", "grad_error", "output_error", "drift"
+]
+UNITS: dict[str, str] = {
     "train_time": "seconds",
     "inference_time": "seconds",
     "compile_time": "seconds",
@@ -16,9 +19,9 @@ UNITS = {
     "output_error": "relative error",
     "drift": "floors",
 }
-METRICS = tuple(UNITS)
-ERROR_METRICS = ("grad_error", "output_error", "drift")
-ROUND_METRICS = ("train_time", "inference_time")  # measured in many short rounds
+METRICS: tuple[Metric, ...] = get_args(Metric)
+ERROR_METRICS: tuple[Metric, ...] = ("grad_error", "output_error", "drift")
+ROUND_METRICS: tuple[Metric, ...] = ("train_time", "inference_time")  # taken in many rounds
 MODEL_CELL = "model"  # stands for the cell in the id of a whole model
 BENCHMARK_PREFIX = "rnn.track_"
 
@@ -49,11 +52,10 @@ class Series(NamedTuple):
 FILTERS = (*Series._fields, "metric")
 
 
-def metric_of(benchmark: str) -> str | None:
+def metric_of(benchmark: str) -> Metric | None:
     """The metric behind an asv benchmark's name; None for a benchmark that is not rnnbench's."""
     name = benchmark.partition("@")[0]
-    metric = name.removeprefix(BENCHMARK_PREFIX)
-    return metric if metric != name and metric in UNITS else None
+    return next((metric for metric in METRICS if BENCHMARK_PREFIX + metric == name), None)
 
 
 def require_device_name(device: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from rnnbench.errors import UsageError
+from rnnbench.errors import UsageError, how_it_ended
 
 Item = TypeVar("Item")
 
@@ -36,7 +36,7 @@ def apart(
                 kind = "died"
             if kind == "died":
                 process.join(5)
-                raise DiedError(_death(process.exitcode))
+                raise DiedError(f"It {how_it_ended(process.exitcode or 0)}.")
             if kind == "done":
                 return
             if kind == "raised":
@@ -70,9 +70,3 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-def _death(status: int | None) -> str:
-    if status is not None and -status in list(signal.Signals):
-        return f"It crashed with {signal.Signals(-status).name}."
-    return f"It ended the process, with status {status}."

@@ -17,9 +17,9 @@ from rnnbench.gate.tracked import joined
 from rnnbench.measure.plan import TIMEOUT, Plan
 from rnnbench.runner import installer, selection
 from rnnbench.runner import run as running
-from rnnbench.runner.ledger import has_metric
+from rnnbench.runner.measurements import has_metric
+from rnnbench.store.entries import Entry
 from rnnbench.store.location import results_folder
-from rnnbench.store.records import Entry
 from rnnbench.units import counted
 from rnnbench.verdicts import PASSING, VERDICTS, with_cause
 

@@ -8,40 +8,40 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 
-from rnnbench.cases.series import ROUND_METRICS
+from rnnbench.cases.series import METRICS, ROUND_METRICS, Metric
 from rnnbench.history.compare.comparison import InTurns
 from rnnbench.history.compare.noise import sigmas_for
 from rnnbench.measure.plan import ROUNDS
 from rnnbench.runner.bench import Bench
-from rnnbench.runner.ledger import has_metric
+from rnnbench.runner.measurements import has_metric
 from rnnbench.runner.run import progress_bar
 
 STAGES = 4
-BOUTS = 3  # in each stage, each in new processes
-BOUT_SECONDS, FEWEST_PAIRS = 0.7, 12  # for each metric
+RESTARTS = 3  # in each stage, each in new processes
+TURNS_SECONDS, FEWEST_PAIRS = 0.7, 12  # for each metric
 _BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
 
 Key = tuple[str, str]  # a series and a metric
-Bout = list[tuple[float, float]]  # pairs of samples: the base's seconds, then the head's
+Pairs = list[tuple[float, float]]  # pairs of samples: the base's seconds, then the head's
 Opener = Callable[[], AbstractContextManager[Bench]]
 
 
-def estimate(bouts: Sequence[Bout], comparisons: int) -> InTurns:
-    changes = [[math.log(head / base) for base, head in bout] for bout in bouts]
+def estimate(taken: Sequence[Pairs], comparisons: int) -> InTurns:
+    changes = [[math.log(head / base) for base, head in pairs] for pairs in taken]
     pooled = [change for own in changes for change in own]
     centre = statistics.median(pooled)
     # 1.48 turns a median deviation into a sigma, and a median is 1.25 times as unsure as a mean.
     spread = 1.86 * statistics.median(abs(change - centre) for change in pooled)
     between = max(_BETWEEN_PROCESSES, statistics.pstdev(map(statistics.median, changes)))
-    error = math.hypot(spread / math.sqrt(len(pooled)), between / math.sqrt(len(bouts)))
-    pairs = (pair for bout in bouts for pair in bout)
+    error = math.hypot(spread / math.sqrt(len(pooled)), between / math.sqrt(len(taken)))
+    pairs = (pair for pairs in taken for pair in pairs)
     typical = min(pairs, key=lambda pair: abs(math.log(pair[1] / pair[0]) - centre))
     return InTurns(centre, sigmas_for(comparisons) * error, *typical)
 
 
 def alternate(
     openers: Sequence[Opener],
-    metrics: Sequence[str],
+    metrics: Sequence[Metric],
     devices_asked_for: bool,
     threshold: float,
     compared: Sequence[str] | None = None,
@@ -51,7 +51,7 @@ def alternate(
     A time that may be past the threshold is measured again, from new servers, before it counts.
     One that could not be measured in turns has an infinite margin.
     """
-    bouts: dict[Key, list[Bout]] = defaultdict(list)
+    taken: dict[Key, list[Pairs]] = defaultdict(list)
     found: dict[Key, InTurns] = {}
     for stage in range(STAGES):
         with ExitStack() as stack:
@@ -63,15 +63,17 @@ def alternate(
                 found = dict.fromkeys(pending, InTurns(0.0, math.inf, math.nan, math.nan))
             series = list(dict.fromkeys(one for one, _ in pending))
             with progress_bar(
-                BOUTS * len(series), "repeating suspects" if stage else "timing in turns"
+                RESTARTS * len(series), "repeating suspects" if stage else "timing in turns"
             ) as bar:
-                for one in series * BOUTS:
+                for one in series * RESTARTS:
                     with suppress(OSError, ValueError):  # a side died or hung
-                        _bout(sides, one, [metric for own, metric in pending if own == one], bouts)
+                        _take_turns(
+                            sides, one, [metric for own, metric in pending if own == one], taken
+                        )
                     bar.update()
-        found |= {key: estimate(own, len(found)) for key, own in bouts.items()}
+        found |= {key: estimate(own, len(found)) for key, own in taken.items()}
         pending = [
-            key for key in pending if key in bouts and _is_open(found[key], threshold, stage)
+            key for key in pending if key in taken and _is_open(found[key], threshold, stage)
         ]
         if not pending:
             break
@@ -84,12 +86,12 @@ def _is_open(found: InTurns, threshold: float, stage: int) -> bool:
 
 
 def _first_pass(
-    sides: Sequence[Bench], metrics: Sequence[str], devices_asked_for: bool
+    sides: Sequence[Bench], metrics: Sequence[Metric], devices_asked_for: bool
 ) -> list[Key]:
     """Judge and measure as `run` does, for the store. Returns the times that both sides have."""
     series = list(sides[0].plan.series) if devices_asked_for else sides[0].present()
     timed = [metric for metric in ROUND_METRICS if metric in metrics]
-    once = [metric for metric in dict.fromkeys(["drift", *metrics]) if metric not in timed]
+    once = [metric for metric in METRICS if metric in ("drift", *metrics) and metric not in timed]
     both: dict[Key, bool] = {}
     with progress_bar(len(series), "judging") as bar:
         for one in series:
@@ -101,14 +103,14 @@ def _first_pass(
     return [key for key in both if both[key]]
 
 
-def _bout(
-    sides: Sequence[Bench], series: str, metrics: list[str], bouts: dict[Key, list[Bout]]
+def _take_turns(
+    sides: Sequence[Bench], series: str, metrics: list[str], taken: dict[Key, list[Pairs]]
 ) -> None:
     with sides[0].turns(series) as base, sides[1].turns(series) as head:
         for metric in metrics:
             base(metric), head(metric)  # each warms up on its first turn
-            pairs: Bout = []
-            end = time.monotonic() + BOUT_SECONDS
+            pairs: Pairs = []
+            end = time.monotonic() + TURNS_SECONDS
             while len(pairs) < FEWEST_PAIRS or time.monotonic() < end:
                 pairs.append((base(metric), head(metric)))
-            bouts[series, metric].append(pairs)
+            taken[series, metric].append(pairs)

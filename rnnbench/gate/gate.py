@@ -26,8 +26,8 @@ from rnnbench.measure.plan import BASELINE, Plan
 from rnnbench.runner import installer
 from rnnbench.runner.bench import UnavailableError, open_bench
 from rnnbench.runner.run import Settings
+from rnnbench.store.entries import Entry
 from rnnbench.store.location import read_config
-from rnnbench.store.records import Entry
 from rnnbench.verdicts import PASSING, with_cause
 
 _BLIND = 0.15  # a margin above this and the threshold leaves real slowdowns unseen
@@ -60,7 +60,7 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
             else:
                 plans, sides = [plan, plan], version_sides(names, plan, settings)
             openers = [
-                partial(open_bench, side.env, own, side.ledger, settings.timeout)
+                partial(open_bench, side.env, own, side.measurements, settings.timeout)
                 for side, own in zip(sides, plans)
             ]
             try:
@@ -99,7 +99,7 @@ def pinned_torch(conf: Any) -> str:
 
 
 def _entry_pairs(sides: Sequence[Side], compared: Sequence[str]) -> list[tuple[Entry, Entry]]:
-    base, head = (side.ledger.entries for side in sides)
+    base, head = (side.measurements.entries for side in sides)
     return [
         (base[series], head[series]) for series in compared if series in base and series in head
     ]

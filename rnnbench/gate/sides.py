@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from asv import util
@@ -24,8 +23,8 @@ from rnnbench.runner.bench import (
     torch_environment,
     working_environment,
 )
-from rnnbench.runner.environments import outline
-from rnnbench.runner.ledger import Ledger
+from rnnbench.runner.environments import Environment, outline
+from rnnbench.runner.measurements import Measurements
 from rnnbench.runner.run import Settings
 from rnnbench.runner.selection import relative_target, require_target
 from rnnbench.runner.source import commit_source, working_source
@@ -35,9 +34,9 @@ from rnnbench.store.save import Source
 
 @dataclass(frozen=True)
 class Side:
-    env: Any
+    env: Environment
     source: Source
-    ledger: Ledger
+    measurements: Measurements
 
 
 def for_commit(plan: Plan, own: Plan | None, root: Path) -> Plan:
@@ -87,7 +86,7 @@ def commit_sides(
             raise UnavailableError(
                 f"{env.build_failure or error}. Fix that, or compare a commit that builds"
             ) from None
-        sides.append(Side(env, commit_source(root, commit), Ledger(outline(env))))
+        sides.append(Side(env, commit_source(root, commit), Measurements(outline(env))))
     return sides
 
 
@@ -101,13 +100,13 @@ def version_sides(names: Sequence[str], plan: Plan, settings: Settings) -> list[
     for version in versions:
         print(f"Preparing torch {version}", file=sys.stderr)
         env = working_environment(settings.root, plan, version, settings.index_url)
-        sides.append(Side(env, source, Ledger(outline(env))))
+        sides.append(Side(env, source, Measurements(outline(env))))
     return sides
 
 
 def stored_table(side: Side, settings: Settings) -> pd.DataFrame:
     """Keep a side's results for the dashboard, and return them alone as a table."""
-    if entries := side.ledger.take_unsaved():
+    if entries := side.measurements.take_unsaved():
         settings.store(side.env, side.source, entries)
     with tempfile.TemporaryDirectory() as scratch:
         replace(settings, results=Path(scratch)).store(side.env, side.source, entries)

@@ -15,7 +15,7 @@ import torch
 
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.gradient import is_gradient
-from rnnbench.cases.series import DTYPES, ERROR_METRICS, MODEL_CELL, Series
+from rnnbench.cases.series import DTYPES, ERROR_METRICS, MODEL_CELL, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import WORKLOADS, fingerprint
 from rnnbench.errors import UsageError
@@ -34,10 +34,15 @@ from rnnbench.measure.passes import Steps, layer_step, model_step
 from rnnbench.measure.plan import METHOD, MODEL_CHECK, OWN_METHODS, SLOW_SECONDS, Plan
 from rnnbench.measure.targets import instantiate, load_target
 from rnnbench.measure.turns import take_turns
-from rnnbench.store.records import Entry
+from rnnbench.store.entries import Entry, Measurement
 from rnnbench.variants.registry import VARIANTS
 from rnnbench.variants.versions import import_lazy_parts
 from rnnbench.verdicts import STATUS
+
+_NO_SUCH_ERROR: Measurement = {
+    "verdict": "unsupported",
+    "reason": "this check yields no such error",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ def preload(plan: Plan) -> None:
     gc.freeze()  # or each fork's first collection would touch, and so copy, every object
 
 
-def measure(plan: Plan, metric: str, series_id: str) -> Entry:
+def measure(plan: Plan, metric: Metric, series_id: str) -> Entry:
     """An entry of the stored record. One judgement gives all three error metrics."""
     series = Series.parse(series_id)
     device = parse_device(series.device)
@@ -137,7 +142,7 @@ def _model(made: Any, device: torch.device, dtype: torch.dtype) -> _Ready:
     return _Ready(judge, partial(model_step, program, given))
 
 
-def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
+def _costs(ready: _Ready, metric: Metric, device: torch.device) -> dict[str, Measurement]:
     wait = timing.synchroniser(device)
     if metric == "compile_time":
         return {metric: {"value": _compile_time(ready, wait)}}
@@ -146,7 +151,7 @@ def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
             for _ in range(timing.WARM_CALLS):
                 train()
             return {metric: {"value": added_peak(train, device)}}
-    found = {metric: _round(ready, metric, wait)}
+    found: dict[str, Measurement] = {metric: _round(ready, metric, wait)}
     # Starting a process costs more than a short round, so inference comes along with training.
     if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
         with suppress(Exception):  # it is then asked for alone, and reported
@@ -154,15 +159,19 @@ def _costs(ready: _Ready, metric: str, device: torch.device) -> dict[str, Any]:
     return found
 
 
-def _round(ready: _Ready, metric: str, wait: timing.Wait) -> dict[str, Any]:
+def _round(ready: _Ready, metric: Metric, wait: timing.Wait) -> Measurement:
     with ready.steps(metric == "train_time") as step:
         try:
             gc.disable()
             timed = timing.time_round(step, wait)
         finally:
             gc.enable()
-    lists = {"rounds": [timed.samples], "yardsticks": [timed.yardstick]}
-    return {"value": min(timed.samples), "number": timed.number, **lists}
+    return {
+        "value": min(timed.samples),
+        "number": timed.number,
+        "rounds": [timed.samples],
+        "yardsticks": [timed.pace],
+    }
 
 
 def _compile_time(ready: _Ready, wait: Callable[[], None]) -> float:
@@ -201,6 +210,8 @@ def _judgement(report: Report) -> Entry:
         kind = [t for name, t in report.tensors.items() if is_gradient(name) == of_gradients]
         if kind or not report.tensors:
             values[metric] = max((tensor.relative_error for tensor in kind), default=report.drift)
-    unmeasured = {"verdict": "unsupported", "reason": "this check yields no such error"}
-    metrics = {m: {"value": values[m]} if m in values else unmeasured for m in ERROR_METRICS}
-    return entry | {"metrics": metrics}
+    entry["metrics"] = {
+        metric: {"value": values[metric]} if metric in values else _NO_SUCH_ERROR.copy()
+        for metric in ERROR_METRICS
+    }
+    return entry

@@ -15,7 +15,7 @@ WARM_CALLS = 3  # TorchScript optimises on the third call
 # Python specialises its bytecode later than that, and a forked process first copies its pages.
 MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
-PATIENCE = 120  # yardsticks, about 40 ms: how long a round waits for the machine to be at its best
+PATIENCE = 120  # paces, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
 
 Wait = Callable[[], None]  # returns once the device is idle
@@ -44,7 +44,7 @@ def sample(
     return (clock() - start) / number
 
 
-def yardstick(clock: Callable[[], float]) -> float:
+def machine_pace(clock: Callable[[], float]) -> float:
     """The time of a fixed piece of plain Python: how fast the machine itself is just now."""
     return min(
         sample(lambda: sum(i * i for i in range(2000)), lambda: None, 1, clock) for _ in range(2)
@@ -53,7 +53,7 @@ def yardstick(clock: Callable[[], float]) -> float:
 
 def _wait_for_quiet(clock: Callable[[], float]) -> None:
     for _ in range(PATIENCE):
-        pace = yardstick(clock)
+        pace = machine_pace(clock)
         _best_pace[0] = min(_best_pace[0] or pace, pace)
         if pace <= QUIET * _best_pace[0]:
             return
@@ -73,7 +73,7 @@ def warm_up(
 class Round:
     samples: list[float]
     number: int  # of calls in each sample
-    yardstick: float  # the slower of the two beside the best sample
+    pace: float  # the slower of the two beside the best sample
 
 
 def time_round(
@@ -84,9 +84,9 @@ def time_round(
     number = warm_up(call, wait, clock)
     _wait_for_quiet(clock)
     samples: list[float] = []
-    paces = [yardstick(clock)]
+    paces = [machine_pace(clock)]
     while len(samples) < (2 if samples and min(samples) > SLOW_SECONDS else SAMPLES):
         samples.append(float(f"{sample(call, wait, number, clock):.4g}"))
-        paces.append(yardstick(clock))
+        paces.append(machine_pace(clock))
     best = samples.index(min(samples))
     return Round(samples, number, float(f"{max(paces[best : best + 2]):.4g}"))

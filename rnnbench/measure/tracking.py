@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Series
+from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan, project_plan
 from rnnbench.verdicts import STATUS
@@ -32,12 +32,12 @@ def track_series(series: Sequence[str]) -> type:
     return benchmarks_for(Plan(list(series)))
 
 
-def metrics_of(plan: Plan) -> list[str]:
+def metrics_of(plan: Plan) -> list[Metric]:
     compiles = any(Series.parse(series).variant in COMPILING for series in plan.series)
     return [metric for metric in METRICS if compiles or metric != "compile_time"]
 
 
-def describe(plan: Plan, metric: str) -> dict[str, Any]:
+def describe(plan: Plan, metric: Metric) -> dict[str, Any]:
     """A benchmark as asv's discovery lists it."""
     return {
         "name": BENCHMARK_PREFIX + metric,
@@ -62,7 +62,7 @@ def benchmarks_for(plan: Plan) -> type:
     return type("Benchmarks", (), {"plan": plan, **methods})
 
 
-def _benchmark(plan: Plan, metric: str) -> Callable[[Any, str], float | None]:
+def _benchmark(plan: Plan, metric: Metric) -> Callable[[Any, str], float | None]:
     def run(self: Any, series: str) -> float | None:
         from rnnbench.measure.probes import measure
 

@@ -15,18 +15,21 @@ from typing import Any
 from asv import runner, util
 from asv.config import Config
 
-from rnnbench.cases.series import Series
+from rnnbench.cases.series import Metric, Series
 from rnnbench.measure.plan import Plan, names_file
 from rnnbench.measure.tracking import describe
 from rnnbench.runner import installer
+from rnnbench.runner.asv_private import Benchmark, close_server, run_single
 from rnnbench.runner.environments import (
     PACKAGE,
     CurrentEnvironment,
+    Environment,
     TorchEnvironment,
     launch_method,
 )
-from rnnbench.runner.ledger import Ledger, run_single
+from rnnbench.runner.measurements import Measurements
 from rnnbench.runner.needs import copy_sources, has_needs, install_needs, requires_itself
+from rnnbench.store.entries import Measurement
 from rnnbench.store.files import keep_out_of_git, locked
 from rnnbench.store.location import read_config
 
@@ -38,20 +41,22 @@ class UnavailableError(Exception):
 @dataclass(frozen=True)
 class Bench:
     plan: Plan
-    ledger: Ledger
-    server: Any
+    measurements: Measurements
+    server: runner.Spawner
     timeout: float
     scratch: Path
 
-    def measure(self, metric: str, series: str) -> dict[str, Any]:
-        return self.ledger.measure(metric, *self._address(metric, series))
+    def measure(self, metric: Metric, series: str) -> Measurement:
+        return self.measurements.measure(metric, *self._address(metric, series))
 
     def present(self) -> list[str]:
         """The plan's series, less those on a GPU that isn't here."""
         for series in {Series.parse(s).device: s for s in reversed(self.plan.series)}.values():
             if Series.parse(series).device != "cpu":
-                self.ledger.judge(*self._address("drift", series))
-        return [s for s in self.plan.series if Series.parse(s).device not in self.ledger.absent]
+                self.measurements.judge(*self._address("drift", series))
+        return [
+            s for s in self.plan.series if Series.parse(s).device not in self.measurements.absent
+        ]
 
     @contextmanager
     def turns(self, series: str) -> Iterator[Callable[[str], float]]:
@@ -79,13 +84,15 @@ class Bench:
                 yield turn
         child.join()
 
-    def _address(self, metric: str, series: str) -> tuple[dict[str, Any], Any, int]:
+    def _address(self, metric: Metric, series: str) -> tuple[Benchmark, runner.Spawner, int]:
         benchmark = describe(self.plan, metric) | {"timeout": self.timeout}
         return benchmark, self.server, self.plan.series.index(series)
 
 
 @contextmanager
-def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator[Bench]:
+def open_bench(
+    env: Environment, plan: Plan, measurements: Measurements, timeout: float
+) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
         Path(scratch, "plan.json").write_text(json.dumps(asdict(plan)))
         env.variables["RNNBENCH_SCRATCH"] = scratch
@@ -96,19 +103,16 @@ def open_bench(env: Any, plan: Plan, ledger: Ledger, timeout: float) -> Iterator
                 raise UnavailableError(
                     f"{env.name} does not start: {output.strip().splitlines()[-1]}"
                 )
-            yield Bench(plan, ledger, server, timeout, Path(scratch))
+            yield Bench(plan, measurements, server, timeout, Path(scratch))
         except util.UserError as error:
             if server.interrupted:  # asv turns Ctrl-C into this
                 raise KeyboardInterrupt from None
             raise UnavailableError(f"the server of {env.name} died: {error}") from None
         finally:
-            server.interrupt()  # or it would print what it said while closing
-            server.close()
-            if isinstance(server, runner.ForkServer):
-                server.server_proc.stdin.close()
+            close_server(server)
 
 
-def asv_config(root: Path, index_url: str | None, place: str) -> Any:
+def asv_config(root: Path, index_url: str | None, place: str) -> Config:
     """The project's configuration, with environments in a `place` of their own: plain asv may be
     installing commits into the usual one.
     """
@@ -120,7 +124,7 @@ def asv_config(root: Path, index_url: str | None, place: str) -> Any:
     return conf
 
 
-def torch_environment(conf: Any, version: str) -> TorchEnvironment:
+def torch_environment(conf: Config, version: str) -> TorchEnvironment:
     try:
         version = installer.newest_torch(conf.index_url) if version == "latest" else version
         env = TorchEnvironment(conf, installer.current_python(), {"torch": version}, {})
@@ -130,7 +134,9 @@ def torch_environment(conf: Any, version: str) -> TorchEnvironment:
     return env
 
 
-def working_environment(root: Path, plan: Plan, version: str | None, index_url: str | None) -> Any:
+def working_environment(
+    root: Path, plan: Plan, version: str | None, index_url: str | None
+) -> Environment:
     """An environment that measures the working tree: this one, or one with another torch."""
     at_hand = (
         version not in (None, "latest") and not index_url and installer.is_at_hand(str(version))

@@ -7,18 +7,18 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 from asv import util
 from asv.console import log
-from asv.environment import Environment, get_env_name
+from asv.environment import get_env_name
 
 import rnnbench
 from rnnbench.hardware import core_count, cpu_model, thread_count
 from rnnbench.runner import installer
+from rnnbench.runner.asv_private import AsvEnvironment
 from rnnbench.runner.needs import install_needs, is_package
+from rnnbench.store import entries
 from rnnbench.store.files import locked
 
 PACKAGE = Path(rnnbench.__file__).resolve().parent
@@ -43,7 +43,7 @@ def launch(python: str, args: list[str], variables: dict[str, str], **options: A
     return subprocess.Popen(command, env=options["env"], process_group=0, **pipes)
 
 
-def outline(env: Any) -> dict[str, Any]:
+def outline(env: Any) -> entries.Environment:
     """What can be said of an environment without starting it."""
     folder = getattr(env, "folder", None)
     found = installer.installed(folder) if folder else metadata.distributions()
@@ -65,7 +65,7 @@ class CurrentEnvironment:
         """Where it stands in for the environment of a `named_torch`, it takes that one's name."""
         self.python = installer.current_python()
         self.requirements = {"torch": installer.installed_torch()}
-        self.requirements["torch"] = named_torch or outline(self)["torch"]
+        self.requirements["torch"] = named_torch or str(outline(self)["torch"])
         kind = TorchEnvironment.tool_name if named_torch else "existing"
         self.name = get_env_name(kind, self.python, self.requirements, {})
         self.env_vars: dict[str, str] = {}
@@ -78,7 +78,7 @@ class CurrentEnvironment:
         return launch(sys.executable, args, self.variables, **options)
 
 
-class TorchEnvironment(Environment):
+class TorchEnvironment(AsvEnvironment):
     """A virtual environment with one version of torch, and a Python and a numpy that suit it.
 
     rnnbench's own commits are installed into it. For any other project, or with no commit, the
@@ -86,7 +86,6 @@ class TorchEnvironment(Environment):
     """
 
     tool_name = "rnnbench"
-    matches_python_fallback = False
 
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         if not requirements.get("torch"):
@@ -94,12 +93,8 @@ class TorchEnvironment(Environment):
                 'asv.conf.json must pin torch: "matrix": {"req": {"torch": ["2.13.0"]}}'
             )
         self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
-        self._requirements = requirements
         python = installer.python_with_wheel(requirements["torch"], python, self._index)
-        # asv reads the working tree's pyproject.toml here, for nothing, and dies of a broken one.
-        with mock.patch("asv.environment.tomllib", SimpleNamespace(load=lambda file: {})):
-            super().__init__(conf, python, requirements, tagged_env_vars)
-        self.folder = Path(self._path)
+        super().__init__(conf, python, requirements, tagged_env_vars)
         self.variables: dict[str, str] = {}
         self._own_commits = conf.project == "rnnbench"
         self.build_failure = ""
@@ -127,12 +122,12 @@ class TorchEnvironment(Environment):
             try:
                 super().create()
             except installer.InstallError as error:
-                torch = self._requirements["torch"]
+                torch = self.requirements["torch"]
                 raise util.UserError(f"can't install torch {torch}: {error}") from None
 
-    def _setup(self) -> None:
-        installer.create(self.folder, self._python)
-        pins = {name.removeprefix("pip+"): version for name, version in self._requirements.items()}
+    def fill(self) -> None:
+        installer.create(self.folder, self.python)
+        pins = {name.removeprefix("pip+"): version for name, version in self.requirements.items()}
         wanted = [f"{name}=={version}" if version else name for name, version in pins.items()]
         index = []
         if self._index:  # torch itself must come from there; what it needs may come from anywhere
@@ -148,7 +143,7 @@ class TorchEnvironment(Environment):
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         if self.installed_commit_hash == commit_hash:
             return
-        self._set_installed_commit_hash(None)
+        self.note_installed(None)
         self.checkout_project(repo, commit_hash)
         self.build_failure = ""
         try:
@@ -157,23 +152,22 @@ class TorchEnvironment(Environment):
             self.build_failure = f"commit {commit_hash[:8]} does not build or install: {error}"
             log.error(self.build_failure)
             raise util.ProcessError(["install"], 1, "", str(error)) from None
-        self._set_installed_commit_hash(commit_hash)
-
-    @property
-    def _root(self) -> Path:
-        return Path(self._build_root, self._repo_subdir)
+        self.note_installed(commit_hash)
 
     def _install_checkout(self) -> None:
         if self._own_commits:
-            installer.install_anew(self.folder, self._root)
+            installer.install_anew(self.folder, self.checkout)
         else:
-            install_needs(self.folder, self._root, with_project=True)
+            install_needs(self.folder, self.checkout, with_project=True)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        variables = {**self._global_env_vars, "RNNBENCH_ROOT": str(self._root)}
+        variables = {**self.asv_variables, "RNNBENCH_ROOT": str(self.checkout)}
         variables["PATH"] = os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", "")])
         if not self._own_commits:
             variables["RNNBENCH_PACKAGE"] = str(PACKAGE)
-        if is_package(self._root):
+        if is_package(self.checkout):
             variables["RNNBENCH_INSTALLED"] = "1"
         return launch(str(self.folder / "bin/python"), args, variables | self.variables, **options)
+
+
+Environment = CurrentEnvironment | TorchEnvironment

@@ -1,7 +1,7 @@
 """The asv plugin. With it, plain `asv run` stores the same values and records as `rnnbench run`.
 
-asv has no hooks for this, so it wraps some of asv's functions, one of them private. A project's
-other benchmarks pass through unchanged.
+asv has no hooks for this, so it wraps some of asv's functions. A project's other benchmarks
+pass through unchanged.
 """
 
 import hashlib
@@ -13,32 +13,32 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asv import runner
+from asv import runner, util
 from asv.benchmarks import Benchmarks
-from asv.commands import find as find_command
-from asv.commands import run as run_command
 from asv.console import log
+from asv.environment import Environment
 from asv.results import Results
 
 from rnnbench.cases.series import Series, metric_of
 from rnnbench.measure.plan import ROUNDS, Plan
-from rnnbench.runner import environments  # asv finds TorchEnvironment as a subclass
-from rnnbench.runner.ledger import Ledger, has_metric, run_single, series_at
+from rnnbench.runner import (
+    asv_private,
+    environments,  # asv finds TorchEnvironment as a subclass
+)
+from rnnbench.runner.measurements import Measurements, has_metric, series_at
 from rnnbench.runner.selection import project_benchmarks, scope
 from rnnbench.runner.source import commit_source, fresh_source, working_source
-from rnnbench.store.records import Entry
+from rnnbench.store.entries import Entry
 from rnnbench.store.save import Run, Source, save, save_benchmarks
 from rnnbench.units import counted
-
-_asv_save, _asv_value = Results.save, Results.get_result_value
 
 
 @dataclass
 class _Build:
     """One commit in one environment. asv may come back to it for each round."""
 
-    env: Any
-    ledger: Ledger
+    env: Environment
+    measurements: Measurements
     source: Source | None = None
     asked: str = ""
     reported: set[str] = field(default_factory=set)  # the series whose failure has been shown
@@ -49,28 +49,47 @@ _current: list[_Build] = []
 
 
 def setup() -> None:
-    run_command.run_benchmarks = find_command.run_benchmarks = _run_benchmarks
-    run_command.skip_benchmarks = _skip_benchmarks
-    runner._run_benchmark_single_param = _run_single
-    Results.save = _save_results
-    Results.get_result_value = _result_value
-    Benchmarks.save = _save_benchmarks
+    asv_private.replace_parts(
+        set_up=_set_up,
+        run_benchmarks=_run_benchmarks,
+        skip_benchmarks=_skip_benchmarks,
+        run_single=_run_single,
+        save_results=_save_results,
+        result_value=_result_value,
+        save_benchmarks=_save_benchmarks,
+    )
 
 
-def _enter(benchmarks: Any, env: Any, commit: str | None) -> Ledger:
-    build = _builds.setdefault((env.name, commit), _Build(env, Ledger(environments.outline(env))))
+def _set_up(listed: list[Environment], parallel: int = -1) -> None:
+    """An environment that doesn't install is taken off asv's list, unless it is the last."""
+    for env in [env for env in listed if isinstance(env, environments.TorchEnvironment)]:
+        try:
+            asv_private.set_up([env], parallel=1)
+        except util.UserError as error:
+            if len(listed) == 1:
+                raise
+            log.error(f"{env.name} is left out: {error}")
+            listed.remove(env)
+    if not all(isinstance(env, environments.TorchEnvironment) for env in listed):
+        asv_private.set_up(listed, parallel=parallel)
+
+
+def _enter(benchmarks: Benchmarks, env: Environment, commit: str | None) -> Measurements:
+    build = _builds.setdefault(
+        (env.name, commit), _Build(env, Measurements(environments.outline(env)))
+    )
     # Later rounds may select less, so the first one says what was asked for.
     build.asked = build.asked or _selection(benchmarks)
     _current[:] = [build]
     os.environ["RNNBENCH_ROOT"] = os.getcwd()  # for -E existing; a build names its own checkout
-    return build.ledger
+    return build.measurements
 
 
-def _selection(benchmarks: Any) -> str:
+def _selection(benchmarks: Benchmarks) -> str:
     def ours(listed: Any) -> list[str]:
         return [name for name in listed if metric_of(name)]
 
-    everything = benchmarks._all_benchmarks
+    everything = asv_private.all_benchmarks(benchmarks)
     chosen = {name: list(benchmarks.benchmark_selection[name]) for name in ours(benchmarks)}
     whole = {name: list(range(len(everything[name]["params"][0]))) for name in ours(everything)}
     asked = scope(
@@ -83,87 +102,93 @@ def _selection(benchmarks: Any) -> str:
     return f"{asked}, of which asv selected {len(series)} ({digest})"
 
 
-def _run_benchmarks(benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
-    ledger = _enter(benchmarks, env, results.commit_hash)
+def _run_benchmarks(
+    benchmarks: Benchmarks, env: Environment, results: Results, **options: Any
+) -> Any:
+    measurements = _enter(benchmarks, env, results.commit_hash)
     # A project's own benchmarks keep asv's default, which is not to fork.
     if options.get("launch_method") in (None, "auto") and all(map(metric_of, benchmarks)):
         options["launch_method"] = environments.launch_method()
     runner.run_benchmarks(benchmarks, env, results=results, **options)
-    if not ledger.entries:
-        _fail_selected(benchmarks, ledger, "the benchmarks could not be imported")
+    if not measurements.entries:
+        _fail_selected(benchmarks, measurements, "the benchmarks could not be imported")
     return results
 
 
-def _skip_benchmarks(benchmarks: Any, env: Any, results: Any) -> Any:
+def _skip_benchmarks(benchmarks: Benchmarks, env: Environment, results: Results) -> Any:
     reason = getattr(env, "build_failure", "") or "the commit does not build"
     _fail_selected(benchmarks, _enter(benchmarks, env, results.commit_hash), reason)
     return runner.skip_benchmarks(benchmarks, env, results=results)
 
 
-def _fail_selected(benchmarks: Any, ledger: Ledger, reason: str) -> None:
+def _fail_selected(benchmarks: Benchmarks, measurements: Measurements, reason: str) -> None:
     for name, benchmark in benchmarks.items():
-        for index in benchmarks.benchmark_selection[name] if (metric := metric_of(name)) else ():
-            series = series_at(benchmark, index)
-            if has_metric(series, str(metric)) and Series.parse(series).device == "cpu":
-                ledger.fail(series, str(metric), reason)
+        if metric := metric_of(name):
+            for series in (series_at(benchmark, i) for i in benchmarks.benchmark_selection[name]):
+                if has_metric(series, metric) and Series.parse(series).device == "cpu":
+                    measurements.fail(series, metric, reason)
 
 
-def _run_single(benchmark: Any, spawner: Any, param_idx: int, **options: Any) -> Any:
+def _run_single(
+    benchmark: asv_private.Benchmark, spawner: runner.Spawner, param_idx: int, **options: Any
+) -> Any:
     metric = metric_of(benchmark["name"])
     if metric is None or not _current:  # the latter for `asv profile`, which stores no value
-        return run_single(benchmark, spawner, param_idx, **options)
+        return asv_private.run_single(benchmark, spawner, param_idx, **options)
     value: float | None = math.nan
     status, reason, series = 0, "", series_at(benchmark, param_idx)
     if has_metric(series, metric):
-        ledger = _current[0].ledger
+        measurements = _current[0].measurements
         # Each of asv's rounds may cost a new build, so it has few, and the last ones count thrice.
-        taken = len(ledger.known(metric, series).get("rounds", ()))
+        taken = len(measurements.known(metric, series).get("rounds", ()))
         for _ in range(1 if taken < ROUNDS - 1 else 3):
-            if ledger.wants(metric, series):
-                ledger.measure(metric, benchmark, spawner, param_idx, **options)
-        measured = ledger.known(metric, series)
+            if measurements.wants(metric, series):
+                measurements.measure(metric, benchmark, spawner, param_idx, **options)
+        measured = measurements.known(metric, series)
         value = measured.get("value", math.nan)
         if measured.get("verdict") == "error":
-            why = measured.get("reason", ledger.entries[series]["reason"])
+            why = measured.get("reason", measurements.entries[series]["reason"])
             value, reason = None, f"{series}: {why}"
-            status = int(ledger.is_breakdown(series))
+            status = int(measurements.is_breakdown(series))
             if status and series not in _current[0].reported:
                 _current[0].reported.add(series)
                 log.error(reason)
     return runner.BenchmarkResult([value], [None], [None], status, reason, None)
 
 
-def _result_value(self: Any, name: str, params: Any) -> Any:
+def _result_value(self: Results, name: str, params: Any) -> Any:
     """A result file lists only the series that were measured. asv takes the rest for failed."""
-    values = _asv_value(self, name, params)
+    values = asv_private.result_value(self, name, params)
     if not metric_of(name) or not params or not (stored := self.get_result_params(name)):
         return values
     listed = set(stored[0])
     return [value if series in listed else math.nan for series, value in zip(params[0], values)]
 
 
-def _save_benchmarks(self: Any) -> None:
-    save_benchmarks(Path(self._conf.results_dir), self._all_benchmarks, keep_others=False)
+def _save_benchmarks(self: Benchmarks) -> None:
+    save_benchmarks(
+        asv_private.results_dir(self), asv_private.all_benchmarks(self), keep_others=False
+    )
 
 
-def _save_results(self: Any, result_dir: str) -> None:
+def _save_results(self: Results, result_dir: str) -> None:
     if not _current:  # a command that only edits results, such as `asv rm`
-        _asv_save(self, result_dir)
+        asv_private.save_results(self, result_dir)
         return
     build = _current.pop()
     with tempfile.TemporaryDirectory() as scratch:
-        _asv_save(self, scratch)
-        data = json.loads(Path(scratch, self._filename).read_bytes())
+        asv_private.save_results(self, scratch)
+        data = json.loads(Path(scratch, asv_private.file_name(self)).read_bytes())
     others = {name: row for name, row in data["results"].items() if not metric_of(name)}
     build.source = build.source or _source(build.env, self.commit_hash, Path(result_dir))
-    name = Path(self._filename).stem.partition("-")[2]
+    name = asv_private.file_name(self).stem.partition("-")[2]
     facts = data["params"], data["requirements"], data["env_vars"]
     run = Run(build.source, name, *facts, asked=build.asked, finished=True)
-    if kept := save(Path(result_dir), run, _asked_for(build.ledger), others):
+    if kept := save(Path(result_dir), run, _asked_for(build.measurements), others):
         log.warning(f"Kept {counted(len(kept), 'earlier value')} that this run failed to measure")
 
 
-def _source(env: Any, commit: str, results: Path) -> Source:
+def _source(env: Environment, commit: str, results: Path) -> Source:
     if isinstance(env, environments.TorchEnvironment) or env.can_install_project():
         return commit_source(Path(), commit)
     # An existing environment measures the working tree, whatever --set-commit-hash claims.
@@ -178,9 +203,11 @@ def _source(env: Any, commit: str, results: Path) -> Source:
     return source
 
 
-def _asked_for(ledger: Ledger) -> list[Entry]:
-    """Every series is listed for a GPU too, whose absence is news only if it was singled out."""
-    entries = ledger.take_unsaved()
-    present = [e for e in entries if Series.parse(e["series"]).device not in ledger.absent]
-    anything = any(Series.parse(series).device not in ledger.absent for series in ledger.entries)
+def _asked_for(measurements: Measurements) -> list[Entry]:
+    """Every series is listed for a GPU too, whose absence is stored only if it was singled out."""
+    entries = measurements.take_unsaved()
+    present = [e for e in entries if Series.parse(e["series"]).device not in measurements.absent]
+    anything = any(
+        Series.parse(series).device not in measurements.absent for series in measurements.entries
+    )
     return present if anything else entries

@@ -6,21 +6,21 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from rnnbench import hardware
-from rnnbench.cases.series import METRICS, ROUND_METRICS
+from rnnbench.cases.series import METRICS, ROUND_METRICS, Metric
 from rnnbench.errors import UsageError
 from rnnbench.measure.plan import MOST_ROUNDS, TIMEOUT, Plan
 from rnnbench.measure.tracking import describe, metrics_of
 from rnnbench.runner.bench import Bench, UnavailableError, open_bench, working_environment
-from rnnbench.runner.environments import outline
-from rnnbench.runner.ledger import Ledger
+from rnnbench.runner.environments import Environment, outline
+from rnnbench.runner.measurements import Measurements
 from rnnbench.runner.source import working_source
+from rnnbench.store.entries import Entry
 from rnnbench.store.files import keep_out_of_git
-from rnnbench.store.records import Entry, FailedAttempt
+from rnnbench.store.records import FailedAttempt
 from rnnbench.store.save import Run, Source, save, save_benchmarks, save_machine
 
 
@@ -28,7 +28,7 @@ from rnnbench.store.save import Run, Source, save, save_benchmarks, save_machine
 class Settings:
     root: Path
     results: Path
-    metrics: Sequence[str] = METRICS
+    metrics: Sequence[Metric] = METRICS
     machine: str | None = None
     index_url: str | None = None
     timeout: float = TIMEOUT
@@ -52,7 +52,7 @@ class Settings:
         }
 
     def store(
-        self, env: Any, source: Source, entries: Sequence[Entry], finished: bool = True
+        self, env: Environment, source: Source, entries: Sequence[Entry], finished: bool = True
     ) -> list[FailedAttempt]:
         params = {**self.machine_facts(), "python": env.python, **env.requirements}
         run = Run(source, env.name, params, env.requirements, asked=self.asked, finished=finished)
@@ -89,22 +89,24 @@ def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
             if version:
                 print(f"Preparing torch {version}", file=sys.stderr)
             env = working_environment(settings.root, plan, version, settings.index_url)
-            with open_bench(env, plan, Ledger(outline(env)), settings.timeout) as bench:
+            with open_bench(env, plan, Measurements(outline(env)), settings.timeout) as bench:
                 _measure(bench, env, settings, outcome)
-            outcome.entries[env.name] = [e for e in bench.ledger.entries.values() if e["metrics"]]
+            outcome.entries[env.name] = [
+                e for e in bench.measurements.entries.values() if e["metrics"]
+            ]
         except UnavailableError as error:
             print(f"rnnbench: {error}", file=sys.stderr)
             outcome.unavailable.append(version or "current")
     return outcome
 
 
-def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> None:
+def _measure(bench: Bench, env: Environment, settings: Settings, outcome: Outcome) -> None:
     """A first pass measures everything once. The later rounds only sharpen the times."""
 
     def flush(finished: bool = False) -> None:
         if outcome.source.kind == "commit":  # the tree may have been edited since the run began
             outcome.source = working_source(settings.root, bench.plan, [settings.results])
-        if (entries := bench.ledger.take_unsaved()) or (finished and series):
+        if (entries := bench.measurements.take_unsaved()) or (finished and series):
             outcome.failed_attempts.update(settings.store(env, outcome.source, entries, finished))
 
     series = list(bench.plan.series) if settings.devices_asked_for else bench.present()
@@ -117,7 +119,7 @@ def _measure(bench: Bench, env: Any, settings: Settings, outcome: Outcome) -> No
             for number in range(rounds):
                 for one in series:
                     for metric in timed if number else metrics:
-                        if bench.ledger.wants(metric, one):
+                        if bench.measurements.wants(metric, one):
                             bench.measure(metric, one)
                     if not number:
                         flush()

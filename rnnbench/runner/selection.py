@@ -17,7 +17,7 @@ from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.git import ask_git
 from rnnbench.measure.plan import Plan, names_file, project_plan
 from rnnbench.recurrences import torch_cells
-from rnnbench.runner.ledger import has_metric
+from rnnbench.runner.measurements import has_metric
 from rnnbench.runner.source import target_file
 from rnnbench.store.location import read_config
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from rnnbench.git import ask_git, commit_url, resolve_commit
 from rnnbench.measure.plan import Plan
 from rnnbench.runner.environments import PACKAGE
-from rnnbench.store.save import Source
+from rnnbench.store.save import Source, SourceKind
 
 
 def commit_source(folder: Path, commit: str) -> Source:
@@ -19,7 +19,7 @@ def commit_source(folder: Path, commit: str) -> Source:
     return Source("commit", commit, int(seconds) * 1000, subject, url and url + commit)
 
 
-def fresh_source(kind: str, subject: str = "") -> Source:
+def fresh_source(kind: SourceKind, subject: str = "") -> Source:
     return Source(kind, secrets.token_hex(20), time.time_ns() // 10**6, subject)
 
 

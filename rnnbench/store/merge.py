@@ -8,9 +8,10 @@ from typing import Any
 
 from rnnbench.cases.series import metric_of
 from rnnbench.errors import UsageError, one_line
+from rnnbench.store.entries import with_metrics
 from rnnbench.store.files import locked, read_json, write_json, write_whole
 from rnnbench.store.grid import Grid, has_value, with_grids
-from rnnbench.store.records import FailedAttempt, Key, with_metrics
+from rnnbench.store.records import FailedAttempt, Key
 from rnnbench.store.save import save_benchmarks
 from rnnbench.store.stored_run import StoredRun, record_key
 

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rnnbench.errors import UsageError
+from rnnbench.store.entries import Entry, Environment, with_metrics
 
 FORMAT = 1
 
-Entry = dict[str, Any]  # one run's measurement of one series
 Key = tuple[str, str, str]  # series, method and metric
 
 
@@ -57,11 +57,8 @@ class Record:
         kept = []
         for old in self.entries:
             key = old["series"], old["method"]
-            metrics = {
-                name: m for name, m in old["metrics"].items() if (*key, name) not in replaced
-            }
-            if metrics:
-                kept.append({**old, "metrics": metrics})
+            if metrics := [name for name in old["metrics"] if (*key, name) not in replaced]:
+                kept.append(with_metrics(old, metrics))
         self.entries = kept + new
 
     def add_attempts(self, attempts: Iterable[FailedAttempt]) -> None:
@@ -77,7 +74,7 @@ class Record:
         self.asked |= {what: done or self.asked.get(what, False) for what, done in asked.items()}
 
     def dumps(self) -> str:
-        header: Entry = {"kind": "run", "format": FORMAT, "source": self.source}
+        header: dict[str, object] = {"kind": "run", "format": FORMAT, "source": self.source}
         header |= {"subject": self.subject, "link": self.link}
         extras = {"asked": self.asked, "failed_attempts": list(map(asdict, self.failed_attempts))}
         lines = [header | {name: value for name, value in extras.items() if value}]
@@ -96,16 +93,12 @@ def _by_key(entries: Iterable[Entry]) -> dict[Key, Entry]:
     return {(e["series"], e["method"], metric): e for e in entries for metric in e["metrics"]}
 
 
-def with_metrics(entry: Entry, names: Iterable[str]) -> Entry:
-    return {**entry, "metrics": {name: entry["metrics"][name] for name in names}}
-
-
 def parse_record(
     content: bytes, loads: Callable[[bytes], Any] = json.loads
 ) -> tuple[Record, list[int]]:
     """The record, and the numbers of the lines that could not be read."""
     record, damaged = Record(source=""), []
-    environments: dict[str, Entry] = {}
+    environments: dict[str, Environment] = {}
     for number, text in enumerate(content.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
         if not text.strip():
             continue

@@ -5,21 +5,24 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rnnbench.cases.series import BENCHMARK_PREFIX, metric_of
 from rnnbench.errors import UsageError
+from rnnbench.store.entries import Entry, Measurement, with_metrics
 from rnnbench.store.files import locked, read_json, write_json, write_whole
 from rnnbench.store.grid import Grid, grid_for, has_value, read_grids, with_grids
-from rnnbench.store.records import Entry, FailedAttempt, Record, parse_record, with_metrics
+from rnnbench.store.records import FailedAttempt, Record, parse_record
 from rnnbench.verdicts import STATUS
+
+SourceKind = Literal["commit", "dirty", "none"]
 
 
 @dataclass(frozen=True)
 class Source:
     """The code that was measured."""
 
-    kind: str  # commit, dirty or none
+    kind: SourceKind
     commit: str
     date: int  # in milliseconds
     subject: str = ""
@@ -32,8 +35,8 @@ class Run:
 
     source: Source
     environment: str
-    params: dict[str, Any]  # asv's: the machine's facts, python and the requirements
-    requirements: dict[str, Any] = field(default_factory=dict)
+    params: Mapping[str, str]  # asv's: the machine's facts, python and the requirements
+    requirements: Mapping[str, str] = field(default_factory=dict)
     env_vars: dict[str, str] = field(default_factory=dict)
     asked: str = ""  # what was selected, in the command line's words
     finished: bool = False
@@ -63,7 +66,7 @@ def save(
             "commit_hash": source.commit,
             "env_name": run.environment,
             "date": source.date,
-            "params": run.params | data.get("params", {}) | ({"torch": torch} if torch else {}),
+            "params": {**run.params} | data.get("params", {}) | ({"torch": torch} if torch else {}),
             "python": run.params["python"],
             "requirements": run.requirements,
             "env_vars": run.env_vars,
@@ -115,11 +118,11 @@ def read_record(path: Path) -> Record:
     return record
 
 
-def _cell(measured: Mapping[str, Any]) -> dict[str, Any]:
+def _cell(measured: Measurement) -> dict[str, Any]:
     status = STATUS.get(measured.get("verdict", ""), "ok")
     if status != "ok":
         return {"result": None if status == "failed" else math.nan}
-    cell = {"result": measured["value"]}
+    cell: dict[str, Any] = {"result": measured["value"]}
     if rounds := measured.get("rounds"):
         best = sorted(min(samples) for samples in rounds)
         cell |= {

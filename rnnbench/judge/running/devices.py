@@ -15,6 +15,7 @@ import torch
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.hardware import core_count, cpu_model
+from rnnbench.store.entries import Environment
 from rnnbench.variants import versions
 from rnnbench.variants.switches import has_tf32
 
@@ -102,7 +103,7 @@ def _onednn_version() -> str | None:
     return ".".join(re.findall(r"DNNL_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", text)) or None
 
 
-def describe_environment(device: torch.device) -> dict[str, Any]:
+def describe_environment(device: torch.device) -> Environment:
     """It starts CUDA only for a CUDA device."""
     on_gpu = False
     with suppress(DeviceError):  # which the verdict reports

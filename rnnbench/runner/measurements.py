@@ -2,57 +2,56 @@
 
 import json
 import math
-import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 from asv import runner, util
 
-from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, ROUND_METRICS, Series
+from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, ROUND_METRICS, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
+from rnnbench.errors import how_it_ended
 from rnnbench.hardware import gpu_model
 from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, TIMEOUT
+from rnnbench.runner.asv_private import Benchmark, run_single
 from rnnbench.runner.rounds import is_settled, joined, summarised
-from rnnbench.store.records import Entry, with_metrics
+from rnnbench.store.entries import Entry, Environment, Measurement, with_metrics
 from rnnbench.verdicts import STATUS
-
-# Kept before the plugin replaces it.
-run_single: Callable[..., Any] = runner._run_benchmark_single_param
 
 
 def has_metric(series: str, metric: str) -> bool:
     return metric != "compile_time" or Series.parse(series).variant in COMPILING
 
 
-class Ledger:
+class Measurements:
     """Every series is judged first, and once, so that each of its rows carries the verdict."""
 
-    def __init__(self, environment: dict[str, Any]) -> None:
+    def __init__(self, environment: Environment) -> None:
         """`environment` stands in for that of a series that dies before it describes its own."""
         self.entries: dict[str, Entry] = {}
         self.absent: dict[str, Entry] = {}  # by device
         self.unsaved: set[str] = set()
-        self.pace = math.inf  # the best yardstick so far
-        self._errors: dict[str, dict[str, Any]] = {}
-        self._spare: dict[str, dict[str, Any]] = {}  # what came along with another metric
+        self.pace = math.inf  # the machine's best so far
+        self._errors: dict[str, dict[str, Measurement]] = {}
+        self._spare: dict[str, dict[str, Measurement]] = {}  # what came along with another metric
         self._fatal: dict[str, str] = {}  # why a series is not tried again
         self._present = {"cpu"}
         self._environment = environment
 
-    def judge(self, benchmark: dict[str, Any], spawner: Any, index: int, **options: Any) -> Entry:
+    def judge(
+        self, benchmark: Benchmark, spawner: runner.Spawner, index: int, **options: Any
+    ) -> Entry:
         series = series_at(benchmark, index)
         if series not in self.entries:
             device = Series.parse(series).device
             drift = {**benchmark, "name": BENCHMARK_PREFIX + "drift"}
-            told = dict(self.absent.get(device) or self._ask(drift, spawner, index, options))
+            told = (self.absent.get(device) or self._ask(drift, spawner, index, options)).copy()
             answer = told
             if series in self._fatal and device not in self._present:
                 # A timeout that is too short for any answer must not make a GPU seem to be here.
                 answer = self._ask(drift | {"timeout": TIMEOUT}, spawner, index, options)
             if answer.get("absent"):
-                self.absent[device], told = answer, dict(answer)
+                self.absent[device], told = answer, answer.copy()
                 del told["absent"]
             else:
                 self._present.add(device)
@@ -65,8 +64,13 @@ class Ledger:
         return self.entries[series]
 
     def measure(
-        self, metric: str, benchmark: dict[str, Any], spawner: Any, index: int, **options: Any
-    ) -> dict[str, Any]:
+        self,
+        metric: Metric,
+        benchmark: Benchmark,
+        spawner: runner.Spawner,
+        index: int,
+        **options: Any,
+    ) -> Measurement:
         """Measure the metric, or for a time one more round of it, and return all that is known."""
         entry = self.judge(benchmark, spawner, index, **options)
         series, known = entry["series"], entry["metrics"].get(metric)
@@ -86,22 +90,22 @@ class Ledger:
             measured = spare.pop(metric)
         if "rounds" in measured:
             self.pace = min(self.pace, *measured["yardsticks"])
-            measured = summarised(joined(known, measured), self.pace)
+            measured = summarised(joined(known or {}, measured), self.pace)
         entry["metrics"][metric] = measured
         self.unsaved.add(series)
         return measured
 
-    def known(self, metric: str, series: str) -> dict[str, Any]:
+    def known(self, metric: Metric, series: str) -> Measurement:
         """Empty until it has been measured."""
         return self.entries.get(series, {}).get("metrics", {}).get(metric, {})
 
-    def wants(self, metric: str, series: str) -> bool:
+    def wants(self, metric: Metric, series: str) -> bool:
         """Whether measuring it would add anything."""
         if not (known := self.known(metric, series)):
             return has_metric(series, metric)
         return "rounds" in known and not is_settled(known, self.pace)
 
-    def fail(self, series: str, metric: str, reason: str) -> None:
+    def fail(self, series: str, metric: Metric, reason: str) -> None:
         entry = self.entries.setdefault(series, self._new_entry(series, reason))
         entry["metrics"][metric] = {"verdict": "error"}
         self.unsaved.add(series)
@@ -130,7 +134,9 @@ class Ledger:
             "metrics": {},
         }
 
-    def _ask(self, benchmark: dict[str, Any], spawner: Any, index: int, options: Any) -> Entry:
+    def _ask(
+        self, benchmark: Benchmark, spawner: runner.Spawner, index: int, options: Any
+    ) -> Entry:
         options = {"profile": False, "extra_params": {}, "cwd": None, **options}
         result = run_single(benchmark, spawner, index, **options)
         said = [line for line in result.stderr.splitlines() if line.startswith(MARKER)]
@@ -143,25 +149,20 @@ class Ledger:
 
 
 def _by_method(entry: Entry) -> list[Entry]:
-    shared = {key: value for key, value in entry.items() if key != "own_methods"}
+    shared = entry.copy()
+    del shared["own_methods"]
     metrics = defaultdict(list)
     for metric in entry["metrics"]:
         metrics[entry["own_methods"].get(metric, entry["method"])].append(metric)
     return [with_metrics(shared, names) | {"method": method} for method, names in metrics.items()]
 
 
-def series_at(benchmark: dict[str, Any], index: int) -> str:
+def series_at(benchmark: Benchmark, index: int) -> str:
     return str(benchmark["params"][0][index][1:-1])
 
 
 def _death(code: int, output: str, timeout: float) -> str:
     if code == util.TIMEOUT_RETCODE:
         return f"it hung: timed out after {timeout:g} s"
-    if -code in list(signal.Signals):
-        hint = {
-            signal.SIGSEGV: ", a segmentation fault",
-            signal.SIGKILL: ", as when memory runs out",
-        }
-        return f"it crashed with {signal.Signals(-code).name}{hint.get(signal.Signals(-code), '')}"
     last = output.strip().rpartition("\n")[2][:300]
-    return f"its process exited with status {code}: {last}"
+    return f"it {how_it_ended(code)}" + f": {last}" * (code >= 0)
