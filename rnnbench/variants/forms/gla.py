@@ -1,0 +1,60 @@
+"""The forms of `gla`."""
+
+import torch
+from torch import Tensor
+
+from rnnbench.recurrences.gla import reference
+from rnnbench.recurrences.notation import empty_memory
+from rnnbench.variants.forms.chunks import in_chunks, joined
+from rnnbench.variants.forms.compiling import in_compiled_blocks
+from rnnbench.variants.forms.scan import states_before
+from rnnbench.variants.forms.widening import in_float32
+
+CHUNK = 32  # a power of two
+
+
+@in_float32
+def stepwise(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, initial_state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    return reference(q, k, v, g, initial_state)
+
+
+@in_float32
+def chunked(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, initial_state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Attention within each chunk, and a scan of the states between them."""
+    seq_len, width = q.shape[1], q.shape[-1]
+    S = empty_memory(k, v) if initial_state is None else initial_state
+    size = min(CHUNK, 1 << (seq_len - 1).bit_length())
+    q, k, v, g = (in_chunks(sequence, size) for sequence in (q, k, v, g))
+    scores, q, k, decay = _within_chunks(q, k, g.exp())
+    before, S = states_before(decay.mT, k.mT @ v, S)
+    return joined(scores @ v + q @ before, seq_len) / width**0.5, S
+
+
+@in_float32
+def compiled(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, initial_state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    return in_compiled_blocks(reference, {"q": q, "k": k, "v": v, "g": g}, initial_state)
+
+
+def _within_chunks(q: Tensor, k: Tensor, gate: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The scores; q decayed from the chunk's start; k decayed to its end; and its whole decay.
+
+    Blocks of one step are joined in pairs until they fill the chunk. The later block's queries meet
+    the earlier one's keys at their border, so no gate is ever divided by, and none overflows.
+    """
+    scores = (q * k).sum(-1)[..., None, None]
+    q, k, decay = (t[..., None, :] for t in (q * gate, k, gate))  # […, blocks, steps, K]
+    while q.shape[-3] > 1:
+        (q0, q1), (k0, k1), (decay0, decay1), (scores0, scores1) = (
+            t.unflatten(-3, (-1, 2)).unbind(-3) for t in (q, k, decay, scores)
+        )
+        upper = torch.cat([scores0, torch.zeros_like(scores0)], -1)
+        scores = torch.cat([upper, torch.cat([q1 @ k0.mT, scores1], -1)], -2)
+        q, k = torch.cat([q0, q1 * decay0], -2), torch.cat([k0 * decay1, k1], -2)
+        decay = decay0 * decay1
+    return scores.squeeze(-3), q.squeeze(-3), k.squeeze(-3), decay.squeeze(-3)
