@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+import pandas as pd
+
 Address = Mapping[str, str]
 
 
@@ -17,10 +19,10 @@ def link(**values: Any) -> str:
     )
 
 
-def series_link(row: Any) -> str:
+def series_link(row: pd.Series) -> str:
     """The detail of a series. A commit and a setup make it the detail of one point."""
     return link(view="detail", **{key: row[key] for key in ("machine", "benchmark", "params")})
 
 
-def point_link(row: Any) -> str:
+def point_link(row: pd.Series) -> str:
     return f"{series_link(row)}&{link(commit=row['commit'], setup=row['setup'])[1:]}"

@@ -1,11 +1,15 @@
 """The smaller charts. Each is a plain function of a table or of a record's entry."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rnnbench.units import readable, scale_for
+from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair
+from rnnbench.history.compare.wording import place_words
+from rnnbench.history.table.lines import baselines
+from rnnbench.units import metric_words, readable, scale_for
 from rnnbench.verdicts import PASSING
 
 from . import theme
@@ -28,7 +32,10 @@ def tradeoff_table(rows: pd.DataFrame) -> pd.DataFrame:
         .sort_values("train_time")
     )
     correct = table["verdict"].isin(PASSING)
-    return table.assign(best=correct & (correct.cumsum() == 1))
+    baseline = baselines(table)
+    theirs = baseline.map(dict(zip(table["variant"], table["train_time"])))
+    speedup = (theirs / table["train_time"]).where(baseline != table["variant"])
+    return table.assign(best=correct & (correct.cumsum() == 1), baseline=baseline, speedup=speedup)
 
 
 def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
@@ -36,9 +43,9 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
     positive = table["grad_error"][table["grad_error"] > 0]
     errors = table["grad_error"].clip(positive.min() / 10 if len(positive) else 1e-17, 10)
     sizes = (12 + 20 * np.sqrt(table["memory"] / table["memory"].max())).fillna(12)
-    traces, notes = [], []
+    traces, notes, numbers = [], [], theme.variant_numbers(table["variant"])
     for row, error, size in zip(table.to_dict("records"), errors, sizes):
-        look = theme.marker(theme.variant_number(row["variant"])) | (
+        look = theme.marker(numbers[row["variant"]]) | (
             {} if row["verdict"] in PASSING else {"symbol": "x"}
         )
         x, name = row["train_time"] / divisor, theme.plain(row["variant"])
@@ -104,35 +111,29 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
     )
 
 
-def ratio_chart(rows: pd.DataFrame, threshold: float) -> theme.Figure:
-    """`rows` of a comparison, each with its ratio and how far noise could move it."""
-    rows = rows.sort_values("ratio")
-    colours = {
-        "slower": theme.PALETTE[5],
-        "more memory": theme.PALETTE[5],
-        "same": theme.PALETTE[7],
-    }
+def ratio_chart(comparison: Comparison, shown: Sequence[ValuePair]) -> theme.Figure:
+    """Each ratio, and how far noise could move it."""
+    rows, threshold = sorted(shown, key=lambda row: row.ratio), comparison.threshold
+    colours = {"same": theme.PALETTE[7]} | {str(move): theme.PALETTE[5] for move in WORSE}
     names = [
-        theme.plain(f"{series} {metric}".replace("/float32/cpu", ""))
-        for series, metric in zip(rows["series"], rows["metric"])
+        theme.plain(f"{place_words(comparison, row.place)} {metric_words(row.metric)}")
+        for row in rows
     ]
     spread = {
-        "array": (rows["ratio"] * rows["margin"]).tolist(),
-        "arrayminus": (rows["ratio"] - rows["ratio"] / (1 + rows["margin"])).tolist(),
+        "array": [row.ratio * row.margin for row in rows],
+        "arrayminus": [row.ratio - row.ratio / (1 + row.margin) for row in rows],
     }
     trace = {
         "type": "scatter",
         "mode": "markers",
-        "x": rows["ratio"].tolist(),
+        "x": [row.ratio for row in rows],
         "y": list(range(len(rows))),
         "marker": {
-            "color": [colours.get(outcome, theme.PALETTE[0]) for outcome in rows["outcome"]],
+            "color": [colours.get(row.outcome, theme.PALETTE[0]) for row in rows],
             "size": 9,
         },
         "error_x": {**spread, "symmetric": False, "color": theme.MUTED, "thickness": 1, "width": 0},
-        "hovertext": [
-            f"{n}<br>{r:.2f}× · {o}" for n, r, o in zip(names, rows["ratio"], rows["outcome"])
-        ],
+        "hovertext": [f"{n}<br>{row.ratio:.2f}× · {row.outcome}" for n, row in zip(names, rows)],
         "hoverinfo": "text",
     }
     band = {
@@ -202,13 +203,12 @@ def time_chart(profile: dict[str, Any], limit: float) -> theme.Figure:
         {
             "type": "scatter",
             "mode": "lines+markers",
-            "name": name,
+            "name": theme.plain(name),
             "x": [profile["stride"] * span for span in range(len(profile[name]))],
             "y": [max(_LEAST, drift) for drift in profile[name]],
             "marker": theme.marker(10 * number),
         }
-        for number, name in enumerate(("output", "grad_x"))
-        if name in profile
+        for number, name in enumerate(name for name in profile if name != "stride")
     ]
     axes = {
         "xaxis": theme.axis("time step"),

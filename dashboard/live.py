@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,8 +11,12 @@ import pandas as pd
 from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import FILE_NAME, Acceptance, read_accepted
 from rnnbench.history.findings.find import find_findings
-from rnnbench.history.table.lines import SERIES, TRACK, numbered, with_setup
+from rnnbench.history.findings.finding import Finding
+from rnnbench.history.table.lines import SERIES, TRACK, numbered
 from rnnbench.history.table.load import read_folder, result_paths
+from rnnbench.history.table.setups import with_setup
+from rnnbench.history.table.workloads import shapes
+from rnnbench.store.entries import Shape
 
 _PAUSE = 1.0  # seconds between looks at the folder
 
@@ -21,16 +26,17 @@ class Snapshot:
     folder: Path
     rows: pd.DataFrame
     current: pd.DataFrame  # the last row of each series on each machine and setup
+    shapes: Mapping[str, Shape]  # of the workloads
     notices: list[str] = field(default_factory=list)
     accepted: list[Acceptance] = field(default_factory=list)
-    findings: pd.DataFrame | None = None  # None while they are being worked out
+    findings: list[Finding] | None = None  # None while they are being worked out
     revision: int = 0
 
     @classmethod
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
         rows = with_setup(rows)
         last = ~pd.Series(numbered(rows, TRACK + SERIES)).duplicated(keep="last").to_numpy()
-        return cls(folder, rows, rows[last])
+        return cls(folder, rows, rows[last], shapes(rows[last]))
 
     @property
     def has_rnns(self) -> bool:
@@ -93,7 +99,7 @@ class Live:
         try:
             findings = find_findings(self.folder, rows, accepted, self._advance)
         except Exception as error:  # nobody waits on this thread, so the page has to say it
-            findings = find_findings(self.folder, rows.iloc[:0])
+            findings = []
             notices = [*notices, f"The findings could not be worked out: {one_line(error)}"]
         self._publish(replace(snapshot, findings=findings, notices=notices))
 

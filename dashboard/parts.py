@@ -1,19 +1,12 @@
 """The pieces from which views are built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import dash_mantine_components as dmc
-import numpy as np
-import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.table.lines import choices
-
 from . import theme
-from .address import Address
-
-ANY = "all"
 
 
 def card(title: str, *children: Any, note: str = "") -> Any:
@@ -51,61 +44,3 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Any]], name: str = "")
 def commit_link(link: Any, text: str) -> Any:
     safe = isinstance(link, str) and link.startswith("https://")
     return html.A(text, href=link, target="_blank", rel="noreferrer") if safe else text
-
-
-class Controls:
-    """Each choice reads its value from the address, and offers only what the earlier ones leave."""
-
-    def __init__(self, address: Address, rows: pd.DataFrame) -> None:
-        self.address, self.rows = address, rows
-        self.chosen: dict[str, str] = {}
-        self._selects: list[Any] = []
-
-    def option(self, name: str, label: str, options: Mapping[str, str], default: str = "") -> str:
-        fallback = default if default in options else next(iter(options), "")
-        value = self.address.get(name, "")
-        value = value if value in options else fallback
-        if len(options) > 1:
-            width = min(380, 64 + 7.6 * max(len(label), *map(len, options.values())))
-            select = dmc.Select(
-                id={"param": name, "was": value},
-                label=label,
-                value=value,
-                data=[{"value": key, "label": text} for key, text in options.items()],
-                allowDeselect=False,
-                searchable=len(options) > 30,
-                limit=200,
-                w=width,
-                maw="100%",
-                className=f"param-{name}",
-            )
-            self._selects.append(select)
-        return value
-
-    def narrow(self, column: str, *preferred: str, optional: bool = False) -> str:
-        present = choices(self.rows, column)
-        names = [ANY, *present] if optional and len(present) > 1 else present
-        default = next((name for name in preferred if name in present), "")
-        label = "Environment" if column == "setup" else column.capitalize()
-        value = self.option(column, label, {name: name for name in names if name}, default)
-        if value in present and (len(present) > 1 or not optional):
-            self.rows, self.chosen[column] = self.rows[self.rows[column] == value], value
-        return value
-
-    def latest(self, column: str) -> str:
-        """The value in the newest of the rows that are left."""
-        return (
-            str(self.rows[column].iloc[self.rows["measured_at"].argmax()]) if len(self.rows) else ""
-        )
-
-    def mask(self, rows: pd.DataFrame) -> np.ndarray:
-        keep = np.ones(len(rows), bool)
-        for column, value in self.chosen.items():
-            keep &= (rows[column] == value).to_numpy()
-        return keep
-
-    def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows[self.mask(rows)] if self.chosen else rows
-
-    def bar(self) -> Any:
-        return html.Div(self._selects, className="controls")

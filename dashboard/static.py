@@ -10,6 +10,8 @@ import plotly.io
 import plotly.offline
 from dash import dcc
 
+from rnnbench.history.findings.finding import Finding
+
 from . import theme
 from .live import Snapshot
 from .views import overview
@@ -17,7 +19,7 @@ from .views import overview
 _MOST_FINDINGS = 50
 
 
-def offline_page(folder: Path, rows: pd.DataFrame, findings: pd.DataFrame) -> str:
+def offline_page(folder: Path, rows: pd.DataFrame, findings: list[Finding]) -> str:
     snapshot = replace(Snapshot.of(folder, rows), findings=findings)
     style = (Path(__file__).parent / "assets" / "page.css").read_text(encoding="utf-8")
     return (

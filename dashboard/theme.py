@@ -1,6 +1,7 @@
 """Colours, marks and the look that all charts share."""
 
 import zlib
+from collections.abc import Iterable
 from html import escape
 from typing import Any
 
@@ -61,11 +62,17 @@ CONFIG = {"displayModeBar": False, "responsive": True}
 Figure = dict[str, Any]
 
 
-def variant_number(name: str) -> int:
-    """A user's variant never gets the colour of `fused`, beside which it is drawn."""
-    if name in _ORDER:
-        return _ORDER.index(name)
-    return 3 * len(PALETTE) + 1 + zlib.crc32(name.encode()) % (len(PALETTE) - 1)
+def variant_numbers(names: Iterable[str]) -> dict[str, int]:
+    """Each variant's place for `marker`. One that isn't listed takes a free colour."""
+    present = sorted(set(names))
+    numbers = {name: _ORDER.index(name) for name in present if name in _ORDER}
+    for name in (name for name in present if name not in numbers):
+        used = {0, *(number % len(PALETTE) for number in numbers.values())}  # 0 is a baseline's
+        first = zlib.crc32(name.encode())
+        colours = [(first + step) % len(PALETTE) for step in range(len(PALETTE))]
+        free = 0 if name == "reference" else next((c for c in colours if c not in used), colours[0])
+        numbers[name] = 3 * len(PALETTE) + free
+    return numbers
 
 
 def marker(number: int) -> dict[str, str]:

@@ -7,16 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.steps import level_starts, noise_of
-from rnnbench.units import scale_for
+from rnnbench.units import metric_words, scale_for
 
 from . import theme
 from .address import link, series_link
-
-_NAMES = {
-    "train_time": "training step",
-    "inference_time": "inference",
-    "compile_time": "compile time",
-}
 
 
 def _captions(rows: pd.DataFrame) -> dict[str, str]:
@@ -62,7 +56,7 @@ class Traces:
             self._band(own, heights, noise_of(x.to_numpy()) if len(x) > 4 else 0.0, y)
             self._line(own, heights, y)
             self._steps(own["x"][x.index[starts]], heights[x.index[starts]], y)
-        name = _NAMES.get(metric, metric) if pd.notna(metric) else ""
+        name = metric_words(metric) if pd.notna(metric) else ""
         title = f"{name} ({symbol})" if name else theme.plain(symbol or unit)
         if values.min() > 0 and values.max() > 20 * values.min():
             return theme.axis(
@@ -101,7 +95,7 @@ class Traces:
             "ticktext": [ticks[p] for p in sorted(ticks)],
         }
         return theme.axis(
-            "drift (× floor)" if is_drift else metric,
+            "drift (× floor)" if is_drift else metric_words(metric),
             type="log",
             range=(bottom - pad, top + pad),
             **positions,

@@ -1,10 +1,17 @@
-"""Numbers as people read them."""
+"""Numbers and stored text as people read them."""
 
 import math
 
 _SCALES = {
     "seconds": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B")],
+}
+_METRICS = {
+    "train_time": "training step",
+    "inference_time": "inference",
+    "compile_time": "compile time",
+    "grad_error": "gradient error",
+    "output_error": "output error",
 }
 
 
@@ -23,3 +30,12 @@ def readable(value: float, unit: str = "") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
+
+
+def printable(text: object) -> str:
+    """Stored text can't move a terminal's cursor."""
+    return "".join(c if c.isprintable() else " " for c in str(text))
+
+
+def metric_words(metric: str) -> str:
+    return _METRICS.get(metric, metric)

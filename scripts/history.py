@@ -21,8 +21,9 @@ from asv.results import iter_results
 from asv.step_detect import detect_steps
 
 from rnnbench.history.steps import find_steps
-from rnnbench.history.table.lines import METHOD, SERIES, TRACK, split_lines, with_setup
+from rnnbench.history.table.lines import METHOD, SERIES, TRACK, split_lines
 from rnnbench.history.table.load import load_results
+from rnnbench.history.table.setups import with_setup
 from tests.histories import date_of, hits, stepped_series, store_large
 from tests.shell import asv, git, rnnbench, run
 

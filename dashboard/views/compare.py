@@ -1,20 +1,26 @@
-"""Two commits, torch versions or devices, side by side."""
+"""Two commits, versions of a package, devices, machines or environments, side by side."""
 
+import math
 import shlex
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from dash import html
 
+from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.errors import UsageError
-from rnnbench.history import wording
-from rnnbench.history.compare.comparison import compare_stored
+from rnnbench.history.compare import wording
+from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
+from rnnbench.history.compare.sides import COLUMN_AXES
 from rnnbench.history.table.lines import choices
+from rnnbench.history.table.setups import setups_of, stored_versions
+from rnnbench.units import metric_words, readable
 
 from .. import parts
 from ..address import Address
 from ..charts import ratio_chart
+from ..controls import Controls
 from ..live import Snapshot
 
 _MOST = 30
@@ -30,8 +36,9 @@ def _sides(snapshot: Snapshot) -> dict[str, dict[str, str]]:
             c[:12]: f"{c[:8]} {s[:40]}" for c, s in zip(commits["commit"], commits["subject"])
         }
     }
-    for kind in ("torch", "device"):
-        kinds[kind] = {f"{kind}={name}": name for name in choices(snapshot.current, kind)[::-1]}
+    named = stored_versions(setups_of(snapshot.current).values())
+    named |= {axis: choices(snapshot.current, axis) for axis in COLUMN_AXES if axis != "commit"}
+    kinds |= {kind: {f"{kind}={name}": name for name in own[::-1]} for kind, own in named.items()}
     return {kind: sides for kind, sides in kinds.items() if len(sides) > 1}
 
 
@@ -44,9 +51,9 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
                 "asv run HEAD~2..HEAD",
             )
         ]
-    controls = parts.Controls(address, snapshot.current)
-    names = {"commit": "commits", "torch": "torch versions", "device": "devices"}
-    sides = kinds[controls.option("kind", "Compare", {kind: names[kind] for kind in kinds})]
+    controls = Controls(address, snapshot.current)
+    names = {kind: f"{kind}s" if kind in COLUMN_AXES else f"{kind} versions" for kind in kinds}
+    sides = kinds[kind := controls.option("kind", "Compare", names)]
     base = controls.option("base", "Base", sides, list(sides)[1])
     head = controls.option("head", "Head", sides)
     for column in (
@@ -54,7 +61,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         if snapshot.has_rnns
         else ("machine", "benchmark")
     ):
-        controls.narrow(column, optional=True)
+        if column != kind:
+            controls.narrow(column, optional=True)
     rows = controls.apply(snapshot.rows)
     try:
         found = compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
@@ -65,24 +73,23 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.H1(wording.conclusion(found)),
         html.P(wording.sensitivity(found), className="muted"),
     ]
-    if len(changed := found.rows[found.rows["metric"] == "verdict"]):
-        lines = [_verdict_line(row) for row in changed.head(100).to_dict("records")]
-        page.append(
-            parts.card("Changed verdicts", parts.table(["series", "change", "", "reason"], lines))
-        )
-    costs = found.rows[found.rows["unit"].isin(["seconds", "bytes"]) | (found.rows["metric"] == "")]
-    costs = costs[np.isfinite(costs["ratio"]) & (costs["ratio"] > 0)]
-    if len(costs):
-        far = costs.assign(moved=costs["outcome"] != "same", size=np.log(costs["ratio"]).abs())
-        shown = far.sort_values(["moved", "size"]).tail(_MOST)
+    page += [html.P(line, className="notice") for line in wording.other_differences(found)]
+    page += [html.P(f"{note}.", className="muted") for note in found.notes]
+    if lines := [_verdict_line(found, change) for change in found.verdicts[:100]]:
+        table = parts.table(["series", "change", "", "reason"], lines)
+        page.append(parts.card("Changed verdicts", table))
+    errors = [v for v in found.values if v.outcome in ("larger error", "smaller error")]
+    if lines := [_error_line(found, value) for value in errors[:100]]:
+        table = parts.table(["series", "", "base", "head", "change"], lines)
+        page.append(parts.card("Changed rounding errors", table))
+    costs = [v for v in found.values if v.metric not in ERROR_METRICS and 0 < v.ratio < math.inf]
+    if shown := sorted(costs, key=lambda v: (v.outcome != "same", abs(math.log(v.ratio))))[-_MOST:]:
         note = (
             f"The {len(shown)} that moved most, of {len(costs):,}. Bars show noise; "
             "grey points are within it or the threshold."
         )
         page.append(
-            parts.card(
-                "Ratios", parts.graph(ratio_chart(shown, found.threshold), "ratios"), note=note
-            )
+            parts.card("Ratios", parts.graph(ratio_chart(found, shown), "ratios"), note=note)
         )
     if gaps := wording.gap_lines(found):
         page.append(parts.card("Not compared", html.Ul([html.Li(line) for line in gaps[:_MOST]])))
@@ -92,14 +99,21 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     ]
 
 
-def _verdict_line(row: dict[str, Any]) -> list[Any]:
-    before, after = (
-        parts.badge(state.partition(" ")[0], state) for state in row["outcome"].split(" → ")
-    )
-    detail = html.Span(row["detail"] if pd.notna(row["detail"]) else "", className="reason")
+def _verdict_line(found: Comparison, change: VerdictChange) -> list[Any]:
+    before, after = (parts.badge(state.verdict, str(state)) for state in (change.base, change.head))
     return [
-        row["series"],
+        wording.place_words(found, change.place),
         html.Span([before, " → ", after], className="nowrap"),
-        html.Strong("regression" * row["regression"]),
-        detail,
+        html.Strong("regression" * change.regression),
+        html.Span(change.detail, className="reason"),
+    ]
+
+
+def _error_line(found: Comparison, value: ValuePair) -> list[Any]:
+    change = f"{max(value.ratio, 1 / value.ratio):,.1f}× {value.outcome}"
+    return [
+        wording.place_words(found, value.place),
+        metric_words(value.metric),
+        *map(readable, (value.base, value.head)),
+        html.Strong(change) if value.ratio > 1 else change,
     ]

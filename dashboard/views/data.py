@@ -13,10 +13,12 @@ from dash import html
 
 from rnnbench.history.table.export import to_csv
 from rnnbench.history.table.load import COLUMNS
+from rnnbench.history.table.workloads import workload_words
 from rnnbench.units import readable
 
-from .. import parts, theme
+from .. import theme
 from ..address import Address, link, point_link
+from ..controls import Controls
 from ..live import Snapshot
 
 _RNN = [
@@ -33,6 +35,7 @@ _RNN = [
     "cause",
     "date",
     "machine",
+    "packages",
     "reason",
 ]
 _OTHER = ["commit", "date", "benchmark", "params", "value", "status", "machine", "environment"]
@@ -45,13 +48,14 @@ _WIDTHS = {
     "reason": 400,
     "machine": 240,
     "cause": 170,
+    "packages": 320,
 }
 _COMPARISONS = {"greaterThan": operator.gt, "lessThan": operator.lt}
 _BLOCK = 100
 
 
-def _controls(snapshot: Snapshot, address: Address) -> parts.Controls:
-    controls = parts.Controls(address, snapshot.current)
+def _controls(snapshot: Snapshot, address: Address) -> Controls:
+    controls = Controls(address, snapshot.current)
     names = (
         ("cell", "variant", "workload", "metric", "torch") if snapshot.has_rnns else ("benchmark",)
     )
@@ -102,6 +106,8 @@ def block(snapshot: Snapshot, address: Address, start: int) -> dict[str, Any]:
     names, found = _RNN if snapshot.has_rnns else _OTHER, []
     for row in snapshot.rows.iloc[positions[start : start + _BLOCK]].to_dict("records"):
         shown = {name: row[name] if pd.notna(row[name]) else None for name in names}
+        if workload := shown.get("workload"):
+            shown["workload"] = workload_words(workload, snapshot.shapes)
         value = readable(row["value"], row["unit"]) if row["status"] == "ok" else row["status"]
         found.append(
             shown

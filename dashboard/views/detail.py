@@ -6,10 +6,13 @@ from typing import Any
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.findings.reproduce import command
-from rnnbench.history.table.lines import label, state, version_key
+from rnnbench.history.findings.reproduce import run_command
+from rnnbench.history.table.lines import State, label, version_key
 from rnnbench.history.table.samples import entry_of, with_samples
-from rnnbench.units import readable
+from rnnbench.history.table.setups import setups_of
+from rnnbench.history.table.workloads import series_words
+from rnnbench.store.entries import Entry
+from rnnbench.units import metric_words, readable
 
 from .. import charts, parts
 from ..address import Address, link, point_link
@@ -43,19 +46,19 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         _environment(snapshot, entry, before),
     ]
     return [
-        html.H1(label(row)),
+        html.H1(series_words(label(row), snapshot.shapes)),
         html.P(facts, className="muted"),
         html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
         parts.card(
             "Report",
             *_report(row, entry),
-            parts.command(command(snapshot.folder, row, None, row, False)),
+            parts.command(run_command(snapshot.folder, row, setups_of(found)[row["setup"]])),
         ),
         html.Div([card for card in cards if card is not None], className="columns"),
     ]
 
 
-def _before(line: pd.DataFrame, row: Any) -> Any:
+def _before(line: pd.DataFrame, row: pd.Series) -> Any:
     """The point before: at an earlier commit, or at the same one under an earlier setup."""
     near = line[line["position"] <= row["position"]]
     near = near[near["position"] >= near["position"].drop_duplicates().nlargest(2).min()].to_dict(
@@ -73,18 +76,18 @@ def _before(line: pd.DataFrame, row: Any) -> Any:
     )
 
 
-def _tile(row: dict[str, Any]) -> Any:
+def _tile(row: pd.Series) -> Any:
     value = readable(row["value"], row["unit"]) if row["status"] == "ok" else row["status"]
-    name = row["metric"] if pd.notna(row["metric"]) else row["unit"]
+    name = metric_words(row["metric"]) if pd.notna(row["metric"]) else row["unit"]
     return html.Div([html.Strong(value), html.Span(name, className="muted")], className="tile")
 
 
-def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
+def _report(row: pd.Series, entry: Entry) -> list[Any]:
     if pd.isna(row["verdict"]):
         lost = " Its verdict is unknown: the record lacks it." * pd.notna(row["metric"])
         return [html.P(f"Status: {row['status']}.{lost}")]
     kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
-    badge = parts.badge(row["verdict"], state(row["verdict"], row["cause"]))
+    badge = parts.badge(row["verdict"], str(State.of(row["verdict"], row["cause"])))
     fine = "Rounding explains every difference from the exact answer."
     words = [html.P([badge, " ", row["reason"] if pd.notna(row["reason"]) else fine, kernel])]
     if pd.notna(row["failed_attempt"]):
@@ -94,18 +97,18 @@ def _report(row: Any, entry: dict[str, Any]) -> list[Any]:
     return words
 
 
-def _error_cards(entry: dict[str, Any]) -> list[Any]:
+def _error_cards(entry: Entry) -> list[Any]:
     report, cards = entry.get("report", {}), []
     if report.get("tensors"):
         chart = charts.tensor_chart(report["tensors"], report["limit"])
         cards.append(parts.card("Error by tensor", parts.graph(chart, "tensors")))
-    if profile := report.get("details", {}).get("along_time"):
+    if isinstance(profile := report.get("details", {}).get("along_time"), dict):
         chart = charts.time_chart(profile, report["limit"])
         cards.append(parts.card("Error along time", parts.graph(chart, "time")))
     return cards
 
 
-def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: dict[str, Any]) -> list[Any]:
+def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: Entry) -> list[Any]:
     cards: list[Any] = []
     for row in with_samples(snapshot.folder, siblings).to_dict("records"):
         name = row["metric"] if pd.notna(row["metric"]) else row["benchmark"]
@@ -122,7 +125,7 @@ def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: dict[str, A
     return cards
 
 
-def _environment(snapshot: Snapshot, entry: dict[str, Any], before: Any) -> Any:
+def _environment(snapshot: Snapshot, entry: Entry, before: Any) -> Any:
     now = entry.get("environment")
     if not now:
         return None

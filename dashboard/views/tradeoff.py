@@ -12,16 +12,22 @@ from rnnbench.verdicts import UNKNOWN
 from .. import parts
 from ..address import Address, point_link
 from ..charts import tradeoff_chart, tradeoff_table
+from ..controls import Controls
 from ..live import Snapshot
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
     current = snapshot.current
-    controls = parts.Controls(address, current[current["metric"] == "train_time"])
+    controls = Controls(address, current[current["metric"] == "train_time"])
     controls.narrow("machine", controls.latest("machine"))
-    defaults = {"cell": "lstm", "workload": "small", "dtype": "float32", "device": "cpu"}
-    named = [controls.narrow(column, preferred) for column, preferred in defaults.items()]
-    named.append("torch " + controls.narrow("torch", str(controls.rows["torch"].mode().get(0))))
+    for column, preferred in {
+        "cell": "",
+        "workload": "",
+        "dtype": "float32",
+        "device": "cpu",
+    }.items():
+        controls.narrow(column, preferred)
+    controls.narrow_versions()
     rows = newest(controls.apply(current[current["metric"].notna()]), ["variant", "metric"])
     table = tradeoff_table(rows)
     if table.empty:
@@ -34,16 +40,17 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
             dcc.Link(row["variant"], href=point_link(row)),
             parts.badge(row["verdict"] if pd.notna(row["verdict"]) else UNKNOWN),
             readable(row["train_time"], "seconds"),
+            f"{row['speedup']:.3g}× as fast as {row['baseline']}" * (row["speedup"] > 0),
             f"{row['grad_error']:.1e}",
             readable(row["memory"], "bytes"),
             "★ fastest correct" * row["best"],
         ]
         for row in table.to_dict("records")
     ]
-    headers = ["variant", "verdict", "training step", "gradient error", "memory", ""]
+    headers = ["variant", "verdict", "training step", "", "gradient error", "memory", ""]
     note = "Down and to the left is better. A larger mark takes more memory."
     chart = parts.graph(tradeoff_chart(table), "tradeoff")
     return [
         controls.bar(),
-        parts.card(" · ".join(named), chart, parts.table(headers, lines), note=note),
+        parts.card(controls.title(), chart, parts.table(headers, lines), note=note),
     ]

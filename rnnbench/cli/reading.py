@@ -10,16 +10,20 @@ from tqdm import tqdm
 
 from rnnbench.cli.arguments import case_options, filters_of
 from rnnbench.errors import UsageError
-from rnnbench.history import accepted, wording
-from rnnbench.history.compare.comparison import Comparison, compare_stored
+from rnnbench.history import accepted
+from rnnbench.history.compare import wording
+from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.findings.find import find_findings
+from rnnbench.history.findings.finding import Finding, findings_table
+from rnnbench.history.summary import summary
 from rnnbench.history.table import export
 from rnnbench.history.table.lines import filtered
 from rnnbench.history.table.load import read_folder, result_paths
 from rnnbench.store import merge as merging
 from rnnbench.store.files import write_whole
 from rnnbench.store.location import results_folder
-from rnnbench.units import counted
+from rnnbench.units import counted, printable
 
 
 def _folder(arguments: Namespace) -> Path:
@@ -31,13 +35,13 @@ def _folder(arguments: Namespace) -> Path:
 def _load(folder: Path) -> pd.DataFrame:
     rows, problems = read_folder(folder)
     for problem in problems:
-        print(f"rnnbench: {wording.printable(problem)}", file=sys.stderr)
+        print(f"rnnbench: {printable(problem)}", file=sys.stderr)
     if rows.empty:
         raise UsageError(f"there are no results in {folder}; `rnnbench run` measures some")
     return rows
 
 
-def _findings(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
+def _findings(folder: Path, rows: pd.DataFrame) -> list[Finding]:
     known = accepted.read_accepted(Path())
     with tqdm(total=100, desc="findings", unit="%", delay=1, leave=False) as bar:
         return find_findings(
@@ -57,15 +61,15 @@ def report(arguments: Namespace) -> int:
 
         _write(arguments.html, offline_page(folder, rows, findings).encode(), "the overview")
     if name:
-        table = findings.drop(columns="row") if name == "findings" else rows
-        if name == "wide":  # ratios need `fused`, also where the filters leave it out
+        table = findings_table(findings) if name == "findings" else rows
+        if name == "wide":  # ratios need their baseline, also where the filters leave it out
             table = export.wide_table(filtered(everything, {**filters, "variant": []}))
             table = (
                 table[table["variant"].isin(filters["variant"])] if "variant" in filters else table
             )
         _write(arguments.csv or Path("-"), export.to_csv(table), counted(len(table), "row"))
     elif not arguments.html:
-        print(wording.summary(rows, findings))
+        print(summary(rows, findings))
     return 0
 
 
@@ -114,19 +118,18 @@ def _measured(arguments: Namespace, known: list[accepted.Acceptance]) -> Compari
 
 def accept(arguments: Namespace) -> int:
     folder = _folder(arguments)
-    findings = _findings(folder, _load(folder))
-    found = findings[findings["id"] == arguments.finding]
-    if found.empty or not arguments.reason.strip():
+    found = [one for one in _findings(folder, _load(folder)) if one.id == arguments.finding]
+    if not found or not arguments.reason.strip():
         raise UsageError("give a reason, and the id of a finding as `rnnbench report` prints it")
-    accepted.accept(Path(), found.iloc[0], arguments.reason)
-    print(f"Accepted in {accepted.FILE_NAME}: {wording.printable(found.iloc[0]['title'])}")
+    accepted.accept(Path(), found[0], arguments.reason)
+    print(f"Accepted in {accepted.FILE_NAME}: {printable(found[0].title)}")
     return 0
 
 
 def merge(arguments: Namespace) -> int:
     merged = merging.merge(arguments.folders, arguments.into)
     for problem in merged.problems:
-        print(f"rnnbench: {wording.printable(problem)}", file=sys.stderr)
+        print(f"rnnbench: {printable(problem)}", file=sys.stderr)
     print(f"{counted(merged.changed, 'file')} added to or updated in {arguments.into}.")
     return int(bool(merged.problems))
 

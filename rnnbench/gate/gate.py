@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import pandas as pd
 from asv.config import Config
 
 from rnnbench.cases.series import ERROR_METRICS, Series
@@ -15,13 +14,9 @@ from rnnbench.errors import UsageError
 from rnnbench.gate.alternate import Key, alternate
 from rnnbench.gate.sides import Side, commit_sides, for_commit, stored_table, version_sides
 from rnnbench.history.accepted import Acceptance
-from rnnbench.history.compare.comparison import (
-    COLUMNS,
-    Comparison,
-    InTurns,
-    compare_sides,
-    require_same_kind,
-)
+from rnnbench.history.compare.compare import compare_measured
+from rnnbench.history.compare.comparison import Comparison, Gap, InTurns
+from rnnbench.history.compare.sides import axis_of
 from rnnbench.measure.plan import BASELINE, Plan
 from rnnbench.runner import installer
 from rnnbench.runner.bench import UnavailableError, open_bench
@@ -44,8 +39,8 @@ class Question:
 
 def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[str]) -> Comparison:
     """Beside code of the user's own, `fused` is only stored, unless `variants` names it."""
-    kind, names = require_same_kind(question.base, question.head), (question.base, question.head)
-    if kind == "device":
+    kind, names = axis_of(question.base, question.head), (question.base, question.head)
+    if kind not in ("commit", "torch"):
         raise UsageError(
             "--measure is for commits and torch versions; for devices, `run` and then `compare`"
         )
@@ -76,18 +71,18 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
                 tables = [stored_table(side, settings) for side in sides]
     except UnavailableError as error:
         gaps = [
-            {"series": series, "metric": "", "why": str(error)}
+            Gap(series, "", str(error))
             for series in compared
             if series.endswith("cpu") or settings.devices_asked_for
         ]
-        return Comparison(*names, pd.DataFrame(columns=COLUMNS), gaps, question.threshold, True)
+        return Comparison(*names, not_compared=gaps, threshold=question.threshold, measured=True)
     base, head = (table[~table["variant"].isin(aside)] for table in tables)
-    rows, gaps = compare_sides(base, head, kind, question.threshold, question.accepted, paired)
-    gaps += _too_noisy(paired, question.threshold)
+    found = compare_measured(names, (base, head), paired, question.threshold, question.accepted)
+    gaps = [*found.not_compared, *_too_noisy(paired, question.threshold)]
     verdicts = _entry_pairs(sides, compared)
     if set(settings.metrics) & set(ERROR_METRICS):
         gaps += _unjudged(verdicts)
-    return Comparison(*names, rows, gaps, question.threshold, True, _standing_faults(verdicts))
+    return replace(found, not_compared=gaps, notes=[*found.notes, *_standing_faults(verdicts)])
 
 
 def pinned_torch(conf: Any) -> str:
@@ -105,14 +100,10 @@ def _entry_pairs(sides: Sequence[Side], compared: Sequence[str]) -> list[tuple[E
     ]
 
 
-def _unjudged(pairs: Sequence[tuple[Entry, Entry]]) -> list[dict[str, str]]:
+def _unjudged(pairs: Sequence[tuple[Entry, Entry]]) -> list[Gap]:
     """An inconclusive side could hide the very fault that the gate is there to stop."""
     return [
-        {
-            "series": head["series"],
-            "metric": "drift",
-            "why": f"inconclusive on {name}: {entry['reason']}",
-        }
+        Gap(head["series"], "drift", f"inconclusive on {name}: {entry['reason']}")
         for base, head in pairs
         for name, entry in (("BASE", base), ("HEAD", head))
         if entry["verdict"] == "inconclusive" and head["verdict"] not in PASSING
@@ -127,7 +118,7 @@ def _standing_faults(pairs: Sequence[tuple[Entry, Entry]]) -> list[str]:
     ]
 
 
-def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[dict[str, str]]:
+def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[Gap]:
     limit, gaps = math.log1p(threshold), []
     for (series, metric), (change, margin, *_) in paired.items():
         if margin > max(_BLIND, limit) and change + margin > limit and change < margin:
@@ -135,5 +126,5 @@ def _too_noisy(paired: dict[Key, InTurns], threshold: float) -> list[dict[str, s
             why = f"the machine is too noisy to tell ({noise}); try a quieter one"
             if math.isinf(margin):
                 why = "one side died or hung while it was timed in turns"
-            gaps.append({"series": series, "metric": metric, "why": why})
+            gaps.append(Gap(series, metric, why))
     return gaps

@@ -13,7 +13,6 @@ from asv.plugins.git import Git
 
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
-from rnnbench.history.table.lines import with_setup
 from rnnbench.history.table.load import read_folder
 from rnnbench.measure.plan import Plan
 from rnnbench.runner import installer
@@ -110,4 +109,4 @@ def stored_table(side: Side, settings: Settings) -> pd.DataFrame:
         settings.store(side.env, side.source, entries)
     with tempfile.TemporaryDirectory() as scratch:
         replace(settings, results=Path(scratch)).store(side.env, side.source, entries)
-        return with_setup(read_folder(Path(scratch))[0])
+        return read_folder(Path(scratch))[0]

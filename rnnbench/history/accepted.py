@@ -1,4 +1,4 @@
-"""`rnnbench-accepted.toml`: findings and known faults that are shown, but are no news."""
+"""`rnnbench-accepted.toml`: findings and known faults that are shown, but need no attention."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,7 +12,10 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT
 
 from rnnbench.errors import UsageError, require_choice
+from rnnbench.history.findings.finding import Finding
+from rnnbench.history.table.lines import State
 from rnnbench.store.files import write_whole
+from rnnbench.units import printable
 from rnnbench.verdicts import VERDICTS
 
 FILE_NAME = "rnnbench-accepted.toml"
@@ -63,14 +66,12 @@ def _acceptance(entry: dict[str, Any]) -> Acceptance:
     return Acceptance(**entry)
 
 
-def known_fault(
-    accepted: Sequence[Acceptance], series: str, torch: Any, verdict: str, cause: Any
-) -> str:
+def known_fault(accepted: Sequence[Acceptance], series: str, torch: object, state: State) -> str:
     """The reason for which this fault is accepted, or ""."""
     for entry in accepted:
-        if entry.series and fnmatchcase(series, entry.series) and entry.verdict == verdict:
+        if entry.series and fnmatchcase(series, entry.series) and entry.verdict == state.verdict:
             version = not entry.torch or SpecifierSet(entry.torch).contains(str(torch), True)
-            if version and entry.cause in ("", cause):
+            if version and entry.cause in ("", state.cause):
                 return entry.reason
     return ""
 
@@ -86,10 +87,10 @@ def accepted_finding(accepted: Sequence[Acceptance], finding: str, ratio: float,
     return ""
 
 
-def accept(folder: Path, finding: Any, reason: str) -> None:
-    entry = {"finding": finding["id"], "reason": reason, "count": int(finding["count"])}
-    if finding["ratio"] > 0:
-        entry["ratio"] = float(f"{finding['ratio']:.4g}")
+def accept(folder: Path, finding: Finding, reason: str) -> None:
+    entry = {"finding": finding.id, "reason": reason, "count": finding.count}
+    if finding.ratio > 0:
+        entry["ratio"] = float(f"{finding.ratio:.4g}")
     path = folder / FILE_NAME
     before = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(before and before.rstrip() + "\n")  # tomlkit won't end the last line
@@ -99,5 +100,5 @@ def accept(folder: Path, finding: Any, reason: str) -> None:
     entries: Any = document["accept"]
     entries.append(entry)
     if isinstance(entries, AoT):  # an inline table has no room for a comment
-        entries[-1].comment("".join(c if c.isprintable() else " " for c in finding["title"]))
+        entries[-1].comment(printable(finding.title))
     write_whole(path, document.as_string().encode())

@@ -1,10 +1,11 @@
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
 
-FINDING = {"id": "0a1b2c3d", "count": 2, "ratio": 1.5, "title": "slower\n[[accept]]"}
+FINDING = SimpleNamespace(id="0a1b2c3d", count=2, ratio=1.5, title="slower\n[[accept]]")
 KNOWN = '{finding = "old", reason = "known"}'
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.cli import main
-from rnnbench.history.compare.comparison import compare_stored
+from rnnbench.history.compare.compare import compare_stored
 from tests.histories import SERIES, commit_id, entry, store, store_plain
 
 BASE, HEAD = commit_id(0)[:8], commit_id(1)[:8]
@@ -99,5 +99,5 @@ def test_a_side_that_fails_is_a_gap_even_where_it_is_no_regression(tmp_path):
     store(tmp_path, 0, [entry(verdict="wrong", cause="detached-state")])
     store(tmp_path, 1, [entry(verdict="error", reason="boom")])
     found = compare_stored(tmp_path, load_results(tmp_path), commit_id(0), commit_id(1))
-    assert {gap["why"] for gap in found.not_compared} == {"error on HEAD"}
+    assert {gap.why for gap in found.not_compared} == {"error on HEAD"}
     assert (found.exit_status, replace(found, measured=True).exit_status) == (0, 3)

@@ -2,21 +2,20 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
-from rnnbench.history.findings.events import Event
+from rnnbench.history.findings.events import Located
 
 _STEADY = 0.003  # a series with less noise than this places its steps exactly
 _CLEAR = 8  # and so does a step of this many times its noise, outliers aside
 
-Group = list[tuple[Event, dict[str, Any]]]  # each event with the facts of its row
+Group = list[Located]
 
 
 def by_place(group: Group) -> list[Group]:
     """Events whose ranges of commits overlap have one cause. Noise can misplace a small step."""
     spots: dict[tuple[int, int], Group] = defaultdict(list)
-    for pair in group:
-        spots[pair[1]["after"], pair[1]["at"]].append(pair)
+    for one in group:
+        spots[one.after, one.at].append(one)
     clusters: dict[int, Group] = {}
     # The narrowest ranges, and among them the most shared, say best where a cause lies.
     for after, at in sorted(spots, key=lambda spot: (spot[1] - spot[0], -len(spots[spot]), spot)):
@@ -33,7 +32,7 @@ def by_place(group: Group) -> list[Group]:
 
 def _may_stray(members: Group, cluster: Group) -> bool:
     """Whether these steps may belong to a cluster that lies a commit or two away."""
-    steps = [event for event, _ in members]
+    steps = [one.event for one in members]
     if not all(step.ratio > 0 and step.noise > _STEADY for step in steps):
         return False
     faint = all(abs(math.log(step.ratio)) < _CLEAR * step.noise for step in steps)

@@ -1,38 +1,65 @@
-"""What happened to single series. `findings` groups these by cause."""
+"""What happened to single series. `find` groups these by cause."""
 
 from dataclasses import dataclass
 from math import nan
 
-from rnnbench.verdicts import FAULTY, PASSING, with_cause
-
-_OF_PRECISION = ("reduced-precision", "narrow-accumulation")
+from rnnbench.history.compare.noise import OF_PRECISION
+from rnnbench.history.findings.finding import Kind
+from rnnbench.history.table.lines import State
+from rnnbench.verdicts import FAULTY, PASSING
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    kind: str
+    kind: Kind
     row: int  # in the table: the first row of the new state
     previous: int | None  # the last row of the old one
     ratio: float = nan
     noise: float = nan
-    detail: str = ""  # such as "ok → wrong (detached-state)"
+    before: State | None = None  # with `after`, for a change of verdict
+    after: State | None = None
+    axis: str = "commit"  # or a package
     changed: tuple[str, ...] = ("code",)
     recovered: bool = False
     confirmed: bool = True
     worse: bool = False
     start: int | None = None  # a row of the run where it began, if the series has none there
 
+    @property
+    def turn(self) -> str:
+        """Empty for a change of value. A finding's id is made from it, so its form must stay."""
+        if self.start is not None:
+            return "absent"
+        return " → ".join(str(state) for state in (self.before, self.after) if state)
 
-def verdict_event(before: tuple[str, str], after: tuple[str, str], **facts: object) -> Event:
-    """`before` and `after` are (verdict, cause), with "" for no cause."""
-    (old, _), (new, cause) = before, after
-    kind = "verdict changed"
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    """An event, with what its row says of the series and of the run."""
+
+    event: Event
+    label: str
+    benchmark: str
+    machine: str
+    metric: str  # empty for another project's benchmark, as are the next four
+    cell: str
+    variant: str
+    workload: str
+    torch: str
+    version: str  # of the package that is the event's axis
+    after: int  # the position of the last commit before it, or -1
+    at: int
+    excuse: str  # why it is a known fault
+
+
+def verdict_event(before: State, after: State, row: int, previous: int) -> Event:
+    old, new = before.verdict, after.verdict
+    kind: Kind = "verdict changed"
     if new == "error":
         kind = "started failing"
     elif new == "unsupported":
         kind = "stopped being measured"
-    elif old in PASSING and new == "wrong" and cause in _OF_PRECISION:
+    elif old in PASSING and new == "wrong" and after.cause in OF_PRECISION:
         kind = "drift grew past its limit"
-    detail = f"{with_cause(*before)} → {with_cause(*after)}"
     worse = (old in PASSING and new not in PASSING) or (new in FAULTY and old not in FAULTY)
-    return Event(kind, detail=detail, worse=worse, **facts)  # type: ignore[arg-type]
+    return Event(kind, row, previous, before=before, after=after, worse=worse)

@@ -3,52 +3,52 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.history.accepted import Acceptance, accepted_finding, known_fault
 from rnnbench.history.findings.branches import Branch, branches
 from rnnbench.history.findings.clusters import Group, by_place
-from rnnbench.history.findings.events import Event
+from rnnbench.history.findings.error_events import error_events
+from rnnbench.history.findings.events import Event, Located
+from rnnbench.history.findings.finding import Finding, Kind
 from rnnbench.history.findings.level_events import Progress, level_events
-from rnnbench.history.findings.reproduce import command
+from rnnbench.history.findings.reproduce import change_command, run_command
 from rnnbench.history.findings.state_events import state_events
 from rnnbench.history.findings.titles import title
 from rnnbench.history.findings.version_events import version_events
-from rnnbench.history.table.lines import label, verdicts, with_setup
+from rnnbench.history.table.lines import State, label, verdicts
+from rnnbench.history.table.setups import Setup, setups_of, with_setup
+from rnnbench.history.table.workloads import shapes
+from rnnbench.store.entries import Shape
 
-COLUMNS = [
-    *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),
-    *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
-    *("machines", "series", "reason", "accepted", "command", "row"),
-]
-_GRAVITY = [
+_GRAVITY: list[Kind] = [
     "verdict changed",
     "drift grew past its limit",
     "started failing",
     "fault",
+    "larger error",
     "slower",
     "more memory",
 ]
-_FACTS = [
-    "benchmark",
-    "params",
-    "metric",
-    "cell",
-    "variant",
-    "workload",
-    "machine",
-    "commit",
-    "torch",
-    "position",
-    "cause",
-]
+_NAMES = ["benchmark", "machine", "metric", "cell", "variant", "workload", "torch"]
+_CONTEXT = 30  # commits before its fork with which a branch is compared
 
-_CONTEXT = 30  # commits before its fork against which a branch is held
+
+@dataclass(frozen=True)
+class _History:
+    """The results of one line of commits."""
+
+    folder: Path
+    rows: pd.DataFrame
+    accepted: Sequence[Acceptance]
+    setups: Mapping[str, Setup]
+    shapes: Mapping[str, Shape]
 
 
 def find_findings(
@@ -56,25 +56,25 @@ def find_findings(
     rows: pd.DataFrame,
     accepted: Sequence[Acceptance] = (),
     progress: Progress = lambda share: None,
-) -> pd.DataFrame:
-    """`row` is the index in `rows` of the series that shows a finding best."""
+) -> list[Finding]:
     if rows.empty:
-        return pd.DataFrame(columns=COLUMNS)
+        return []
     rows, commits = with_setup(rows), rows["commit"].unique().tolist()
+    history = _History(folder, rows, accepted, setups_of(rows), shapes(rows))
     main, *others = branches(folder, commits)
     own = _on(rows, main, main.commits) if others else rows
-    found, told = _along(folder, own, accepted, progress), set(main.commits)
+    found, told = _along(replace(history, rows=own), progress), set(main.commits)
     for branch in others:
         shared = [commit for commit in commits if commit in branch.commits and commit in told]
         own = _on(rows, branch, {*shared[-_CONTEXT:], *(branch.commits - told)})
-        known = {finding["id"] for finding in found}
+        known = {finding.id for finding in found}
         found += [
-            finding | ({"recovered": True, "news": False} if branch.abandoned else {})
-            for finding in _along(folder, own, accepted, lambda share: None)
-            if finding["id"] not in known and rows["commit"][finding["row"]] not in told
+            replace(finding, recovered=finding.recovered or branch.abandoned)
+            for finding in _along(replace(history, rows=own), lambda share: None)
+            if finding.id not in known and rows["commit"][finding.row] not in told
         ]
         told |= branch.commits
-    return pd.DataFrame(sorted(found, key=_gravity), columns=COLUMNS)
+    return sorted(found, key=_gravity)
 
 
 def _on(rows: pd.DataFrame, branch: Branch, commits: set[str]) -> pd.DataFrame:
@@ -82,136 +82,138 @@ def _on(rows: pd.DataFrame, branch: Branch, commits: set[str]) -> pd.DataFrame:
     return own.assign(depth=own["commit"].map(branch.depths).astype(float))
 
 
-def _along(
-    folder: Path, rows: pd.DataFrame, accepted: Sequence[Acceptance], progress: Progress
-) -> list[dict[str, Any]]:
-    """The findings in one line of commits."""
-    across = list(version_events(rows))
-    events = [*level_events(rows, progress), *state_events(rows)]
-    events = [*across, *_unexplained(rows, events, across)]
-    own = rows.iloc[[event.row for event in events]]
-    facts = own[_FACTS].assign(verdict=verdicts(own)).to_dict("records")
-    position = rows["position"].to_numpy()
-    groups: dict[tuple[Any, ...], Group] = defaultdict(list)
-    for event, fact in zip(events, facts):
-        fact["label"] = label(fact)
-        fact["at"] = int(position[event.row if event.start is None else event.start])
-        fact["after"] = -1 if event.previous is None else int(position[event.previous])
-        fact["excuse"] = event.detail and known_fault(
-            accepted, fact["label"], fact["torch"], fact["verdict"], fact["cause"]
-        )
-        by_version = "torch" in event.changed
-        # One commit is one cause. A fault that was always there, or came with torch, is its
-        # variant's.
-        scope = fact["variant"] if event.detail and (by_version or event.kind == "fault") else ""
-        key = (
-            event.kind,
-            event.detail,
-            event.changed,
-            str(scope),
-            fact["torch"] if by_version else "",
-        )
-        groups[*key, fact["excuse"]].append((event, fact))
+def _along(history: _History, progress: Progress) -> list[Finding]:
+    rows = history.rows
+    across = list(version_events(history.folder, rows))
+    events = [*level_events(rows, progress), *state_events(rows), *error_events(rows)]
+    groups: dict[tuple[object, ...], Group] = defaultdict(list)
+    for one in _located(history, [*across, *_unexplained(rows, events, across)]):
+        event = one.event
+        scope = one.variant * _of_variant(event)
+        groups[event.kind, event.turn, event.changed, scope, one.version, one.excuse].append(one)
     return [
-        _finding(folder, rows, cluster, accepted)
-        for (kind, _, changed, *_), group in groups.items()
-        for cluster in ([group] if kind == "fault" or "torch" in changed else by_place(group))
+        _finding(history, cluster)
+        for group in groups.values()
+        for cluster in ([group] if _of_no_commit(group[0].event) else by_place(group))
     ]
 
 
+def _of_no_commit(event: Event) -> bool:
+    """Whether it was always there, or came with a package."""
+    return event.kind == "fault" or event.axis != "commit"
+
+
+def _of_variant(event: Event) -> bool:
+    """One commit is one cause. A fault that came with no commit is its variant's."""
+    return bool(event.turn) and _of_no_commit(event)
+
+
 def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -> list[Event]:
-    """Drop a standing fault of which a change between torch versions already tells."""
-    faults = [event for event in events if event.kind == "fault"]
-    told = [row for event in across if event.detail for row in (event.row, event.previous)]
-    if not faults or not told:
-        return events
+    """Drop a standing fault of which a change between versions already tells."""
 
-    def identities(positions: list[Any]) -> list[tuple[Any, ...]]:
+    def identities(positions: Sequence[int | None]) -> list[tuple[str, ...]]:
         own = rows.iloc[positions]
-        return list(zip(own["machine"], own["params"], verdicts(own)))
+        return list(zip(own["machine"], map(label, own.to_dict("records")), verdicts(own)))
 
-    known = set(identities(told))
-    stale = {e.row for e, key in zip(faults, identities([e.row for e in faults])) if key in known}
+    faults = [event.row for event in events if event.kind == "fault"]
+    told = set(identities([row for e in across if e.turn for row in (e.row, e.previous)]))
+    stale = {row for row, key in zip(faults, identities(faults)) if key in told}
     return [event for event in events if event.kind != "fault" or event.row not in stale]
 
 
-def _finding(
-    folder: Path, rows: pd.DataFrame, group: Group, accepted: Sequence[Acceptance]
-) -> dict[str, Any]:
-    events, facts = [event for event, _ in group], [fact for _, fact in group]
-    first, by_version = events[0], "torch" in events[0].changed
+def _located(history: _History, events: list[Event]) -> Iterator[Located]:
+    own = history.rows.iloc[[event.row for event in events]]
+    position = history.rows["position"].to_numpy()
+    facts = own[[*_NAMES, "params", "setup", "cause"]].assign(verdict=verdicts(own))
+    for event, row in zip(events, facts.to_dict("records")):
+        state = State.of(row["verdict"], row["cause"])
+        yield Located(
+            event,
+            label(row),
+            **{name: _text(row[name]) for name in _NAMES},
+            version=history.setups[row["setup"]].versions.get(event.axis, ""),
+            after=-1 if event.previous is None else int(position[event.previous]),
+            at=int(position[event.row if event.start is None else event.start]),
+            excuse=event.turn and known_fault(history.accepted, label(row), row["torch"], state),
+        )
+
+
+def _text(cell: object) -> str:
+    return cell if isinstance(cell, str) else ""
+
+
+def _finding(history: _History, group: Group) -> Finding:
+    rows, events = history.rows, [one.event for one in group]
     # The clearest among the series that place it best; of a standing fault, its newest row.
-    spot = facts[0]["after"], facts[0]["at"]
-    best, _ = max(
-        (pair for pair in group if (pair[1]["after"], pair[1]["at"]) == spot), key=_clarity
-    )
+    placed = [one for one in group if (one.after, one.at) == (group[0].after, group[0].at)]
+    best = max(placed, key=_clarity).event
     row, start = rows.iloc[best.row], rows.iloc[best.row if best.start is None else best.start]
-    before = None if best.previous is None else rows.iloc[best.previous]
-    axis = "torch" if by_version else "commit"
-    series = sorted(
-        {
-            f["label"] if first.detail or pd.isna(f["metric"]) else f"{f['label']} {f['metric']}"
-            for f in facts
-        }
+    previous, place, unmeasured, also = "", "", math.nan, {}
+    if best.previous is None:
+        command = run_command(history.folder, row, history.setups[row["setup"]])
+    else:
+        before = rows.iloc[best.previous]
+        command = change_command(history.folder, best, (row, before, start), history.setups)
+        if best.axis == "commit":
+            previous, place = before["commit"], start["commit"]
+            unmeasured = float(np.maximum(start["depth"] - before["depth"] - 1, 0))
+        else:
+            also = history.setups[before["setup"]].differences(history.setups[row["setup"]])
+            previous, place = also.pop(best.axis)
+    series = tuple(sorted({_series(one) for one in group}))
+    ratio, excuse = float(np.median([event.ratio for event in events])), group[0].excuse
+    # Users' files name findings by this id, so nothing in it may change.
+    variant = row["variant"] if _of_variant(best) else ""
+    identity = best.kind, best.turn, best.changed, place, variant, excuse
+    name = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+    finding = Finding(
+        id=name,
+        kind=best.kind,
+        title="",
+        regression=events[0].worse and "benchmark version" not in best.changed,
+        ratio=ratio,
+        noise=float(np.median([event.noise for event in events])),
+        recovered=all(event.recovered for event in events),
+        confirmed=any(event.confirmed for event in events),
+        axis=best.axis,
+        previous=previous,
+        start=place,
+        unmeasured=unmeasured,
+        changed=best.changed,
+        subject="" if _of_no_commit(best) else _text(start["subject"]),
+        link="" if _of_no_commit(best) else _text(start["link"]),
+        machines=tuple(sorted({one.machine for one in group})),
+        series=series,
+        reason=_text(row["reason"]) if best.after else "",
+        accepted=excuse or accepted_finding(history.accepted, name, ratio, len(series)),
+        command=command,
+        row=int(rows.index[best.row]),
     )
-    ratio = float(np.median([event.ratio for event in events]))
-    between = math.nan if before is None or by_version else start["depth"] - before["depth"] - 1
-    place = "" if before is None else start[axis]
-    identity = (
-        first.kind,
-        first.detail,
-        first.changed,
-        place,
-        row["variant"] if first.detail and (by_version or before is None) else "",
-    )
-    name = hashlib.sha256(repr((*identity, facts[0]["excuse"])).encode()).hexdigest()[:8]
-    reason = facts[0]["excuse"] or accepted_finding(accepted, name, ratio, len(series))
-    recovered = all(event.recovered for event in events)
-    regression = first.worse and "benchmark version" not in first.changed
-    finding = {
-        "id": name,
-        "kind": first.kind,
-        "regression": regression,
-        "news": regression and not recovered and not reason,
-        "ratio": ratio,
-        "noise": float(np.median([event.noise for event in events])),
-        "count": len(series),
-        "recovered": recovered,
-        "confirmed": any(event.confirmed for event in events),
-        "axis": axis,
-        "previous": "" if before is None else before[axis],
-        "start": place,
-        "unmeasured": max(between, 0) if between == between else math.nan,
-        "changed": ", ".join(first.changed),
-        "subject": start["subject"] if place and not by_version else None,
-        "link": start["link"] if place and not by_version else None,
-        "machines": ", ".join(sorted({fact["machine"] for fact in facts})),
-        "series": "; ".join(series),
-        "reason": row["reason"] if first.detail and first.detail != "absent" else None,
-        "accepted": reason or None,
-        "command": command(folder, row, before, start, by_version),
-        "row": rows.index[best.row],
-    }
-    return finding | {"title": title(finding, first.detail, facts)}
+    return replace(finding, title=title(finding, group, history.shapes, also))
 
 
-def _clarity(pair: tuple[Event, dict[str, Any]]) -> tuple[Any, ...]:
+def _series(one: Located) -> str:
+    """A verdict and the errors behind it are the whole series', and a cost is one metric's."""
+    whole = one.event.turn or one.metric in ("", *ERROR_METRICS)
+    return one.label if whole else f"{one.label} {one.metric}"
+
+
+def _clarity(one: Located) -> tuple[bool, bool, float]:
     """A verdict is on all of a series' rows, and drift is the quickest to measure again."""
-    event, fact = pair
+    event = one.event
     size = abs(math.log(event.ratio)) if event.ratio > 0 else event.row
-    return not event.recovered, fact["metric"] == "drift", size
+    return not event.recovered, (one.metric == "drift") == bool(event.turn), size
 
 
-def _gravity(finding: dict[str, Any]) -> tuple[Any, ...]:
-    kind = _GRAVITY.index(finding["kind"]) if finding["kind"] in _GRAVITY else len(_GRAVITY)
-    size = abs(math.log(finding["ratio"])) if finding["ratio"] > 0 else 1.0
-    weight = size * math.sqrt(finding["count"])
+def _gravity(finding: Finding) -> tuple[bool, bool, bool, bool, int, float, str]:
+    kind = _GRAVITY.index(finding.kind) if finding.kind in _GRAVITY else len(_GRAVITY)
+    size = abs(math.log(finding.ratio)) if finding.ratio > 0 else 1.0
     return (
-        not finding["news"],
-        finding["recovered"],
-        not finding["regression"],
-        not finding["confirmed"],
+        not finding.needs_attention,
+        finding.recovered,
+        not finding.regression,
+        not finding.confirmed,
         kind,
-        -weight,
-        finding["id"],
+        -size * math.sqrt(finding.count),
+        finding.id,
     )

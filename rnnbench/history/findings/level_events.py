@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +12,11 @@ import pandas as pd
 from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.history.compare.comparison import THRESHOLD, WORSE
 from rnnbench.history.compare.noise import LEAST_NOISE, UNKNOWN_NOISE, sigmas_for
+from rnnbench.history.compare.pairs import move
 from rnnbench.history.findings.events import Event
 from rnnbench.history.steps import SHORTEST, SMALLEST, level_starts, noise_of
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered, split_lines
+from rnnbench.history.table.setups import setups_of
 
 _CHANGES = {
     "machine": ("machine", "hardware"),
@@ -42,21 +45,21 @@ def level_events(rows: pd.DataFrame, progress: Progress) -> Iterator[Event]:
 class _Levels:
     def __init__(self, rows: pd.DataFrame, count: int) -> None:
         self.rows = rows
-        self.value, self.noise, self.yardstick, self.position = (
+        self.value, self.noise, self.machine_time, self.position = (
             rows[name].to_numpy() for name in ("value", "noise", "yardstick", "position")
         )
         self.z = sigmas_for(count)
         self.units = rows["unit"].array
 
     def _event(
-        self, row: int, previous: int, change: float, noise: float, **facts: object
+        self, row: int, previous: int, change: float, noise: float, changed: tuple[str, ...]
     ) -> Event:
-        kinds = WORSE.get(self.units[row])
-        if facts.get("changed", ("code",))[0] not in ("code", "environment"):  # type: ignore[index]
-            kinds = None  # a new machine is no regression of the code
-        kind = kinds[int(change < 0)] if kinds else "changed"
-        ratio, worse = math.exp(min(change, 700)), bool(kinds) and change > 0
-        return Event(kind, int(row), int(previous), ratio, noise, worse=worse, **facts)  # type: ignore[arg-type]
+        # A new machine is no regression of the code.
+        kind = move(self.units[row], change) if changed[0] in ("code", "environment") else "changed"
+        ratio = math.exp(min(change, 700))
+        return Event(
+            kind, int(row), int(previous), ratio, noise, changed=changed, worse=kind in WORSE
+        )
 
     def events(
         self, line: np.ndarray, x: np.ndarray, starts: list[int], ongoing: bool
@@ -78,14 +81,8 @@ class _Levels:
             if back is not None and abs(levels[back + 1] - levels[number]) < near:
                 returns.add(back)  # the way back is the same story
             changed = self._cause(line, start, change)
-            yield self._event(
-                line[start],
-                line[start - 1],
-                change,
-                noise,
-                recovered=back is not None,
-                changed=changed,
-            )
+            event = self._event(line[start], line[start - 1], change, noise, changed)
+            yield replace(event, recovered=back is not None)
         if not ongoing:  # its last points will never be confirmed
             return
         yield from self._newest(
@@ -108,9 +105,8 @@ class _Levels:
             if nearest > max(self.z * sigma * math.sqrt(1 + 1 / len(before)), usual):
                 change, start = float(np.median(after)) - level, len(before)
                 changed = self._cause(line, start, change)
-                yield self._event(
-                    line[start], line[start - 1], change, sigma, confirmed=False, changed=changed
-                )
+                event = self._event(line[start], line[start - 1], change, sigma, changed)
+                yield replace(event, confirmed=False)
                 return
 
     def _short_noise(self, line: np.ndarray, before: np.ndarray) -> float:
@@ -123,7 +119,7 @@ class _Levels:
         return max(scatter, LEAST_NOISE if len(before) >= SHORTEST else UNKNOWN_NOISE)
 
     def _cause(self, line: np.ndarray, start: int, change: float) -> tuple[str, ...]:
-        around = self.yardstick[line[max(0, start - SHORTEST) : start + SHORTEST]]
+        around = self.machine_time[line[max(0, start - SHORTEST) : start + SHORTEST]]
         if np.isfinite(around).all():
             sides = np.split(np.log(around), [min(start, SHORTEST)])
             if (np.median(sides[1]) - np.median(sides[0])) / change > 0.5:
@@ -135,7 +131,7 @@ class _Levels:
         columns = ["machine", "hardware", "setup", "torch", *METHOD]
         firsts = self.rows.iloc[[line[0] for line in lines]]
         facts = firsts[columns].astype(object).fillna("").to_dict("records")
-        kin = defaultdict(list)
+        kin, setups = defaultdict(list), setups_of(self.rows)
         for line, own, series in zip(lines, facts, numbered(firsts, SERIES)):
             kin[series].append((line, own))
         for family in kin.values():
@@ -152,18 +148,12 @@ class _Levels:
                 changed = [
                     word for word, keys in _CHANGES.items() if any(was[k] != own[k] for k in keys)
                 ]
-                if changed == ["environment"] and own["torch"]:
-                    continue  # another torch is the matter of `version_events`
+                upgraded = own["torch"] and setups[was["setup"]].upgrades(setups[own["setup"]])
+                if changed == ["environment"] and upgraded:
+                    continue  # another version is the matter of `version_events`
                 sides = [np.log(self.value[part]) for part in (old[-SHORTEST:], line[:SHORTEST])]
                 change = float(np.median(sides[1]) - np.median(sides[0]))
                 noise = self._short_noise(old, np.log(self.value[old]))
                 if abs(change) > max(math.log1p(THRESHOLD), self.z * noise):
-                    confirmed = len(line) >= SHORTEST
-                    yield self._event(
-                        line[0],
-                        old[-1],
-                        change,
-                        noise,
-                        changed=(*changed, "code"),
-                        confirmed=confirmed,
-                    )
+                    event = self._event(line[0], old[-1], change, noise, (*changed, "code"))
+                    yield replace(event, confirmed=len(line) >= SHORTEST)

@@ -1,80 +1,84 @@
-"""Changes from one torch version to the next, on the same machine."""
+"""Changes from one version of a package to the next, on the same machine."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from rnnbench.history.compare.comparison import THRESHOLD, judge_pairs, side_by_side
+from rnnbench.history.compare.comparison import THRESHOLD, WORSE
+from rnnbench.history.compare.noise import with_known_noise
+from rnnbench.history.compare.pairs import judge_pairs, side_by_side
 from rnnbench.history.findings.events import Event
 from rnnbench.history.findings.state_events import turn_events
-from rnnbench.history.table.lines import HOST, SERIES, sorted_versions, verdicts
+from rnnbench.history.table.lines import HOST, SERIES, State, numbered, untimed
+from rnnbench.history.table.setups import Setup, setups_of, upgrade_paths
 
-_KEYS = HOST + SERIES
 
-
-def version_events(rows: pd.DataFrame) -> Iterator[Event]:
-    versions = sorted_versions(rows["torch"].unique())
-    if len(versions) < 2:
+def version_events(folder: Path, rows: pd.DataFrame) -> Iterator[Event]:
+    setups, rows = setups_of(rows), rows.reset_index(drop=True)
+    if not upgrade_paths(setups.values()) or (steps := _steps(rows, setups)).empty:
         return
+    pairs = side_by_side(rows.loc[steps["row_base"]], rows.loc[steps["row"]])
+    pairs = judge_pairs(with_known_noise(folder, rows, pairs), THRESHOLD)
     chains = defaultdict(list)
-    for pair in judge_pairs(_neighbours(rows, versions), THRESHOLD).to_dict("records"):
-        if pair["comparable"]:
-            chains[tuple(pair[key] for key in _KEYS)].append(pair)
-    for chain in chains.values():
-        changed = {
-            p["row"]: ("torch",) + ("code",) * (p["commit"] != p["commit_base"]) for p in chain
-        }
-        states = [_state(chain[0], "_base"), *(_state(pair, "") for pair in chain)]
-        for event in turn_events(states, [(pair["row"], pair["row_base"]) for pair in chain]):
-            yield replace(event, changed=changed[event.row])
-        yield from _levels(chain, changed)
+    for pair, *chain in zip(pairs.to_dict("records"), steps["axis"], steps["path"], steps["line"]):
+        # asv also skips the benchmarks that a filter left out.
+        skipped = pd.isna(pair["metric"]) and "skipped" in (pair["status"], pair["status_base"])
+        if pair["comparable"] and not skipped:
+            chains[*chain].append(pair)
+    for (axis, *_), chain in chains.items():
+        by_row = {pair["row"]: pair for pair in chain}
+        states = [State.of(chain[0]["verdict_base"], chain[0]["cause_base"])]
+        states += [State.of(pair["verdict"], pair["cause"]) for pair in chain]
+        turns = turn_events(states, [(pair["row"], pair["row_base"]) for pair in chain])
+        for event in (*turns, *_levels(chain)):
+            pair = by_row[event.row]
+            others = setups[pair["setup_base"]].differences(setups[pair["setup"]]).keys() - {axis}
+            code = ["code"] * (pair["commit"] != pair["commit_base"])
+            yield replace(event, axis=axis, changed=(axis, *sorted(others), *code))
 
 
-def _neighbours(rows: pd.DataFrame, versions: list[str]) -> pd.DataFrame:
-    """Each series under each version beside the version before it that has the series.
+def _steps(rows: pd.DataFrame, setups: dict[str, Setup]) -> pd.DataFrame:
+    """For each series on each host, which is a `line`, the two rows around each of its upgrades."""
+    slim = rows[["setup", "position"]].assign(
+        line=numbered(rows, HOST + SERIES), row=rows.index, ours=rows["metric"].notna()
+    )[~untimed(rows)]
+    measured = slim.drop_duplicates(["line", "setup"]).astype({"setup": object})
+    families = measured.groupby("line")["setup"].agg(frozenset)
+    by_setup = dict(list(slim.groupby("setup", observed=True)))
+    steps = []
+    for names in families.unique():
+        lines = families.index[families == names]
+        for number, (axis, path) in enumerate(upgrade_paths([setups[name] for name in names])):
+            sides = [own[own["line"].isin(lines)] for own in (by_setup[s.name] for s in path)]
+            steps += [_around(*pair).assign(axis=axis, path=number) for pair in pairwise(sides)]
+    return pd.concat(steps, ignore_index=True) if steps else pd.DataFrame()
 
-    The newest commit measured under both is best. Failing that, the two runs nearest the upgrade.
+
+def _around(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """The newest commit measured under both is best. Failing that, the runs nearest the upgrade.
+
+    For another project's benchmarks, `level_events` tells of those as a change of environment.
     """
-    rows = rows.assign(row=range(len(rows)))
-    sides = [rows[rows["torch"] == version] for version in versions]
-    pairs, earlier = [], sides[0]
-    for _, side in pairwise(sides):
-        shared = side[side["commit"].isin(earlier["commit"].unique())]
-        keys = [*_KEYS, "commit"]
-        common = (
-            shared[[*keys, "row"]]
-            .merge(earlier[[*keys, "row"]], on=keys)
-            .drop_duplicates(_KEYS, keep="last")
-        )
-        old = pd.concat([earlier.drop_duplicates(_KEYS, keep="last"), rows.iloc[common["row_y"]]])
-        new = pd.concat([side.drop_duplicates(_KEYS), rows.iloc[common["row_x"]]])
-        old, new = (part.drop_duplicates(_KEYS, keep="last") for part in (old, new))
-        pairs.append(
-            side_by_side(
-                old.assign(verdict=verdicts(old)), new.assign(verdict=verdicts(new)), _KEYS
-            )
-        )
-        replaced = earlier[_KEYS].merge(new[_KEYS], how="left", indicator=True)["_merge"] == "both"
-        earlier = pd.concat([earlier[~replaced.to_numpy()], side])
-    return pd.concat(pairs, ignore_index=True)
+    endings = "", "_base"
+    common = new.merge(old, on=["line", "position"], suffixes=endings)
+    nearest = new[new["ours"]].drop_duplicates("line")
+    nearest = nearest.merge(old.drop_duplicates("line", keep="last"), on="line", suffixes=endings)
+    found = pd.concat([nearest, common])[["line", "row", "row_base"]]
+    return found.drop_duplicates("line", keep="last")
 
 
-def _state(pair: Any, ending: str) -> tuple[str, str]:
-    cause = pair["cause" + ending]
-    return pair["verdict" + ending], cause if pd.notna(cause) else ""
-
-
-def _levels(chain: list[Any], changed: dict[int, tuple[str, ...]]) -> Iterator[Event]:
+def _levels(chain: list[pd.Series]) -> Iterator[Event]:
     returns = set()
     for number, pair in enumerate(chain):
         if pair["outcome"] == "same" or number in returns:
             continue
-        size, worse = math.log(pair["ratio"]), pair["outcome"] in ("slower", "more memory")
+        size, worse = math.log(pair["ratio"]), pair["outcome"] in WORSE
         later = enumerate(chain[number + 1 :], number + 1)
         back = next(
             (n for n, p in later if p["value"] <= pair["value_base"] * math.exp(0.25 * size)), None
@@ -86,8 +90,7 @@ def _levels(chain: list[Any], changed: dict[int, tuple[str, ...]]) -> Iterator[E
             pair["row"],
             pair["row_base"],
             pair["ratio"],
-            max(pair["noise"], pair["noise_base"]) / 2,
-            changed=changed[pair["row"]],
+            float(np.fmax(pair["noise"], pair["noise_base"])) / 2,
             recovered=worse and back is not None,
             worse=worse,
         )

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.table.lines import newest, sorted_versions, verdicts, with_setup
+from rnnbench.history.table.lines import baselines, newest, sorted_versions, verdicts
+from rnnbench.history.table.setups import with_setup
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -34,7 +35,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row per series and metric: each torch's newest value, verdict and ratio to `fused`."""
+    """A row per series and metric: each setup's newest value, verdict and ratio to its baseline."""
     rows = with_setup(rows)
     ours = rows["metric"].notna().any()
     case = [
@@ -50,16 +51,15 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
     ]
     keys = [*case[:3], "variant", *case[3:]] if ours else ["machine", "benchmark", "params", "unit"]
     latest = newest(rows[rows["metric"].notna()] if ours else rows, [*keys, "setup"])
-    latest = latest.assign(verdict=verdicts(latest))
+    latest = latest.assign(verdict=verdicts(latest), baseline=baselines(latest))
     table = latest[keys].drop_duplicates().sort_values(keys)
     for setup in sorted_versions(latest["setup"]):
         own, name = latest[latest["setup"] == setup], f"torch {setup}" if ours else setup
         columns = own[keys].assign(**{name: own["value"], f"{name} verdict": own["verdict"]})
-        if ours:
-            fused = (
-                own[case].merge(own[own["variant"] == "fused"], "left", case)["value"].to_numpy()
-            )
-            ratio = own["value"] / fused
-            columns[f"{name} / fused"] = ratio.where(fused > 0)
+        compared = set(latest["baseline"]) & set(latest["variant"])
+        for baseline in sorted({"fused", *compared}) if ours else ():
+            theirs = own[case].merge(own[own["variant"] == baseline], "left", case)["value"]
+            applies = (theirs.to_numpy() > 0) & (own["baseline"] == baseline)
+            columns[f"{name} / {baseline}"] = (own["value"] / theirs.to_numpy()).where(applies)
         table = table.merge(columns, "left", keys)
     return table

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from packaging.version import InvalidVersion, Version
 
-from rnnbench.cases.series import FILTERS, Filters
+from rnnbench.cases.case import CELLS
+from rnnbench.cases.series import ERROR_METRICS, FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.verdicts import UNKNOWN, with_cause
+from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN, with_cause
 
 SERIES = ["benchmark", "params"]
 HOST = ["machine", "hardware"]
@@ -18,14 +19,19 @@ TRACK = [*HOST, "setup"]  # what must stay the same for commits to be compared
 METHOD = ["version", "shape"]  # points of different methods are never joined
 
 
-def with_setup(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds `setup`: the torch version for rnnbench's rows, and the environment for others."""
-    torch, environment = rows["torch"].cat, rows["environment"].cat
-    names = torch.categories.union(environment.categories)
-    of_torch = np.append(names.get_indexer(torch.categories), -1)[torch.codes]
-    of_environment = np.append(names.get_indexer(environment.categories), -1)[environment.codes]
-    codes = np.where(of_torch >= 0, of_torch, of_environment)
-    return rows.assign(setup=pd.Categorical.from_codes(codes, names))
+class State(NamedTuple):
+    """How a series was judged."""
+
+    verdict: str
+    cause: str = ""
+
+    @classmethod
+    def of(cls, verdict: str, cause: object) -> "State":
+        """From a table's cells, where no cause is NaN."""
+        return cls(verdict, cause if isinstance(cause, str) else "")
+
+    def __str__(self) -> str:
+        return with_cause(*self)
 
 
 def numbered(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
@@ -57,11 +63,12 @@ def newest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     )
 
 
-def version_key(version: str) -> tuple[Version, str]:
+def version_key(version: str) -> tuple[Version, list[Any]]:
+    """Also for a setup's name, in which other packages may follow torch's version."""
     try:
-        return Version(version), ""
+        return Version(version.partition(", ")[0]), natural_key(version)
     except InvalidVersion:
-        return Version("0"), version
+        return Version("0"), natural_key(version)
 
 
 def sorted_versions(versions: Iterable[Any]) -> list[str]:
@@ -92,16 +99,24 @@ def filtered(rows: pd.DataFrame, filters: Filters) -> pd.DataFrame:
     return chosen
 
 
-def label(row: Any) -> str:
+def label(row: pd.Series) -> str:
     """A series as people name it: its id, or a benchmark with its parameters."""
     if pd.notna(row["metric"]):
         return str(row["params"]).removeprefix("series=")
     return f"{row['benchmark']}({row['params']})" if row["params"] else str(row["benchmark"])
 
 
-def state(verdict: Any, cause: Any) -> str:
-    """`with_cause` for a table's cells, where no cause is NaN."""
-    return with_cause(str(verdict), cause if pd.notna(cause) else None)
+def untimed(rows: pd.DataFrame, ending: str = "") -> np.ndarray:
+    """Which rows stand for a time or for memory that Triton's interpreter can't measure."""
+    skipped = (rows[f"status{ending}"] == "skipped") & ~rows["metric"].isin(ERROR_METRICS)
+    return (rows[f"interpreted{ending}"] & skipped).to_numpy()
+
+
+def baselines(rows: pd.DataFrame) -> pd.Series:
+    """For each row, the variant to which its ratios refer."""
+    own = rows["target"].notna() | (rows["variant"] == "reference")
+    of_recurrence = np.where(own, "reference", "stepwise")
+    return pd.Series(np.where(rows["cell"].isin(CELLS), "fused", of_recurrence), rows.index)
 
 
 def verdicts(rows: pd.DataFrame) -> pd.Series:
@@ -112,3 +127,16 @@ def verdicts(rows: pd.DataFrame) -> pd.Series:
     by_status = rows["status"].astype(object).map({"failed": "error", "skipped": "unsupported"})
     unrecorded = rows["metric"].notna().map({True: UNKNOWN, False: "ok"})
     return by_status.fillna(rows["verdict"].astype(object)).fillna(unrecorded)
+
+
+def series_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row per series and run, with the worst verdict among the metrics that it can have."""
+    ranked = rows.assign(
+        verdict=pd.Categorical(verdicts(rows), STORED_VERDICTS, ordered=True),
+        series=[label(row) for row in rows[[*SERIES, "metric"]].to_dict("records")],
+        counts=~untimed(rows),
+    )
+    ranked = ranked.sort_values(["counts", "verdict"], kind="stable")
+    return ranked.drop_duplicates(["file", "series"], keep="last").sort_values(
+        "verdict", kind="stable"
+    )

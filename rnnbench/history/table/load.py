@@ -23,6 +23,8 @@ from rnnbench.history.table.result_file import (
     text,
 )
 from rnnbench.history.table.samples import with_samples
+from rnnbench.history.table.setups import packages_text
+from rnnbench.store.entries import Environment
 from rnnbench.store.records import Record, parse_record
 from rnnbench.units import counted
 
@@ -32,6 +34,7 @@ COLUMNS = (
     *("verdict", "cause", "reason", "source"),
     *("kernel", "noise", "note", "yardstick", "hardware", "shape", "measured_at"),
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
+    *("packages", "variables", "target", "case", "interpreted"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -53,11 +56,14 @@ _OF_RECORD = (
     "note",
     "shape",
     "failed_attempt",
+    "target",
+    "case",
+    "interpreted",
     "torch",
     "hardware",
     "source",
 )
-_OF_FILE = ("machine", "environment", "commit", "file", "asked")
+_OF_FILE = ("machine", "environment", "commit", "file", "asked", "packages", "variables")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
 
@@ -135,7 +141,10 @@ class _Reader:
         if not 0 <= date < 9e12:
             raise ValueError(f"its date {date:g} is no time in milliseconds")
         started = [*next(iter(results.values()), []), *[None] * 4][3]
+        variables = sorted((data.get("env_vars") or {}).items())
         facts = {
+            "packages": packages_text(params, data.get("requirements") or {}) or None,
+            "variables": " ".join(f"{name}={text(value)}" for name, value in variables) or None,
             "machine": machine,
             "environment": text(data.get("env_name")) or path.stem.partition("-")[2],
             "commit": commit,
@@ -185,6 +194,12 @@ class _Reader:
         for entry in record.entries if record else ():
             environment = entry["environment"]
             where = environment.get("torch", torch), _hardware(environment) or hardware, source
+            case = entry.get("case")
+            subject = (
+                entry.get("target"),
+                orjson.dumps(case).decode() if case and isinstance(case, dict) else None,
+                bool(entry.get("interpret_triton")),
+            )
             for metric, own in entry["metrics"].items():
                 verdict = own.get("verdict", entry["verdict"])
                 cause = entry.get("cause") if verdict == entry["verdict"] else None
@@ -198,10 +213,10 @@ class _Reader:
                     own.get("shape", entry.get("shape")),
                     attempts.get((entry["series"], entry["method"], metric)),
                 )
-                number = self.notes.setdefault((*note, *where), len(self.notes))
+                number = self.notes.setdefault((*note, *subject, *where), len(self.notes))
                 key = metric, f"series={entry['series']}", entry["method"]
                 told[key] = number, own.get("noise"), own.get("yardstick"), entry.get("measured_at")
-        bare = self.notes.setdefault((*[None] * 7, torch, hardware, source), len(self.notes))
+        bare = self.notes.setdefault(_bare_note(torch, hardware, source), len(self.notes))
         rows = []
         for number in file.values.series.tolist():
             series = self.catalogue.series[number]
@@ -212,12 +227,17 @@ class _Reader:
         return int(np.sum((file.notes == bare) & (file.values.status == STATUSES.index("ok"))))
 
 
-def _hardware(environment: dict[str, Any]) -> str:
+def _bare_note(*where: str | None) -> tuple[str | None, ...]:
+    """`_OF_RECORD` for a row that no record describes, with only its last members."""
+    return (None,) * (len(_OF_RECORD) - len(where)) + where
+
+
+def _hardware(environment: Environment) -> str:
     if "cpu" not in environment:
         return ""
     threads = environment.get("threads", 1)
     parts = [environment["cpu"], f"{environment.get('cores')} cores", environment.get("gpu")]
-    return ", ".join(filter(None, [*parts, f"{threads} threads" * (threads != 1)]))
+    return ", ".join(str(part) for part in [*parts, f"{threads} threads" * (threads != 1)] if part)
 
 
 def _spread(values: list[Any], where: np.ndarray) -> pd.Categorical:
@@ -250,7 +270,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
         np.repeat(np.arange(len(files)), sizes),
     )
     # Rows without a record take their notes from their file; those notes follow the records'.
-    notes = [*reader.notes, *((*[None] * 8, hardware, None) for hardware in facts["hardware"])]
+    notes = [*reader.notes, *(_bare_note(None, hardware, None) for hardware in facts["hardware"])]
     of_note = of_file + len(reader.notes)
     measured_at = each_row(facts["measured_at"], np.int64)
     noise, yardstick = np.full((2, len(series)), np.nan, np.float32)
@@ -273,7 +293,9 @@ def _table(reader: _Reader) -> pd.DataFrame:
     columns |= {n: _spread([s.get(n) for s in reader.catalogue.series], series) for n in _OF_SERIES}
     columns |= {n: _spread(list(facts[n]), of_file) for n in _OF_FILE}
     columns |= {n: _spread(list(commits[n]), of_file) for n in ("subject", "link")}
-    columns |= {n: _spread([note[i] for note in notes], of_note) for i, n in enumerate(_OF_RECORD)}
+    told = {name: [note[i] for note in notes] for i, name in enumerate(_OF_RECORD)}
+    columns["interpreted"] = np.array(told.pop("interpreted"), bool)[of_note]
+    columns |= {name: _spread(values, of_note) for name, values in told.items()}
     return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from rnnbench.history.table.result_file import Catalogue, as_format_2
-from rnnbench.store.records import Entry, parse_record
+from rnnbench.store.entries import Entry
+from rnnbench.store.records import parse_record
 
 _STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}
 
@@ -69,7 +70,7 @@ def read_entries(result_file: Path) -> list[Entry]:
         return []
 
 
-def entry_of(folder: Path, row: Any) -> Entry:
+def entry_of(folder: Path, row: pd.Series) -> Entry:
     """The record's entry behind a row of the table. Empty for another project's benchmark."""
     for entry in read_entries(folder / row["file"]) if pd.notna(row["metric"]) else ():
         same = f"series={entry['series']}" == row["params"] and entry["method"] == row["version"]

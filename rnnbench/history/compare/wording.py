@@ -1,0 +1,149 @@
+"""A comparison in words, for a terminal and for Markdown, and as JSON."""
+
+import json
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+
+from tabulate import tabulate
+
+from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
+from rnnbench.history.table.workloads import series_words
+from rnnbench.units import counted, printable, readable
+
+_MOST_ROWS = 40
+
+
+def conclusion(comparison: Comparison) -> str:
+    rows, gaps = comparison.rows, len(comparison.not_compared)
+    regressions = sum(row.regression for row in rows)
+    verdict = counted(regressions, "regression") if regressions else "no regression"
+    said = f"{verdict} in {counted(len(rows), 'comparison')}" if rows else "nothing was compared"
+    if grown := len({v.place for v in comparison.values if v.outcome == "larger error"}):
+        said += f"; rounding error grew in {counted(grown, 'series')}"
+    sides = comparison.base, comparison.head
+    base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
+    return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
+
+
+def sensitivity(comparison: Comparison) -> str:
+    margins = [value.margin for value in comparison.values if value.unit == "seconds"]
+    if not margins:
+        return "No times were compared."
+    typical, worst = (max(comparison.threshold, of(margins)) for of in (statistics.median, max))
+    return (
+        f"The smallest slowdown that could be seen is {typical:.0%} in the typical "
+        f"series, and {worst:.0%} in the noisiest."
+    )
+
+
+def place_words(comparison: Comparison, place: Place) -> str:
+    return series_words(place.series, comparison.shapes) + f" ({place.where})" * bool(place.where)
+
+
+def other_differences(comparison: Comparison) -> list[str]:
+    """A sentence for each way in which the sides differ in more than was asked for."""
+    counts = Counter(row.place.also for row in comparison.rows if row.place.also)
+    return [
+        f"Also changed, in {counted(count, 'comparison')}: {also}. Either may be the cause."
+        for also, count in counts.most_common(_MOST_ROWS)
+    ]
+
+
+def gap_lines(comparison: Comparison) -> list[str]:
+    by_reason = defaultdict(list)
+    for gap in comparison.not_compared:
+        by_reason[gap.why].append(gap.series)
+    lines = []
+    for why, names in by_reason.items():
+        first, *rest = dict.fromkeys(names)
+        more = f" and {len(rest):,} more" * bool(rest)
+        lines.append(f"{series_words(first, comparison.shapes)}{more}: {why}")
+    return lines
+
+
+def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
+    clean = _inert_markdown if markdown else printable
+    few = comparison.measured and len(comparison.rows) <= _MOST_ROWS
+    table = [
+        [
+            "REGRESSION" * row.regression,
+            *map(clean, [place_words(comparison, row.place), *_cells(row)]),
+        ]
+        for row in comparison.rows
+        if isinstance(row, VerdictChange)
+        or row.outcome != "same"
+        or (few and row.unit == "seconds")
+    ]
+    parts = [f"**{clean(conclusion(comparison))}**" if markdown else clean(conclusion(comparison))]
+    parts += map(clean, other_differences(comparison))
+    if table:
+        headers = ["", "series", "metric", "base", "head", "ratio", "change"]
+        parts.append(
+            tabulate(table, headers, "github" if markdown else "simple", disable_numparse=True)
+        )
+    details = dict.fromkeys(
+        f"{place_words(comparison, change.place)}: {change.detail}"
+        for change in comparison.verdicts
+        if change.detail
+    )
+    lists = {"Details": [*details, *comparison.notes], "Not compared": gap_lines(comparison)}
+    for heading, lines in lists.items():
+        if (more := len(lines) - _MOST_ROWS) > 0:
+            lines[_MOST_ROWS:] = [f"… and {more:,} more; --json lists them"]
+        if lines:
+            parts.append("\n".join([f"{heading}:", *(f"- {clean(line)}" for line in lines)]))
+    return "\n\n".join([*parts, sensitivity(comparison)])
+
+
+def _cells(row: VerdictChange | ValuePair) -> list[str]:
+    if isinstance(row, VerdictChange):
+        return ["verdict", "", "", "", f"{row.base} → {row.head}"]
+    ratio = f"{row.ratio:.2f}" + f" ± {row.margin:.2f}" * bool(row.margin)
+    values = (readable(value, row.unit) for value in (row.base, row.head))
+    return [row.metric, *values, ratio * math.isfinite(row.ratio), row.outcome]
+
+
+def _inert_markdown(text: object) -> str:
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~!#@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: "\\" + m[0], text)
+
+
+def comparison_json(comparison: Comparison) -> str:
+    content = {
+        "base": comparison.base,
+        "head": comparison.head,
+        "exit_status": comparison.exit_status,
+        "threshold": comparison.threshold,
+        "summary": f"{conclusion(comparison)} {sensitivity(comparison)}",
+        "comparisons": [_members(row) for row in comparison.rows],
+        "not_compared": [
+            {"series": gap.series, "metric": gap.metric, "why": gap.why}
+            for gap in comparison.not_compared
+        ],
+        "notes": [*other_differences(comparison), *comparison.notes],
+    }
+    return json.dumps(content, allow_nan=False, indent=1)
+
+
+def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
+    place, details = row.place, [f"also {row.place.also}"] * bool(row.place.also)
+    if isinstance(row, VerdictChange):
+        metric, unit, outcome = "verdict", "", f"{row.base} → {row.head}"
+        numbers, details = (math.nan,) * 4, [row.detail] * bool(row.detail) + details
+    else:
+        metric, unit, outcome = row.metric, row.unit, row.outcome
+        numbers = row.base, row.head, row.ratio, row.margin
+    finite = (number if math.isfinite(number) else None for number in numbers)
+    return {
+        "series": place.series,
+        "metric": metric,
+        "machine": place.machine,
+        "where": place.where,
+        "unit": unit,
+        **dict(zip(("base", "head", "ratio", "margin"), finite)),
+        "outcome": outcome,
+        "regression": row.regression,
+        "detail": "; ".join(details),
+    }

@@ -1,0 +1,93 @@
+"""A finding, and the table of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from rnnbench.history.compare.comparison import Move
+from rnnbench.units import counted
+
+Kind = Literal[
+    Move,
+    "verdict changed",
+    "drift grew past its limit",
+    "started failing",
+    "stopped being measured",
+    "fault",
+]
+COLUMNS = [
+    *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),
+    *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
+    *("machines", "series", "reason", "accepted", "command"),
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, with all the series that it moved. Text that is not known is empty."""
+
+    id: str
+    kind: Kind
+    title: str
+    regression: bool
+    ratio: float  # NaN for a change of verdict, as is `noise`
+    noise: float
+    recovered: bool
+    confirmed: bool
+    axis: str  # "commit", or the package along whose versions it lies
+    previous: str  # the last commit or version before it
+    start: str  # the first one with it; both are empty for a fault that was always there
+    unmeasured: float  # the number of commits between these two
+    changed: tuple[str, ...]  # all that differs between them: code, a package, the machine, …
+    subject: str
+    link: str
+    machines: tuple[str, ...]
+    series: tuple[str, ...]
+    reason: str
+    accepted: str  # why
+    command: str
+    row: int  # the index in the table of the row that shows it best
+
+    @property
+    def count(self) -> int:
+        return len(self.series)
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.regression and not self.recovered and not self.accepted
+
+    @property
+    def marks(self) -> list[str]:
+        marks = {
+            "unconfirmed": not self.confirmed,
+            "recovered": self.recovered,
+            "accepted": bool(self.accepted),
+        }
+        return [mark for mark, applies in marks.items() if applies]
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [] if math.isnan(self.noise) else [f"noise {self.noise:.1%}"]
+        if self.unmeasured > 0:
+            notes.append(f"{counted(int(self.unmeasured), 'commit')} between not measured")
+        if self.changed:
+            notes.append(f"changed there: {', '.join(self.changed)}")
+        return [f"id {self.id}", *notes]
+
+
+def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
+    rows = [
+        vars(finding)
+        | {
+            "news": finding.needs_attention,
+            "count": finding.count,
+            "changed": ", ".join(finding.changed),
+            "machines": ", ".join(finding.machines),
+            "series": "; ".join(finding.series),
+        }
+        for finding in findings
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)

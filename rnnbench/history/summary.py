@@ -1,0 +1,83 @@
+"""The latest run and the findings, in words."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from rnnbench.history.findings.finding import Finding
+from rnnbench.history.table.lines import label, series_verdicts, sorted_versions
+from rnnbench.history.table.workloads import series_words, shapes
+from rnnbench.units import counted, printable
+from rnnbench.verdicts import UNKNOWN
+
+
+def latest_run(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["position"] == rows["position"].max()]
+
+
+def verdict_counts(rows: pd.DataFrame) -> dict[str, int]:
+    counts = series_verdicts(rows)["verdict"].value_counts(sort=False)
+    return {str(verdict): int(count) for verdict, count in counts.items() if count}
+
+
+def state_sentence(rows: pd.DataFrame) -> str:
+    latest = latest_run(rows)
+    first, counts = latest.iloc[0], verdict_counts(latest)
+    what = {"dirty": "of uncommitted changes", "none": "of no commit"}.get(
+        first["source"], f"of commit {first['commit'][:8]}"
+    )
+    versions = sorted_versions(latest["torch"].unique())
+    torch = (
+        f" on {len(versions)} torch versions"
+        if len(versions) > 1
+        else "".join(f" on torch {v}" for v in versions)
+    )
+    total = sum(counts.values())
+    said = {
+        "wrong": "wrong",
+        "error": "failing",
+        "inconclusive": "inconclusive",
+        UNKNOWN: "with no verdict",
+        "unsupported": "skipped",
+    }
+    trouble = [f"{counts[verdict]:,} {word}" for verdict, word in said.items() if verdict in counts]
+    fine = "right" if versions else "measured"
+    outcome = (
+        f"{', '.join(trouble)} of {total:,} series" if trouble else f"all {total:,} series {fine}"
+    )
+    return f"The latest run, {what}{torch}, has {outcome}."
+
+
+def findings_sentence(findings: Sequence[Finding]) -> str:
+    urgent = sum(finding.needs_attention for finding in findings)
+    need = f"{urgent:,} need" if urgent > 1 else f"{urgent or 'none'} needs"
+    return f"{counted(len(findings), 'finding')}; {need} attention."
+
+
+def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> str:
+    sizes = [
+        counted(len(rows), "value"),
+        *(counted(rows[c].nunique(), c) for c in ("commit", "machine")),
+    ]
+    counts = ", ".join(
+        f"{count} {verdict}" for verdict, count in verdict_counts(latest_run(rows)).items()
+    )
+    lines = [f"{', '.join(sizes)}.", state_sentence(rows), f"Verdicts: {counts}.", ""]
+    if len(retried := rows[rows["failed_attempt"].notna()]):
+        lines[-1:-1] = [
+            f"{counted(len(retried), 'value')} kept though a later attempt failed, such as "
+            f"{series_words(label(retried.iloc[-1]), shapes(retried))}: "
+            f"{retried['failed_attempt'].iloc[-1]}"
+        ]
+    lines.append(findings_sentence(findings) if findings else "0 findings.")
+    for finding in findings[:most]:
+        marks = "".join(f" [{mark}]" for mark in finding.marks)
+        lines += ["", f"{'!' if finding.needs_attention else '-'} {finding.title}{marks}"]
+        notes = "; ".join(finding.notes), finding.subject, finding.reason, finding.accepted
+        lines += [f"    {note}" for note in (*notes, f"$ {finding.command}") if note]
+    if len(findings) > most:
+        lines += [
+            "",
+            f"{len(findings) - most:,} more: rnnbench report --table findings --csv findings.csv",
+        ]
+    return "\n".join(map(printable, lines))
