@@ -4,6 +4,7 @@ Is it the same function? That is answered in float64, where a fast form loses no
 does it lose to rounding? That is answered in its own dtype.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from rnnbench.cases.formats import FORMATS, narrowest
 from rnnbench.judge.causes.plain import plain_cause
 from rnnbench.judge.discrepancy import Discrepancy, beyond, is_blurred
-from rnnbench.judge.exact.floor import Floor
+from rnnbench.judge.exact.floor import Floor, noise_of
 from rnnbench.judge.report import Report, Where
 from rnnbench.judge.running.failures import BadReferenceError, OtherShapesError, as_reference
 from rnnbench.judge.running.modes import Formats
@@ -20,9 +21,11 @@ from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
 from rnnbench.judge.running.session import Run
 from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.triton_interpreter import Launches
 from rnnbench.verdicts import Verdict
 
 _FLOAT32 = FORMATS["float32"]
+_NOISE_LIMIT = 4.0  # an error of rounding alone is about as large as its change
 
 
 @np.errstate(all="ignore")
@@ -32,7 +35,9 @@ def hold(
     """`reference` may be `subject` itself, which leaves only the second question."""
     if only_sameness and not subject.hidden:
         report = _same(subject, reference, inputs, how, careful=False)
-        return report or _same(subject, reference, inputs, how, careful=True)
+        report = report or _same(subject, reference, inputs, how, careful=True)
+        if not subject.hidden:  # or these inputs were the first to launch a kernel
+            return report
     own = subject.program.run(inputs, how)
     if own.mutated:
         return Report("wrong", "mutated-input", f"The call changed {', '.join(own.mutated)}.")
@@ -40,7 +45,22 @@ def hold(
     hasty = not (subject.casts_backward and reference.casts_backward)
     if report.verdict == "wrong" and hasty:
         report = _hold(subject, reference, inputs, how, own, careful=True)
-    return replace(report, details={**report.details, "kernel": own.kernel})
+    if only_sameness and report.verdict == "convention":  # two ways to call it round differently
+        report = Report("ok")
+    return with_kernel(report, subject.program.launches, own.kernel)
+
+
+def with_kernel(report: Report, launches: Launches, otherwise: str = "native") -> Report:
+    """With what computed it, and what is known of its Triton kernels."""
+    report = replace(report, details={**report.details, "kernel": launches.kernel or otherwise})
+    if launches.overreading and report.cause == "non-finite":
+        names = ", ".join(sorted(launches.overreading))
+        reason = (
+            f"{report.reason} A load in {names} goes outside its tensors, which gives NaN here."
+        )
+        report = replace(report, reason=reason)
+    why = "the interpreter runs a kernel's first configuration alone"
+    return report.noting([], {"autotuning": why} if launches.untuned else {})
 
 
 def _hold(
@@ -71,8 +91,9 @@ def _hold(
         report = _rounding(subject, floor, own, wide, exact)
     if report.verdict != "wrong" or report.cause == "non-finite":
         return report
-    narrower = _narrower(subject, floor, own, exact, same=wide is not None)
-    return report if narrower is None else narrower
+    if (narrower := _narrower(subject, floor, own, exact, same=wide is not None)) is not None:
+        return narrower
+    return _noisy(subject, floor, own, report) if subject.program.launches.kernel else report
 
 
 def _same(subject: Known, reference: Known, inputs: Inputs, how: How, careful: bool) -> Report:
@@ -148,19 +169,39 @@ def _rounding(subject: Known, floor: Floor, own: Run, wide: Run, exact: Run) -> 
     its_floor = Floor(subject, floor.inputs, floor.how, wide, floor.precision)
     # A form that has lost digits on earlier inputs is not held against the reference's floor anew.
     tensors = floor.measure(own.results, 0 if subject.floors else 1)
-    if not (off := beyond(tensors, floor.limit)):
+    if not beyond(tensors, floor.limit):
         return _verdict(floor, own, exact, same=True)
     if beyond(its_floor.measure(own.results), floor.limit):
         return _verdict(floor, own, exact, same=True)
-    worst = max(off, key=lambda name: tensors[name].error / (floor.sizes[name] or 1))
-    lost = min(tensors[worst].relative_error, tensors[worst].error / (floor.sizes[worst] or 1))
-    if not np.isfinite(own.results[worst]).all():  # type: ignore[arg-type]
+    lossy = _lossy(floor, tensors, "It is the same function in float64.")
+    if not np.isfinite(own.results[lossy.where.tensor]).all():  # type: ignore[arg-type, union-attr]
         return _verdict(floor, own, exact, same=True)
-    verdict: Verdict = "convention" if lost < (0.1 if floor.precision.narrow else 0.01) else "wrong"
-    if verdict == "wrong" and (plain := _verdict(floor, own, exact, same=True)).verdict != "wrong":
+    if not lossy and (plain := _verdict(floor, own, exact, same=True)).verdict != "wrong":
         return plain
+    return lossy
+
+
+def _noisy(subject: Known, floor: Floor, own: Run, report: Report) -> Report:
+    """`report`, unless a kernel's own rounding explains its error, as a chunked form's may."""
+    why = "Its error changes with the last digits of its inputs, as rounding does."
+    if not (lossy := _lossy(floor, report.tensors, why)):
+        return report
+    left = beyond(report.tensors, floor.limit)
+    for seed in range(3):
+        noise = noise_of(subject, floor, own, seed)
+        if not (left := [n for n in left if report.tensors[n].error > _NOISE_LIMIT * noise[n]]):
+            return lossy
+    return report
+
+
+def _lossy(floor: Floor, tensors: Mapping[str, Discrepancy], why: str) -> Report:
+    worst = max(
+        beyond(tensors, floor.limit), key=lambda n: tensors[n].error / (floor.sizes[n] or 1)
+    )
+    lost = min(tensors[worst].relative_error, tensors[worst].error / (floor.sizes[worst] or 1))
+    verdict: Verdict = "convention" if lost < (0.1 if floor.precision.narrow else 0.01) else "wrong"
     reason = (
-        f"It is the same function in float64. In {floor.precision.name}, {worst} has a relative "
+        f"{why} In {floor.precision.name}, {worst} has a relative "
         f"error of {lost:.1e}, {tensors[worst].drift:,.0f} times the reference's rounding."
     )
     details, where = {"relative_error": lost}, Where.of(tensor=worst)
@@ -171,7 +212,11 @@ def _narrower(subject: Known, floor: Floor, own: Run, exact: Run, same: bool) ->
     """Whether it computed in a narrower format than that of its tensors, and is right in that."""
     used = Formats()
     subject.program.run(floor.inputs, replace(floor.how, mode=used))  # type: ignore[arg-type]
-    narrow, by_flag = used.narrowest, own.tf32_allowed and floor.precision == _FLOAT32
+    inside = (FORMATS[name] for name in subject.program.launches.formats - {"tf32"})
+    narrow, by_flag = (
+        narrowest(used.narrowest, *inside),
+        own.tf32_allowed and floor.precision == _FLOAT32,
+    )
     if narrow.digits >= floor.precision.digits:
         if not by_flag:
             return None
@@ -181,7 +226,8 @@ def _narrower(subject: Known, floor: Floor, own: Run, exact: Run, same: bool) ->
         return None
     # What it did not ask for itself is the doing of autocast or of a flag.
     allowed = narrow.digits < subject.casts.digits and subject.widest == torch.float64
-    how = "TF32, which torch's flags allow here" if narrow.name == "tf32" else narrow.name
+    by = "tl.dot uses" if "tf32" in subject.program.launches.formats else "torch's flags allow"
+    how = f"TF32, which {by} here" if narrow.name == "tf32" else narrow.name
     how += ", under autocast" * (allowed and narrow.name != "tf32")
     reason = f"The result is as accurate as {how}, not as {floor.precision.name}."
     verdict: Verdict = "convention" if allowed or narrow.name == "tf32" else "wrong"

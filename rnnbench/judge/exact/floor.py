@@ -91,6 +91,25 @@ class Floor:
         return [n for n, floor in self.floors.items() if floor > 0.1 * self.scales[n] + smallest]
 
 
+def noise_of(known: Known, floor: Floor, own: Run, seed: int) -> dict[str, float]:
+    """How far the error of `known` changes on nearby inputs. Rounding does; a fault stays.
+
+    This needs no view of the arithmetic, so it serves for a kernel.
+    """
+    unit = floor.precision.roundoff * (2 if floor.precision.narrow else 512)
+    how = replace(floor.how, values=_nudged(known.program.point(floor.inputs), unit, seed))
+    near = known.program.run(floor.inputs, how).results
+    exact = floor.known.run_wide(floor.inputs, how).results
+
+    def error(got: Results, right: Results, name: str) -> np.ndarray:
+        return _finite(got.get(name)) - _finite(right.get(name))
+
+    return {
+        name: largest(error(near, exact, name) - error(own.results, floor.exact, name))
+        for name in floor.exact
+    }
+
+
 def _nudged(point: Arrays, unit: float, seed: int) -> Arrays:
     """Whole numbers stay: they are masks, lengths or resets."""
     random = np.random.RandomState(seed)

@@ -9,10 +9,14 @@ from pathlib import Path
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.devices import DeviceError
+from rnnbench.judge.running.triton_interpreter import INSTALL, is_interpreting
 from rnnbench.verdicts import Cause
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
+# How Triton, and torch, say that code wants a GPU.
+_KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
+_NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
 
 
 class WrongReturnError(Exception):
@@ -57,9 +61,25 @@ def failure_report(error: BaseException) -> Report:
         return Report("error", reason=f"It called sys.exit({error.code!r}){_place(error)}.")
     if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
         return Report("error", reason=str(error))
+    if reason := _without_triton(error):
+        return Report("unsupported", reason=reason)
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
         return Report("unsupported", reason=" ".join(str(error).split())[:300] or one_line(error))
     return Report("error", reason=one_line(error) + _place(error))
+
+
+def _without_triton(error: BaseException) -> str:
+    """What to do, where a kernel could not even be launched."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+        return f"It needs Triton; {INSTALL}."
+    if is_interpreting() and (_KERNEL_ON_CPU.search(str(error)) or _NO_GPU.search(str(error))):
+        return f"It asks for a GPU outside its kernels: {one_line(error)}{_place(error)}."
+    if _KERNEL_ON_CPU.search(str(error)):
+        return (
+            "It launches a Triton kernel on the CPU. Pass --interpret-triton, or call "
+            "rnnbench.interpret_triton() before importing it, or check it on a GPU."
+        )
+    return ""
 
 
 def _place(error: BaseException) -> str:

@@ -23,6 +23,7 @@ from rnnbench.judge.running.isolation import replay
 from rnnbench.judge.running.modes import SameNoise, Widened
 from rnnbench.judge.running.nests import Inputs, copy_of_cache, is_inexact, is_opaque, named_tensors
 from rnnbench.judge.running.session import Pass, Run, Session, to_array, to_arrays
+from rnnbench.judge.running.triton_interpreter import Launches, watching
 from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.versions import uncompiled
 
@@ -72,6 +73,7 @@ class Program:
     cudnn: bool = True
     always_wide: bool = False  # in float64 whatever it asks for
     modes: tuple[Any, ...] = ()  # under which it runs, forward and backward
+    launches: Launches = field(default_factory=Launches)  # so far, by it or by any made of it
 
     @functools.cached_property
     def parameters(self) -> dict[str, Tensor]:
@@ -113,6 +115,7 @@ class Program:
             for name, parameter in self.module.named_parameters()
         }
         with ExitStack() as stack:
+            stack.enter_context(watching(self.launches))
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if wide:  # for the zeros and the noise that it makes itself
                 torch.set_default_dtype(torch.float64)

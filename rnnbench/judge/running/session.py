@@ -1,7 +1,7 @@
 """Code that is ready to be called, of whatever kind. The guards need no more than this."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rnnbench.judge.discrepancy import Results, Run
 from rnnbench.judge.running.devices import kernel_of, tf32_allowed
+from rnnbench.judge.running.triton_interpreter import Launches, watching
 
 
 def to_array(tensor: Tensor | None) -> np.ndarray | None:
@@ -45,6 +46,12 @@ class Session:
     device: torch.device
 
     def run(self, backward: bool = True) -> Run:
+        with watching(Launches()) as launches:
+            run = self._run(backward)
+        tf32 = run.tf32_allowed or "tf32" in launches.formats  # the default of tl.dot
+        return replace(run, kernel=launches.kernel or run.kernel, tf32_allowed=tf32)
+
+    def _run(self, backward: bool) -> Run:
         own = self.start(False)
         outputs = to_arrays(own.outputs)
         live = [tensor for tensor in own.outputs.values() if tensor.requires_grad]

@@ -10,6 +10,7 @@ from torch import Tensor
 from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
 from rnnbench.errors import one_line
 from rnnbench.judge.discrepancy import largest
+from rnnbench.judge.running.failures import failure_report
 from rnnbench.judge.running.isolation import random_state, replay
 from rnnbench.judge.running.modes import Watched, Widened
 from rnnbench.judge.running.nests import Inputs, is_inexact
@@ -22,17 +23,28 @@ class Known:
     """A program, with what is known of it."""
 
     program: Program
-    widest: torch.dtype | None  # in which it runs: float64, float32, or None for its own alone
+    runs_in: torch.dtype | None  # the widest: float64, float32, or None for its own alone
     casts: Format = FORMATS["float64"]  # the narrowest format that it asks for by itself
     needs_mode: bool = True  # to stay in float64
     casts_backward: bool = True
-    hidden: str = ""  # why torch does not see all of its arithmetic in float64
+    unseen: str = ""  # `hidden`, as far as the survey showed
     random: bool = False
     batch_statistics: bool = False
     constants: Format = FORMATS["float64"]  # the narrowest among its buffers and the like
     # Each result's floor over its size, from earlier inputs. It saves finding it anew.
     floors: dict[tuple[str, str], float] = field(default_factory=dict)
     latest: list[tuple[Inputs, How, Run]] = field(default_factory=list)  # wide run, if any
+
+    @property
+    def hidden(self) -> str:
+        """Why torch does not see all of its arithmetic in float64. A kernel may show up late."""
+        return "it runs Triton kernels" if self.program.launches.kernel else self.unseen
+
+    @property
+    def widest(self) -> torch.dtype | None:
+        """In which its results count. A kernel may take float64, and return garbage."""
+        distrusted = self.program.launches.kernel and self.runs_in == torch.float64
+        return None if distrusted else self.runs_in
 
     def wide(self, how: How, careful: bool = False) -> How:
         """The mode costs time, so only code that is known or suspected to need it gets it."""
@@ -87,6 +99,8 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
     mode, watch = Widened(), Watched()
     watched = replace(program, call=lambda given: _watched(program, watch, given))
     try:
+        if program.launches.kernel:
+            raise RuntimeError("a kernel's results there would not count")
         with watched.session(inputs, replace(how, dtype=torch.float64, mode=mode)) as session:
             started = session.start(False)
             wide, forward_uses = Run(to_arrays(started.outputs)), mode.uses
@@ -97,9 +111,11 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
     except BadLossError:
         raise
     except Exception as error:
+        if not as_exact:
+            _require_backward(program, inputs, how)
         narrow = program.precision(inputs).narrow and _runs(program, inputs, how, torch.float32)
         why = f"it does not run in float64 ({one_line(error)})"
-        return Known(program, torch.float32 if narrow else None, hidden=why, random=random)
+        return Known(program, torch.float32 if narrow else None, unseen=why, random=random)
     facts = (
         mode.narrowest,
         mode.uses > 0,
@@ -112,6 +128,15 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
     kinds = (program.dtype or t.real.dtype for t in kept if isinstance(t, Tensor) and is_inexact(t))
     constants = narrowest(mode.constants, *map(format_of, kinds))
     return Known(program, torch.float64, *facts, constants, latest=[(inputs, asked, wide)])
+
+
+def _require_backward(program: Program, inputs: Inputs, how: How) -> None:
+    """Where no backward pass is to be had, laws about values alone must not make it `ok`."""
+    try:
+        program.run(inputs, how)
+    except Exception as error:  # any other will come again, at the smallest size
+        if failure_report(error).verdict == "unsupported":
+            raise
 
 
 def _watched(program: Program, watch: Watched, inputs: Inputs) -> dict[str, torch.Tensor]:
