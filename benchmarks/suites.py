@@ -10,6 +10,14 @@ ALL = "rnn_tanh rnn_relu gru lstm"
 GATED = "gru lstm"
 FIRST = "fused stepwise cells loop"
 REWRITTEN = "native premultiplied stacked functional manual-bptt checkpointed custom-backward"
+FORMS = {
+    "linear_scan": "stepwise parallel-scan log-space",
+    "selective_scan": "stepwise parallel-scan chunked",
+    "gla": "stepwise chunked",
+    "gated_delta": "stepwise chunked",
+    "mlstm": "stepwise chunked",
+}
+MODERN = " ".join(FORMS)
 
 Row = tuple[str, ...]
 
@@ -22,7 +30,15 @@ def _rows(
     )
 
 
-QUICK = _rows(ALL, FIRST, "tiny small odd")
+def _forms(workloads: str, dtypes: str = "float32") -> list[Row]:
+    return [row for cell in FORMS for row in _rows(cell, FORMS[cell], workloads, dtypes)]
+
+
+QUICK = [
+    *_rows(ALL, FIRST, "tiny small odd"),
+    *_rows("linear_scan", "stepwise parallel-scan", "length-16 length-64"),
+    *_rows("gla", "stepwise chunked", "length-64"),
+]
 
 STANDARD = [
     *QUICK,
@@ -46,6 +62,12 @@ STANDARD = [
     *_rows("lstm", "fused loop manual-bptt checkpointed", "long"),
     *_rows("lstm", "fused native", "streaming ragged ragged-padded word-lm"),
     *_rows("gru", "fused premultiplied", "imdb"),
+    # Modern recurrences, from one decoding step on.
+    *_forms("length-1 length-16 length-64 length-256 length-1024"),
+    *_forms("length-1 length-256", "bfloat16"),
+    *_rows("linear_scan", FORMS["linear_scan"], "length-4096"),
+    *_rows("gla", FORMS["gla"], "length-4096"),
+    *_rows(MODERN, "compiled", "length-256"),
 ]
 
 FULL = [
@@ -61,6 +83,9 @@ FULL = [
     *_rows("lstm", "fused native premultiplied scripted", "fastrnns word-lm word-lm-650"),
     *_rows("lstm", "fused native", "fastrnns word-lm", "bfloat16 float16", "cuda"),
     *_rows("lstm", "tf32 ieee", "fastrnns word-lm-650 long", devices="cuda"),
+    *_forms("length-16 length-64 length-1024 length-4096", "float32 bfloat16"),
+    *_rows(MODERN, "compiled", "length-1 length-4096"),
+    *_rows(MODERN, "compiled", "length-256", "bfloat16"),
 ]
 
 SUITES = {"quick": QUICK, "standard": STANDARD, "full": FULL}

@@ -64,13 +64,16 @@ def require_room(case: Case) -> None:
     per_row = stack * case.hidden_size * (5 * gates + 12) + 10 * case.input_size
     per_step = 8 * case.batch * per_row + 4000 * stack  # the second term is Python's own objects
     needed = (case.seq_len * per_step + 8 * 12 * weights) / 1e9
-    setting = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
-    try:
-        limit = float(setting)
-    except ValueError:
-        raise UsageError(f"{LIMIT_VARIABLE} must be a number of GB, got {setting!r}") from None
-    if needed > limit:
+    if needed > (limit := limit_in_gb()):
         raise UsageError(
             f"this case needs about {needed:,.1f} GB of memory and the limit is {limit:g} GB; "
             f"use a smaller case, or raise the limit with {LIMIT_VARIABLE}={math.ceil(needed)}"
         )
+
+
+def limit_in_gb() -> float:
+    setting = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
+    try:
+        return float(setting)
+    except ValueError:
+        raise UsageError(f"{LIMIT_VARIABLE} must be a number of GB, got {setting!r}") from None

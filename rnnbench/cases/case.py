@@ -63,9 +63,9 @@ class Case:
 
     def _normalised(self) -> Iterator[tuple[str, Any]]:
         for name in (*SIZES, "num_layers"):
-            yield name, _whole(name, getattr(self, name), 1)
+            yield name, whole(name, getattr(self, name), 1)
         for name in ("proj_size", "seed"):
-            yield name, _whole(name, getattr(self, name), 0)
+            yield name, whole(name, getattr(self, name), 0)
         for name in (
             "bias",
             "bidirectional",
@@ -82,7 +82,7 @@ class Case:
                 raise TypeError(f"{name} must be a number, got {getattr(self, name)!r}")
             yield name, float(getattr(self, name))
         if self.lengths is not None:
-            yield "lengths", tuple(_whole("each of lengths", n, 1) for n in self.lengths)
+            yield "lengths", tuple(whole("each of lengths", n, 1) for n in self.lengths)
         yield "no_grad", (self.no_grad,) if isinstance(self.no_grad, str) else tuple(self.no_grad)
 
     def _check_combination(self) -> None:
@@ -198,7 +198,7 @@ class Case:
         return ", ".join([self.cell, sizes, f"hidden {self.hidden_size}", *options])
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def whole(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if value < least:

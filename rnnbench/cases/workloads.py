@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from rnnbench.cases.case import SIZES, Case
@@ -38,11 +39,13 @@ WORKLOADS = {
 }
 # For a recurrence that makes its own inputs. They differ only in length, so they chart along it.
 LENGTH_WORKLOADS = {f"length-{n}": {"seq_len": n, "batch": 2} for n in (1, 16, 64, 256, 1024, 4096)}
+NAMED_WORKLOADS: dict[str, Mapping[str, Any]] = {**WORKLOADS, **LENGTH_WORKLOADS}
+DEFAULT_LENGTH = "length-256"
 TIMED_WIDTH = 32  # of a built-in recurrence in any workload
 DEFAULT_WORKLOAD = "medium"  # for a target that comes with no shape
 
 
-def workload_case(cell: str, shape: dict[str, Any]) -> Case:
+def workload_case(cell: str, shape: Mapping[str, Any]) -> Case:
     """The case of a workload for one cell. A workload may name `c0`, which only an LSTM has."""
     require_choice("cell", cell, CELLS)
     no_grad = [
@@ -51,8 +54,13 @@ def workload_case(cell: str, shape: dict[str, Any]) -> Case:
     return Case(cell, **{**shape, "no_grad": no_grad})
 
 
-def fingerprint(case: Case) -> str:
-    return hashlib.sha256(json.dumps(case.given(), sort_keys=True).encode()).hexdigest()[:6]
+def fingerprint(shape: Mapping[str, object]) -> str:
+    return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:6]
+
+
+def length_name(seq_len: int, batch: int) -> str:
+    name = f"length-{seq_len}"
+    return name if batch == LENGTH_WORKLOADS[DEFAULT_LENGTH]["batch"] else f"{name}-batch-{batch}"
 
 
 def workload_name(case: Case) -> str:
@@ -61,4 +69,4 @@ def workload_name(case: Case) -> str:
         if json.dumps(shape, sort_keys=True) == json.dumps(case.given(), sort_keys=True):
             return name
     sizes = f"t{case.seq_len}-b{case.batch}-i{case.input_size}-h{case.hidden_size}"
-    return sizes if len(case.given()) == len(SIZES) else f"{sizes}-{fingerprint(case)}"
+    return sizes if len(case.given()) == len(SIZES) else f"{sizes}-{fingerprint(case.given())}"

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,8 +11,19 @@ from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.series import FILTERS, Filters
 from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
 from rnnbench.errors import UsageError
+from rnnbench.measure.plan import cell_name
+from rnnbench.recurrences.built_in import RECURRENCES
 
 _TARGET = "a variant's name, package.module:name or path/to/file.py:name"
+MEASURING = {  # the flags that mean nothing for stored results
+    "target": "--target",
+    "suite": "--suite",
+    "index_url": "--index-url",
+    "pins": "--with",
+    "interpret_triton": "--interpret-triton",
+}
+_MODEL = "with no --cell, a function that returns (model, *inputs)"
+_CELL = f"{', '.join([*CELLS, *RECURRENCES])}, or a Recurrence as file.py:name"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,7 +93,9 @@ def parser() -> argparse.ArgumentParser:
     )
     for side in ("base", "head"):
         compare.add_argument(
-            side, metavar=side.upper(), help="a commit, torch=VERSION or device=NAME"
+            side,
+            metavar=side.upper(),
+            help="a commit, PACKAGE=VERSION, device=NAME, machine=NAME or environment=NAME",
         )
     compare.add_argument(
         "--threshold", type=_percent, default=0.05, metavar="PERCENT", help="5 by default"
@@ -113,7 +127,8 @@ def parser() -> argparse.ArgumentParser:
 
     init = command("init", "projects:init", "set up tracking and CI in your repository")
     init.add_argument("--source", default="", help="where CI installs rnnbench from, for pip")
-    init.add_argument("target", metavar="TARGET", help=_TARGET)
+    init.add_argument("target", metavar="TARGET", help=f"{_TARGET}; {_MODEL}")
+    _add_interpreting(init)
     _add_case(init)
 
     branch = command("branch", "projects:branch", "keep results on a git branch")
@@ -151,7 +166,16 @@ def _add_filters(parser: Any) -> None:
 
 def _add_measuring(parser: Any) -> None:
     parser.add_argument("--suite", choices=("quick", "standard", "full"))
-    parser.add_argument("--target", metavar="TARGET", help=f"{_TARGET}; needs --cell")
+    parser.add_argument("--target", metavar="TARGET", help=f"{_TARGET}; {_MODEL}")
+    parser.add_argument(
+        "--with",
+        dest="pins",
+        action="append",
+        default=[],
+        metavar="PACKAGE==VERSION",
+        help="install it beside torch; several versions of one package get an environment each",
+    )
+    _add_interpreting(parser)
     parser.add_argument("--index-url", metavar="URL", help="where torch comes from")
     parser.add_argument("--machine", metavar="NAME", help="by default, named after its hardware")
     parser.add_argument(
@@ -164,11 +188,7 @@ def _add_measuring(parser: Any) -> None:
 def _add_case(parser: Any, with_cell: bool = True) -> None:
     group = parser.add_argument_group("case")
     if with_cell:
-        group.add_argument(
-            "--cell",
-            metavar="NAME",
-            help=f"{', '.join(CELLS)}; for check, also a Recurrence as file.py:name",
-        )
+        group.add_argument("--cell", metavar="NAME", help=_CELL)
     for name in (*SIZES, "num_layers", "proj_size", "seed"):
         group.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
     for name in (
@@ -218,7 +238,8 @@ def _seconds(text: str) -> float:
 
 
 def filters_of(arguments: argparse.Namespace) -> Filters:
-    return {name: getattr(arguments, name) for name in FILTERS if getattr(arguments, name)}
+    given = {name: getattr(arguments, name) for name in FILTERS if getattr(arguments, name)}
+    return given | ({"cell": list(map(cell_name, given["cell"]))} if "cell" in given else {})
 
 
 def case_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -237,10 +258,16 @@ def case_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def cell_of(arguments: argparse.Namespace) -> str:
     cells = [arguments.cell] if isinstance(arguments.cell, str) else arguments.cell or []
     if len(cells) != 1:
-        raise UsageError(f"give --cell once, as one of {', '.join(CELLS)}")
+        raise UsageError(f"give --cell once, as one of {_CELL}")
     return str(cells[0])
 
 
 def case_of(arguments: argparse.Namespace, workload: str = DEFAULT_WORKLOAD) -> Case:
     """A size that isn't given is the workload's."""
     return Case(cell_of(arguments), **WORKLOADS[workload] | case_options(arguments))
+
+
+def require_only_length(options: Mapping[str, object]) -> None:
+    if other := options.keys() - {"seq_len", "batch"}:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(other))
+        raise UsageError(f"a recurrence makes its own inputs, so leave out {flags}")

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnbench.cases import exchange
-from rnnbench.cases.case import CELLS, Case
+from rnnbench.cases.case import Case
 from rnnbench.cases.formats import format_of
 from rnnbench.cli.apart import DiedError, apart
 from rnnbench.cli.arguments import case_of, case_options, cell_of
 from rnnbench.cli.targets import Skipped, check_target
-from rnnbench.errors import UsageError, require_choice
+from rnnbench.errors import UsageError
 from rnnbench.judge.report import Report
 from rnnbench.judge.verdict import judge_answer
-from rnnbench.recurrences.built_in import RECURRENCES
+from rnnbench.measure.plan import require_cell
 from rnnbench.verdicts import VERDICTS, exit_status
 
 
@@ -48,8 +48,8 @@ def _check_answer(arguments: Namespace) -> Report:
 
 def _check_target(arguments: Namespace) -> tuple[list[Report], dict[str, str], str]:
     """The reports, the reason for each case that was not checked, and a note on speed."""
-    if not arguments.case and ":" not in cell_of(arguments):
-        require_choice("cell", arguments.cell, (*CELLS, *RECURRENCES))
+    if not arguments.case:
+        require_cell(cell_of(arguments))
     reports: list[Report] = []
     skipped, speed, case = {}, "", None
     try:

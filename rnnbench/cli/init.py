@@ -8,12 +8,10 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from rnnbench.cases.arrays import require_room
-from rnnbench.cases.case import Case
+from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git
 from rnnbench.runner import installer
-from rnnbench.runner.selection import relative_target, require_target, target_plan
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"
@@ -27,21 +25,19 @@ class Setup:
     notes: list[str] = field(default_factory=list)
 
 
-def init(root: Path, target: str, case: Case, source: str = "") -> Setup:
+def init(root: Path, tracked: Tracked, source: str = "") -> Setup:
     """It writes only files that are absent, and appends to .gitignore."""
     top = ask_git(root, "rev-parse", "--show-toplevel")
     if top is None:
         raise UsageError(
             "this folder is no git repository; run `git init`, or use `rnnbench run --target`"
         )
-    require_target(root, target)
-    require_room(case)
-    target, setup = relative_target(root, target), Setup()
-    setup.notes += _trouble_with(root, target)
+    tracked, setup = tracked.in_any_checkout(root), Setup()
+    setup.notes += filter(None, [tracked.import_trouble(root)])
     config = _configure(root, setup)
     folder = config.get("benchmark_dir", "benchmarks")
     _write(root, f"{folder}/__init__.py", "", setup)
-    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(target, case), setup):
+    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked), setup):
         setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
     if root == Path(top):
         _add_workflow(root, config.get("results_dir", "results"), source or install_source(), setup)
@@ -52,19 +48,6 @@ def init(root: Path, target: str, case: Case, source: str = "") -> Setup:
     if _add_ignore_rules(root / ".gitignore"):
         setup.written.append(".gitignore")
     return setup
-
-
-def _trouble_with(root: Path, target: str) -> list[str]:
-    """A wrong name is an error. An import may fail only because nothing is installed here yet."""
-    from rnnbench.measure.targets import load_target
-
-    try:
-        load_target(target, root)
-    except UsageError as error:
-        if error.__cause__ is None:
-            raise
-        return [f"In this environment, rnnbench {error}."]
-    return []
 
 
 def _write(root: Path, name: str, content: str, setup: Setup) -> bool:
@@ -132,16 +115,9 @@ def _config(root: Path) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _benchmark_file(target: str, case: Case) -> str:
-    plan = target_plan(target, [case])
-    name = next(iter(plan.targets), target)
-    return (
-        "import rnnbench\n\n"
-        "Benchmarks = rnnbench.track(\n"
-        f"    variants={ {name: (case.cell, target)}!r},\n"
-        f"    workloads={dict(plan.workloads)!r},\n"
-        ")\n"
-    )
+def _benchmark_file(tracked: Tracked) -> str:
+    arguments = "".join(f"    {name}={value!r},\n" for name, value in tracked.arguments().items())
+    return f"import rnnbench\n\nBenchmarks = rnnbench.track(\n{arguments})\n"
 
 
 def install_source() -> str:

@@ -1,23 +1,26 @@
-"""`rnnbench run`, and the plan and settings that it shares with `compare --measure`."""
+"""The commands that measure."""
 
 import os
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rnnbench import hardware
-from rnnbench.cases.arrays import require_room
 from rnnbench.cases.series import METRICS, Series
-from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
-from rnnbench.cli.arguments import case_of, case_options, cell_of, filters_of
-from rnnbench.errors import UsageError, require_choice
-from rnnbench.gate.tracked import joined
+from rnnbench.cli.arguments import case_options, filters_of
+from rnnbench.cli.tracked import Tracked
+from rnnbench.errors import UsageError
+from rnnbench.gate.tracked import joined, tracked_at
+from rnnbench.history.accepted import Acceptance
+from rnnbench.history.compare.comparison import Comparison
 from rnnbench.measure.plan import TIMEOUT, Plan
-from rnnbench.runner import installer, selection
 from rnnbench.runner import run as running
+from rnnbench.runner import selection
 from rnnbench.runner.measurements import has_metric
+from rnnbench.runner.packages import Packages, combinations, in_words
 from rnnbench.store.entries import Entry
 from rnnbench.store.location import results_folder
 from rnnbench.units import counted
@@ -30,19 +33,14 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
     if arguments.target and arguments.suite:
         raise UsageError("give --target or --suite, not both")
     if arguments.target:
-        cell_of(arguments)
-        names = filters.pop("workload", [DEFAULT_WORKLOAD])
-        for name in names:
-            require_choice("workload", name, WORKLOADS)
-        cases = [case_of(arguments, name) for name in names]
-        for case in cases:
-            require_room(case)
-        own = selection.target_plan(arguments.target, cases)
+        own = Tracked.of(arguments, Path.cwd()).plan()
+        filters.pop("workload", None)
     elif case_options(arguments):
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
     elif any(tracked):
         own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
-    return selection.choose(Path.cwd(), arguments.suite, own, filters)
+    plan = selection.choose(Path.cwd(), arguments.suite, own, filters)
+    return replace(plan, interpret_triton=plan.interpret_triton or arguments.interpret_triton)
 
 
 def _asked(arguments: Namespace) -> str:
@@ -69,26 +67,32 @@ def settings_of(arguments: Namespace, plan: Plan) -> running.Settings:
     )
 
 
+def compare_measured(arguments: Namespace, known: Sequence[Acceptance]) -> Comparison:
+    from rnnbench.gate.gate import Question, gate
+
+    names, given = (arguments.base, arguments.head), arguments.target or arguments.suite
+    tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]
+    question = Question(*names, arguments.threshold, known, tracked, arguments.pins)
+    plan = plan_of(arguments, tracked)
+    return gate(question, plan, settings_of(arguments, plan), arguments.variant or ())
+
+
 def run(arguments: Namespace) -> int:
     plan = plan_of(arguments)
     settings = settings_of(arguments, plan)
-    versions = list(dict.fromkeys(arguments.torch or []))
-    for version in set(versions) - {"latest"}:
-        installer.release(version)
-    if arguments.index_url and not versions:
+    environments = combinations(arguments.torch or [], arguments.pins)
+    if arguments.index_url and "torch" not in environments[0]:
         raise UsageError("--index-url says where torch comes from, so it goes with --torch")
-    if arguments.target:
-        selection.require_target(settings.root, arguments.target)
     if arguments.shard:
         plan = selection.in_shard(plan, arguments.shard)
     if arguments.dry_run:
-        _list(plan, settings, versions)
+        _list(plan, settings, environments)
         return 0
     if not plan.series:
         settings.prepare_folder(plan)
         print("This shard holds none of the selected series.")
         return 0
-    outcome = running.run(plan, versions, settings)
+    outcome = running.run(plan, environments, settings)
     for environment, entries in outcome.entries.items():
         print(f"{environment}: {_summary(entries)}")
     if kept := len(outcome.failed_attempts):
@@ -99,7 +103,7 @@ def run(arguments: Namespace) -> int:
         marked = "" if outcome.source.kind == "commit" else f" (id {outcome.source.commit[:8]})"
         print(f"Stored in {settings.results} as a run of {what}{marked}. Next: rnnbench dashboard")
     if outcome.unavailable:
-        print(f"Not measured: torch {', '.join(outcome.unavailable)}", file=sys.stderr)
+        print(f"Not measured: {'; '.join(outcome.unavailable)}", file=sys.stderr)
     return 0 if outcome.entries else 2
 
 
@@ -111,12 +115,12 @@ def _here(plan: Plan, settings: running.Settings) -> list[Series]:
     return [one for one in series if one.device == "cpu"]
 
 
-def _list(plan: Plan, settings: running.Settings, versions: list[str]) -> None:
+def _list(plan: Plan, settings: running.Settings, environments: list[Packages]) -> None:
     series = list(map(str, _here(plan, settings)))
     for one in series:
         print(one, *(metric for metric in settings.metrics if has_metric(one, metric)))
-    torch = f"torch {', '.join(versions)}" if versions else "the installed torch"
-    print(f"{counted(len(series), 'series')} on {torch}", file=sys.stderr)
+    where = "; ".join(map(in_words, environments))
+    print(f"{counted(len(series), 'series')} on {where}", file=sys.stderr)
 
 
 def _summary(entries: list[Entry]) -> str:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from rnnbench.cli import init as initialising
-from rnnbench.cli.arguments import case_of
+from rnnbench.cli.tracked import Tracked
 from rnnbench.hardware import machine_name
 from rnnbench.store import branch as branching
 from rnnbench.store.location import results_folder
@@ -13,7 +13,7 @@ from rnnbench.units import counted
 
 
 def init(arguments: Namespace) -> int:
-    setup = initialising.init(Path.cwd(), arguments.target, case_of(arguments), arguments.source)
+    setup = initialising.init(Path.cwd(), Tracked.of(arguments, Path.cwd()), arguments.source)
     for verb, names in (("wrote", setup.written), ("exists, so kept as it is:", setup.kept)):
         for name in names:
             print(f"{verb} {name}")

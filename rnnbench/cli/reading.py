@@ -8,12 +8,11 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from rnnbench.cli.arguments import case_options, filters_of
+from rnnbench.cli.arguments import MEASURING, case_options, filters_of
 from rnnbench.errors import UsageError
 from rnnbench.history import accepted
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
-from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding, findings_table
 from rnnbench.history.summary import summary
@@ -87,9 +86,11 @@ def _write(path: Path, content: bytes, what: str) -> None:
 def compare(arguments: Namespace) -> int:
     known = accepted.read_accepted(Path())
     if arguments.measure:
-        comparison = _measured(arguments, known)
-    elif arguments.target or arguments.suite or arguments.index_url or case_options(arguments):
-        raise UsageError("--target, --suite, --index-url and a shape go with --measure")
+        from rnnbench.cli.measuring import compare_measured
+
+        comparison = compare_measured(arguments, known)
+    elif any(getattr(arguments, name) for name in MEASURING) or case_options(arguments):
+        raise UsageError(f"{', '.join(MEASURING.values())} and a shape go with --measure")
     else:
         folder = _folder(arguments)
         rows = filtered(_load(folder), filters_of(arguments))
@@ -102,18 +103,6 @@ def compare(arguments: Namespace) -> int:
     else:
         print(wording.comparison_text(comparison, arguments.markdown))
     return comparison.exit_status
-
-
-def _measured(arguments: Namespace, known: list[accepted.Acceptance]) -> Comparison:
-    from rnnbench.cli.measuring import plan_of, settings_of
-    from rnnbench.gate.gate import Question, gate
-    from rnnbench.gate.tracked import tracked_at
-
-    names, given = (arguments.base, arguments.head), arguments.target or arguments.suite
-    tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]
-    question = Question(*names, arguments.threshold, known, tracked)
-    plan = plan_of(arguments, tracked)
-    return gate(question, plan, settings_of(arguments, plan), arguments.variant or ())
 
 
 def accept(arguments: Namespace) -> int:

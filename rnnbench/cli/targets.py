@@ -10,8 +10,9 @@ import rnnbench
 from rnnbench.cases import exchange
 from rnnbench.cases.case import CELLS, Case
 from rnnbench.cases.formats import format_of
-from rnnbench.cli.arguments import case_options
-from rnnbench.errors import UsageError
+from rnnbench.cases.variant_names import FORMS
+from rnnbench.cli.arguments import case_options, require_only_length
+from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
 from rnnbench.recurrences.built_in import CHECK_WIDTH
 
@@ -29,6 +30,7 @@ Progress = Case | Report | Skipped | str
 def check_target(arguments: Namespace) -> Iterator[Progress]:
     from rnnbench.measure import sweep
     from rnnbench.measure.targets import load_target
+    from rnnbench.variants.registry import VARIANTS
 
     dtype = format_of(arguments.dtype or "float32")
     if arguments.case:
@@ -44,6 +46,8 @@ def check_target(arguments: Namespace) -> Iterator[Progress]:
         raise UsageError(
             f"{arguments.target} is a Recurrence; give it as --cell, and the code as TARGET"
         )
+    if isinstance(found, str):
+        require_choice("variant", found, VARIANTS)
     if not arguments.case:
         cases = sweep.cases_for(found, arguments.cell, case_options(arguments), dtype.name)
     reports = []
@@ -60,10 +64,10 @@ def _against_recurrence(found: Any, arguments: Namespace) -> Report:
 
     recurrence = load_recurrence(arguments.cell, Path.cwd(), CHECK_WIDTH)
     options = case_options(arguments)
-    if other := options.keys() - {"seq_len"}:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(other))
-        raise UsageError(f"a Recurrence makes its own inputs, so leave out {flags}")
-    if options:
+    require_only_length(options)
+    if "seq_len" in options:
         recurrence = replace(recurrence, seq_lens=[options["seq_len"]])
-    impl = for_recurrence(found)
+    if isinstance(found, str):
+        require_choice("form", found, FORMS.get(arguments.cell, [found]))
+    impl = for_recurrence(found, arguments.cell)
     return rnnbench.check(impl, recurrence, device=arguments.device, dtype=arguments.dtype)

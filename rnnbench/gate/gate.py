@@ -1,11 +1,10 @@
-"""`compare --measure`: builds two commits or torch versions, and measures them in one run."""
+"""`compare --measure`: builds two commits or versions of a package, and measures both."""
 
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from asv.config import Config
 
@@ -16,10 +15,11 @@ from rnnbench.gate.sides import Side, commit_sides, for_commit, stored_table, ve
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.compare import compare_measured
 from rnnbench.history.compare.comparison import Comparison, Gap, InTurns
-from rnnbench.history.compare.sides import axis_of
-from rnnbench.measure.plan import BASELINE, Plan
-from rnnbench.runner import installer
-from rnnbench.runner.bench import UnavailableError, open_bench
+from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, value_of
+from rnnbench.measure.plan import BASELINES, Plan
+from rnnbench.runner.bench import open_bench
+from rnnbench.runner.builds import UnavailableError
+from rnnbench.runner.packages import Packages, combinations, first_in_matrix
 from rnnbench.runner.run import Settings
 from rnnbench.store.entries import Entry
 from rnnbench.store.location import read_config
@@ -35,25 +35,29 @@ class Question:
     threshold: float
     accepted: Sequence[Acceptance] = ()
     tracked: Sequence[Plan | None] = (None, None)  # by BASE and by HEAD themselves
+    pins: Sequence[str] = ()  # PACKAGE==VERSION, for both sides
 
 
 def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[str]) -> Comparison:
-    """Beside code of the user's own, `fused` is only stored, unless `variants` names it."""
+    """Beside code of the user's own, its baseline is only stored, unless `variants` names it."""
     kind, names = axis_of(question.base, question.head), (question.base, question.head)
-    if kind not in ("commit", "torch"):
+    if kind in COLUMN_AXES and kind != "commit":
         raise UsageError(
-            "--measure is for commits and torch versions; for devices, `run` and then `compare`"
+            f"--measure is for commits and versions of a package; for a {kind}, `run` on each "
+            "and then `compare`"
         )
-    aside = [BASELINE] if plan.targets and BASELINE not in variants else []
+    versions = [_packages(question, kind, name) for name in names]
+    aside = [name for name in BASELINES if plan.targets and name not in variants]
     compared = [series for series in plan.series if Series.parse(series).variant not in aside]
     try:
         with ExitStack() as stack:
             if kind == "commit":
                 plans = [for_commit(plan, own, settings.root) for own in question.tracked]
-                torch = pinned_torch(Config.from_json({"repo": ".", **read_config(settings.root)}))
-                sides = commit_sides(names, plan, settings, torch, stack)
+                conf = Config.from_json({"repo": ".", **read_config(settings.root)})
+                packages = {**first_in_matrix(conf), **versions[0]}
+                sides = commit_sides(names, plan, settings, packages, stack)
             else:
-                plans, sides = [plan, plan], version_sides(names, plan, settings)
+                plans, sides = [plan, plan], version_sides(versions, plan, settings)
             openers = [
                 partial(open_bench, side.env, own, side.measurements, settings.timeout)
                 for side, own in zip(sides, plans)
@@ -85,12 +89,12 @@ def gate(question: Question, plan: Plan, settings: Settings, variants: Sequence[
     return replace(found, not_compared=gaps, notes=[*found.notes, *_standing_faults(verdicts)])
 
 
-def pinned_torch(conf: Any) -> str:
-    """The first version in asv's matrix, or else the installed one."""
-    needs = conf.matrix.get("req", conf.matrix)
-    listed = needs.get("torch") or needs.get("pip+torch") or []
-    versions = filter(None, [listed] if isinstance(listed, str) else listed)  # "" is any version
-    return str(next(versions, None) or installer.installed_torch())
+def _packages(question: Question, kind: str, side: str) -> Packages:
+    own = [f"{kind}=={value_of(side)}"] * (kind != "commit")
+    packages, *others = combinations([], [*own, *question.pins])
+    if others:
+        raise UsageError("both sides get each --with, so give one version of each other package")
+    return packages
 
 
 def _entry_pairs(sides: Sequence[Side], compared: Sequence[str]) -> list[tuple[Entry, Entry]]:

@@ -1,4 +1,4 @@
-"""The two sides of `compare --measure`: commits or torch versions, each ready to measure."""
+"""The two sides of `compare --measure`: commits or versions of a package, each ready to measure."""
 
 import sys
 import tempfile
@@ -15,8 +15,7 @@ from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
 from rnnbench.history.table.load import read_folder
 from rnnbench.measure.plan import Plan
-from rnnbench.runner import installer
-from rnnbench.runner.bench import (
+from rnnbench.runner.builds import (
     UnavailableError,
     asv_config,
     torch_environment,
@@ -24,6 +23,7 @@ from rnnbench.runner.bench import (
 )
 from rnnbench.runner.environments import Environment, outline
 from rnnbench.runner.measurements import Measurements
+from rnnbench.runner.packages import Packages, in_words
 from rnnbench.runner.run import Settings
 from rnnbench.runner.selection import relative_target, require_target
 from rnnbench.runner.source import commit_source, working_source
@@ -41,13 +41,18 @@ class Side:
 def for_commit(plan: Plan, own: Plan | None, root: Path) -> Plan:
     """With targets as the commit names them. An absolute path would lead to the working tree."""
     targets = {**plan.targets, **(own.targets if own else {})}
-    return replace(plan, targets={n: relative_target(root, t) for n, t in targets.items()})
+    recurrences = {**plan.recurrences, **(own.recurrences if own else {})}
+    return replace(
+        plan,
+        targets={name: relative_target(root, target) for name, target in targets.items()},
+        recurrences={name: relative_target(root, cell) for name, cell in recurrences.items()},
+    )
 
 
 def _commit(root: Path, name: str) -> str:
     if ask_git(root, "rev-parse", "--git-dir") is None:
         raise UsageError(
-            "this folder is no git repository; to compare versions, write torch=VERSION"
+            "this folder is no git repository; to compare versions, write PACKAGE=VERSION"
         )
     if commit := resolve_commit(root, name):
         return commit
@@ -60,7 +65,7 @@ def _commit(root: Path, name: str) -> str:
 
 
 def commit_sides(
-    names: Sequence[str], plan: Plan, settings: Settings, torch: str, stack: ExitStack
+    names: Sequence[str], plan: Plan, settings: Settings, packages: Packages, stack: ExitStack
 ) -> list[Side]:
     root, sides = settings.root, []
     commits = [_commit(root, name) for name in names]
@@ -78,7 +83,7 @@ def commit_sides(
         if place == "base":  # a second gate here would build other commits under this one's feet
             stack.enter_context(locked(Path(conf.env_dir).parent))
         print(f"Building {commit[:8]}", file=sys.stderr)
-        env = torch_environment(conf, torch)
+        env = torch_environment(conf, packages)
         try:
             env.install_project(conf, Git(top, top), commit)
         except util.ProcessError as error:
@@ -89,16 +94,13 @@ def commit_sides(
     return sides
 
 
-def version_sides(names: Sequence[str], plan: Plan, settings: Settings) -> list[Side]:
-    versions = [name.partition("=")[2] for name in names]
-    for version in set(versions) - {"latest"}:
-        installer.release(version)
-    for target in plan.targets.values():
+def version_sides(versions: Sequence[Packages], plan: Plan, settings: Settings) -> list[Side]:
+    for target in plan.places:
         require_target(settings.root, target)
     source, sides = working_source(settings.root, plan, [settings.results]), []
-    for version in versions:
-        print(f"Preparing torch {version}", file=sys.stderr)
-        env = working_environment(settings.root, plan, version, settings.index_url)
+    for packages in versions:
+        print(f"Preparing {in_words(packages)}", file=sys.stderr)
+        env = working_environment(settings.root, plan, packages, settings.index_url)
         sides.append(Side(env, source, Measurements(outline(env))))
     return sides
 

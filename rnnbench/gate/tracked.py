@@ -44,4 +44,6 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         list(dict.fromkeys(series for plan in reversed(present) for series in plan.series)),
         {name: target for plan in present for name, target in plan.targets.items()},
         {name: shape for plan in present for name, shape in plan.workloads.items()},
+        {name: cell for plan in present for name, cell in plan.recurrences.items()},
+        any(plan.interpret_triton for plan in present),
     )

@@ -17,7 +17,7 @@ from rnnbench.judge.running.traits import with_backward
 from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.variant import as_tuple
 
-Step = Callable[[], Any]
+Step = Callable[..., Any]
 # Given True, a forward and backward pass, which frees the gradients again. Given False, a forward
 # pass in evaluation mode, with no dropout and no graph.
 Steps = Callable[[bool], AbstractContextManager[Step]]
@@ -47,7 +47,7 @@ def layer_step(subject: Subject, training: bool) -> Iterator[Step]:
 
 
 @contextmanager
-def model_step(model: Program, inputs: Inputs, training: bool) -> Iterator[Step]:
+def program_step(model: Program, inputs: Inputs, function: Step, training: bool) -> Iterator[Step]:
     def outputs() -> list[torch.Tensor]:
         returned = model.call(inputs)
         return [returned[LOSS]] if LOSS in returned else list(filter(is_inexact, returned.values()))
@@ -61,7 +61,7 @@ def model_step(model: Program, inputs: Inputs, training: bool) -> Iterator[Step]
     modes = [(part, part.training) for part in model.module.modules()]
     try:
         model.module.eval()
-        yield torch.no_grad()(lambda: inputs.passed_to(model.module))
+        yield torch.no_grad()(lambda: inputs.passed_to(function))
     finally:
         for part, mode in modes:
             part.training = mode

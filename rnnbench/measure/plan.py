@@ -1,14 +1,16 @@
 """What a run measures, as plain data. This module loads without torch."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
 
-from rnnbench.cases.case import CELLS, Case
-from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
-from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS, workload_case
-from rnnbench.errors import UsageError, require_choice
+from rnnbench.cases.case import CELLS
+from rnnbench.cases.series import MODEL_CELL, Series
+from rnnbench.cases.workloads import NAMED_WORKLOADS
+from rnnbench.errors import require_choice
+from rnnbench.recurrences.built_in import RECURRENCES
+from rnnbench.store.entries import Shape
 
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
 # methods are never joined or compared.
@@ -22,20 +24,31 @@ QUIET = 1.25  # the machine is at its best while its pace is within this factor 
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 TIMEOUT = 120.0  # seconds for one measurement
 MARKER = "rnnbench-measured: "  # starts the line on which a benchmark tells asv's process the rest
-BASELINE = "fused"
+BASELINES = FUSED, REFERENCE = "fused", "reference"  # beside a cell's target, and a recurrence's
 
 
 @dataclass(frozen=True)
 class Plan:
     series: Sequence[str]
     targets: Mapping[str, str] = field(default_factory=dict)  # for each variant that isn't built in
-    workloads: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # beyond the named ones
+    workloads: Mapping[str, Shape] = field(default_factory=dict)  # beyond the named ones
+    recurrences: Mapping[str, str] = field(default_factory=dict)  # for each cell that isn't
+    interpret_triton: bool = False  # on the CPU
 
     def narrowed(self, series: Sequence[Series]) -> "Plan":
         return replace(self, series=[str(one) for one in series])
 
-    def case(self, series: Series) -> Case:
-        return workload_case(series.cell, {**WORKLOADS, **self.workloads}[series.workload])
+    def shape(self, series: Series) -> Shape | None:
+        return {**NAMED_WORKLOADS, **self.workloads}.get(series.workload)
+
+    @property
+    def places(self) -> list[str]:
+        """Each `file.py:name` and `package.module:name` that it loads."""
+        return [own for own in (*self.targets.values(), *self.recurrences.values()) if ":" in own]
+
+    def to_json(self) -> str:
+        """Without what is empty, which an older commit of rnnbench may not know."""
+        return json.dumps({k: v for k, v in asdict(self).items() if v or k == "series"})
 
 
 def names_file(target: str) -> bool:
@@ -43,51 +56,17 @@ def names_file(target: str) -> bool:
     return target.rpartition(":")[0].lower().endswith(".py")
 
 
-def project_plan(
-    variants: Mapping[str, Sequence[str]],
-    workloads: Mapping[str, dict[str, Any]] | Sequence[str] | None = None,
-    models: Mapping[str, str] | None = None,
-    dtypes: Sequence[str] = ("float32",),
-    devices: Sequence[str] = ("cpu", "cuda"),
-) -> Plan:
-    """Each of a project's variants, beside `fused`, on each workload; and each model."""
-    shapes = _shapes(workloads or [DEFAULT_WORKLOAD])
-    rows, targets = [], dict(models or {})
-    for name in [*variants, *shapes, *targets]:
-        if not re.fullmatch(r"\w[\w.+-]*", name):
-            raise UsageError(f"the name {name!r} may hold only letters, digits and . _ + -")
-    for name, definition in variants.items():
-        if isinstance(definition, str) or len(definition) != 2 or name in targets:
-            raise UsageError(
-                f"give {name} once, as (cell, target), such as ('lstm', 'model.py:Mine')"
-            )
-        cell, targets[name] = definition
-        require_choice("cell", cell, CELLS)
-        if name == BASELINE != targets[name]:
-            raise UsageError(f"{BASELINE} is torch's own layer; give your variant another name")
-        for workload, shape in shapes.items():
-            _require_shape(cell, workload, shape)
-            rows += [(cell, name, workload), (cell, BASELINE, workload)]
-    rows += [(MODEL_CELL, name, "own") for name in models or {}]
-    for dtype in dtypes:
-        require_choice("dtype", dtype, DTYPES)
-    series = [Series(*row, dtype, device) for device in devices for dtype in dtypes for row in rows]
-    own = {name: target for name, target in targets.items() if name != target}
-    return Plan(list(dict.fromkeys(map(str, series))), own, shapes)
+def name_in(target: str) -> str:
+    """Its last part, as a series id can hold it."""
+    return re.sub(r"[^\w.+-]", "_", target.rpartition(":")[2]).lstrip(".+-")
 
 
-def _shapes(workloads: Mapping[str, dict[str, Any]] | Sequence[str]) -> dict[str, dict[str, Any]]:
-    if isinstance(workloads, Mapping):
-        return dict(workloads)
-    for name in workloads:
-        require_choice("workload", name, WORKLOADS)
-    return {name: WORKLOADS[name] for name in workloads}
+def cell_name(cell: str) -> str:
+    """What stands for the cell in a series id. A user's recurrence never takes a built-in name."""
+    name = name_in(cell) if ":" in cell else cell
+    return f"own-{name}" if ":" in cell and name in (*CELLS, *RECURRENCES, MODEL_CELL) else name
 
 
-def _require_shape(cell: str, name: str, shape: dict[str, Any]) -> None:
-    try:
-        case = workload_case(cell, shape)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"the workload {name}: {error}") from None
-    if name in WORKLOADS and case != workload_case(cell, WORKLOADS[name]):
-        raise UsageError(f"{name} is a built-in workload of another shape; give yours another name")
+def require_cell(cell: str) -> None:
+    if not isinstance(cell, str) or ":" not in cell:
+        require_choice("cell", cell, (*CELLS, *RECURRENCES))

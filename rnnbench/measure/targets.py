@@ -10,12 +10,16 @@ from typing import Any
 
 from torch import nn
 
-from rnnbench.cases.case import Case
+from rnnbench.cases.case import CELLS, Case
+from rnnbench.cases.variant_names import FORMS
 from rnnbench.errors import UsageError, one_line
 from rnnbench.measure.plan import names_file
 from rnnbench.recurrences.built_in import built_in
 from rnnbench.recurrences.recurrence import Recurrence
+from rnnbench.variants.forms import form
 from rnnbench.variants.registry import VARIANTS
+
+VARIANT_NAMES = dict.fromkeys([*VARIANTS, *(name for names in FORMS.values() for name in names)])
 
 
 def load_target(target: str, root: Path, installed: bool = False, reuse: bool = False) -> Any:
@@ -25,11 +29,11 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
     """
     place, _, name = target.rpartition(":")
     if not place:
-        if target in VARIANTS:
+        if target in VARIANT_NAMES:
             return target
         raise UsageError(
             f"unknown target {target!r}; write file.py:name, package.module:name or one of "
-            + ", ".join(VARIANTS)
+            + ", ".join(VARIANT_NAMES)
         )
     is_file = names_file(target)
     if is_file and not (root / place).is_file():
@@ -110,8 +114,10 @@ def load_recurrence(cell: str, root: Path, width: int, installed: bool = False) 
     return found
 
 
-def for_recurrence(found: Any) -> Any:
+def for_recurrence(found: Any, cell: str) -> Any:
     """Build a class as `cls()`. A function or a module is ready."""
+    if isinstance(found, str) and cell in FORMS:
+        return form(cell, found)
     if not callable(found):
         raise UsageError("with a recurrence, TARGET is a function, a module or a class of your own")
     try:
@@ -120,3 +126,17 @@ def for_recurrence(found: Any) -> Any:
         raise UsageError(
             f"can't build {found.__name__}(): {one_line(error)}. Name an instance instead"
         ) from error
+
+
+def require_model_function(found: Any) -> None:
+    """Where no cell is given, the target must make a whole model."""
+    try:
+        if not isinstance(found, (type, nn.Module)):
+            inspect.signature(found).bind()
+            return
+    except TypeError:
+        pass
+    raise UsageError(
+        f"give --cell, as one of {', '.join([*CELLS, *FORMS])} or a Recurrence's file.py:name. "
+        "For a whole model, name a function with no arguments that returns (model, *inputs)"
+    )

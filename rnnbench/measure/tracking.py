@@ -7,24 +7,28 @@ from typing import Any
 
 from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
-from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan, project_plan
+from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan
+from rnnbench.measure.project import Workloads, project_plan
 from rnnbench.verdicts import STATUS
 
 
 def track(
     variants: Mapping[str, Sequence[str]] | None = None,
     *,
-    workloads: Mapping[str, dict[str, Any]] | Sequence[str] | None = None,
+    workloads: Workloads | None = None,
     models: Mapping[str, str] | None = None,
     dtypes: Sequence[str] = ("float32",),
+    interpret_triton: bool = False,
 ) -> type:
     """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
 
-    `variants` maps a name to `(cell, target)`. `workloads` maps a name to `Case`'s arguments, or
-    lists built-in ones. `models` maps a name to the target of a function that returns
-    `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for `check_model`.
+    `variants` maps a name to `(cell, target)`; the cell may be a built-in recurrence, or name a
+    `Recurrence` as a target does. `workloads` maps a name to `Case`'s arguments (`seq_len` and
+    `batch` for a recurrence), or lists built-in ones. `models` maps a name to the target of a
+    function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
+    `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
     """
-    return benchmarks_for(project_plan(variants or {}, workloads, models, dtypes))
+    return benchmarks_for(project_plan(variants or {}, workloads, models, dtypes, interpret_triton))
 
 
 def track_series(series: Sequence[str]) -> type:

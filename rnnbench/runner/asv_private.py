@@ -62,11 +62,12 @@ class AsvEnvironment(Environment):
     def __init__(
         self, conf: Config, python: str, requirements: Mapping[str, str], tagged_env_vars: Any
     ) -> None:
+        self._requirements = dict(requirements)  # asv asks for the name before it sets them
         conf = copy.copy(conf)
         conf.env_dir = os.path.abspath(conf.env_dir)
         # asv reads the current folder's pyproject.toml here, for nothing, and dies of a broken one.
         with chdir(Path(__file__).parent):
-            super().__init__(conf, python, dict(requirements), tagged_env_vars)
+            super().__init__(conf, python, self._requirements, tagged_env_vars)
         self._global_env_vars["ASV_CONF_DIR"] = os.getcwd()
         self.folder = Path(self._path)
         self.checkout = Path(self._build_root, self._repo_subdir)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -18,6 +19,7 @@ from rnnbench.hardware import core_count, cpu_model, thread_count
 from rnnbench.runner import installer
 from rnnbench.runner.asv_private import AsvEnvironment
 from rnnbench.runner.needs import install_needs, is_package
+from rnnbench.runner.packages import Packages, in_words
 from rnnbench.store import entries
 from rnnbench.store.files import locked
 
@@ -61,18 +63,31 @@ def outline(env: Any) -> entries.Environment:
 class CurrentEnvironment:
     """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path."""
 
-    def __init__(self, named_torch: str | None = None) -> None:
-        """Where it stands in for the environment of a `named_torch`, it takes that one's name."""
+    def __init__(self, packages: Packages) -> None:
+        """Where it stands in for the environment of a named torch, it takes that one's name."""
         self.python = installer.current_python()
         self.requirements = {"torch": installer.installed_torch()}
-        self.requirements["torch"] = named_torch or str(outline(self)["torch"])
-        kind = TorchEnvironment.tool_name if named_torch else "existing"
+        self.requirements = {"torch": str(outline(self)["torch"]), **packages}
+        kind = TorchEnvironment.tool_name if "torch" in packages else "existing"
         self.name = get_env_name(kind, self.python, self.requirements, {})
         self.env_vars: dict[str, str] = {}
         # On a cluster, torch itself may be found only through PYTHONPATH.
         folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         search_path = os.pathsep.join(map(os.path.abspath, folders))
         self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE), "PYTHONPATH": search_path}
+
+    def add_packages(self, home: Path) -> None:
+        """Into a folder that is searched first. The environment itself stays as it is."""
+        pins = {name: version for name, version in self.requirements.items() if name != "torch"}
+        folder, without = home / self.name, {"torch", "numpy"} - pins.keys()
+        with locked(home):
+            if not (done := folder / ".complete").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                python = Path(sys.executable)
+                installer.install_pinned(python, pins, "--target", folder, without=sorted(without))
+                done.touch()
+        search_path = filter(None, [str(folder), self.variables["PYTHONPATH"]])
+        self.variables["PYTHONPATH"] = os.pathsep.join(search_path)
 
     def run(self, args: list[str], **options: Any) -> Any:
         return launch(sys.executable, args, self.variables, **options)
@@ -95,6 +110,7 @@ class TorchEnvironment(AsvEnvironment):
         self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
         python = installer.python_with_wheel(requirements["torch"], python, self._index)
         super().__init__(conf, python, requirements, tagged_env_vars)
+        self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
         self.variables: dict[str, str] = {}
         self._own_commits = conf.project == "rnnbench"
         self.build_failure = ""
@@ -122,13 +138,11 @@ class TorchEnvironment(AsvEnvironment):
             try:
                 super().create()
             except installer.InstallError as error:
-                torch = self.requirements["torch"]
-                raise util.UserError(f"can't install torch {torch}: {error}") from None
+                raise util.UserError(f"can't install {in_words(self.pins)}: {error}") from None
 
     def fill(self) -> None:
         installer.create(self.folder, self.python)
-        pins = {name.removeprefix("pip+"): version for name, version in self.requirements.items()}
-        wanted = [f"{name}=={version}" if version else name for name, version in pins.items()]
+        pins = self.pins
         index = []
         if self._index:  # torch itself must come from there; what it needs may come from anywhere
             torch = f"torch=={pins['torch']}"
@@ -137,7 +151,8 @@ class TorchEnvironment(AsvEnvironment):
             )
             index = ["--extra-index-url", self._index]
         numpy = installer.numpy_for(pins["torch"])
-        installer.pip(self.folder, "install", *index, *wanted, numpy, RUNNER, "setuptools")
+        python = self.folder / "bin/python"
+        installer.install_pinned(python, pins, *index, numpy, RUNNER, "setuptools")
         installer.note_bare(self.folder)
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
@@ -158,7 +173,7 @@ class TorchEnvironment(AsvEnvironment):
         if self._own_commits:
             installer.install_anew(self.folder, self.checkout)
         else:
-            install_needs(self.folder, self.checkout, with_project=True)
+            install_needs(self.folder, self.checkout, with_project=True, pins=self.pins)
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**self.asv_variables, "RNNBENCH_ROOT": str(self.checkout)}

@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -47,7 +49,7 @@ def python_with_wheel(torch: str, wanted: str, index_url: str | None) -> str:
     older = [python for python in _PYTHONS if release(python) < release(guess)]
     for python in dict.fromkeys([guess, *older, *reversed(_PYTHONS)]):
         try:
-            _find_torch(f"torch=={torch}", index_url, "--python-version", python)
+            _find(f"torch=={torch}", index_url, "--no-build", "--python-version", python)
             return python
         except InstallError as error:
             if "No solution found" not in str(error):  # an environment that exists needs no index
@@ -146,12 +148,25 @@ def make_bare(folder: Path) -> None:
         pip(folder, "install", "--no-deps", *moved)
 
 
-def newest_torch(index_url: str | None) -> str:
-    return _find_torch("torch", index_url)
+def install_pinned(
+    python: Path, pins: Mapping[str, str], *options: object, without: Sequence[str] = ()
+) -> None:
+    """Each at its version, whatever another asks of it: a CUDA build of torch pins a Triton."""
+    wanted = [f"{name}=={version}" if version else name for name, version in pins.items()]
+    held = [*wanted, *(f"{name}; sys_platform == 'never'" for name in without)]
+    with tempfile.TemporaryDirectory() as scratch:
+        (overrides := Path(scratch, "overrides.txt")).write_text("\n".join(held))
+        # As a URL, because uv splits this option's value at spaces.
+        holding = ["--override", overrides.as_uri()]
+        _uv("pip", "install", "--quiet", "--python", python, *holding, *options, *wanted)
 
 
-def _find_torch(requirement: str, index_url: str | None, *options: str) -> str:
+def newest(package: str, index_url: str | None) -> str:
+    return _find(package, index_url)
+
+
+def _find(requirement: str, index_url: str | None, *options: str) -> str:
     index = ["--default-index", index_url] if index_url else []
-    command = ["pip", "compile", "--no-deps", "--no-build", "--python", sys.executable]
+    command = ["pip", "compile", "--no-deps", "--python", sys.executable]
     listing = _uv(*command, *index, *options, "-", text_in=requirement)
-    return str(re.findall(r"^torch==(\S+)", listing, re.MULTILINE)[0])
+    return str(re.findall(r"^[\w.-]+==(\S+)", listing, re.MULTILINE)[0])

@@ -18,6 +18,8 @@ from rnnbench.runner.rounds import is_settled, joined, summarised
 from rnnbench.store.entries import Entry, Environment, Measurement, with_metrics
 from rnnbench.verdicts import STATUS
 
+_NOT_TIMED = "it ran in Triton's interpreter, whose time and memory are not the kernel's"
+
 
 def has_metric(series: str, metric: str) -> bool:
     return metric != "compile_time" or Series.parse(series).variant in COMPILING
@@ -80,6 +82,8 @@ class Measurements:
             measured = self._errors[series].get(metric, {"verdict": entry["verdict"]})
         elif entry["verdict"] in STATUS:
             measured = {"verdict": entry["verdict"]}
+        elif entry.get("kernel") == "triton-interpreter":
+            measured = {"verdict": "unsupported", "reason": _NOT_TIMED}
         elif series in self._fatal:
             measured = {"verdict": "error", "reason": self._fatal[series]}
         else:

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from rnnbench.git import ask_git
 from rnnbench.runner import installer
+from rnnbench.runner.packages import Packages
 
 _DECLARING = (
     "pyproject.toml",
@@ -56,13 +57,21 @@ def _declaring(root: Path) -> list[Path]:
     return sorted(path for pattern in _DECLARING for path in root.glob(pattern) if path.is_file())
 
 
-def install_needs(folder: Path, root: Path, with_project: bool) -> None:
-    """Its requirements.txt and declared dependencies, and if asked for, the project itself."""
+def install_needs(
+    folder: Path, root: Path, with_project: bool, pins: Packages | None = None
+) -> None:
+    """Its requirements.txt and declared dependencies, and if asked for, the project itself.
+
+    `pins` stay at their versions, as torch does.
+    """
+    held = [f"{name}=={own}" for name, own in (pins or {}).items() if own and name != "torch"]
     needs, options = _dependencies(root), []
     _forget_others(folder, root, with_project)
     if with_project and is_package(root):
         # No isolated build: an extension must be compiled against the torch that it will run on.
-        _install(folder, root, _pyproject(root).get("build-system", {}).get("requires", ["wheel"]))
+        _install(
+            folder, root, held, _pyproject(root).get("build-system", {}).get("requires", ["wheel"])
+        )
         installer.install_anew(folder, root, "--no-build-isolation")
         for distribution in installer.installed(folder):
             url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
@@ -72,7 +81,7 @@ def install_needs(folder: Path, root: Path, with_project: bool) -> None:
     if (root / "requirements.txt").is_file():
         options += ["-r", "requirements.txt", "--no-editable"]
     if needs or "-r" in options:
-        _install(folder, root, needs, *options)
+        _install(folder, root, held, needs, *options)
 
 
 def _forget_others(folder: Path, root: Path, with_project: bool) -> None:
@@ -102,17 +111,19 @@ def copy_sources(root: Path, copy: Path) -> None:
             copy_sources(root / name, copy / name)
 
 
-def _install(folder: Path, root: Path, needs: Iterable[str], *options: str) -> None:
+def _install(
+    folder: Path, root: Path, held: list[str], needs: Iterable[str], *options: str
+) -> None:
     """Packages that suit this torch if the project allows it, and else in spite of its own pin."""
     torch = next(d.version for d in installer.installed(folder) if d.name == "torch")
     listing, overrides = folder.absolute() / "needs.txt", folder.absolute() / "overrides.txt"
     listing.write_text("\n".join([*needs, f"torch=={torch}", installer.numpy_for(torch)]))
 
     def install(*overridden: str) -> None:
-        overrides.write_text("\n".join(["rnnbench; sys_platform == 'never'", *overridden]))
+        overrides.write_text("\n".join(["rnnbench; sys_platform == 'never'", *held, *overridden]))
         # As a URL, because uv splits this option's value at spaces.
-        held = ["-r", listing, "--override", overrides.as_uri()]
-        installer.pip(folder, "install", *held, *options, cwd=root)
+        files = ["-r", listing, "--override", overrides.as_uri()]
+        installer.pip(folder, "install", *files, *options, cwd=root)
 
     try:
         install()

@@ -14,9 +14,11 @@ from rnnbench.cases.series import METRICS, ROUND_METRICS, Metric
 from rnnbench.errors import UsageError
 from rnnbench.measure.plan import MOST_ROUNDS, TIMEOUT, Plan
 from rnnbench.measure.tracking import describe, metrics_of
-from rnnbench.runner.bench import Bench, UnavailableError, open_bench, working_environment
+from rnnbench.runner.bench import Bench, open_bench
+from rnnbench.runner.builds import UnavailableError, working_environment
 from rnnbench.runner.environments import Environment, outline
 from rnnbench.runner.measurements import Measurements
+from rnnbench.runner.packages import Packages, in_words
 from rnnbench.runner.source import working_source
 from rnnbench.store.entries import Entry
 from rnnbench.store.files import keep_out_of_git
@@ -80,15 +82,14 @@ def progress_bar(total: int, label: str) -> tqdm:
     return tqdm(total=total, desc=label, unit="step", mininterval=pause, maxinterval=60)
 
 
-def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
-    """With no `versions`, in the current environment."""
+def run(plan: Plan, environments: Sequence[Packages], settings: Settings) -> Outcome:
     outcome = Outcome(working_source(settings.root, plan, [settings.results]))
     settings.prepare_folder(plan)
-    for version in versions or [None]:  # type: ignore[list-item]
+    for packages in environments:
         try:
-            if version:
-                print(f"Preparing torch {version}", file=sys.stderr)
-            env = working_environment(settings.root, plan, version, settings.index_url)
+            if packages:
+                print(f"Preparing {in_words(packages)}", file=sys.stderr)
+            env = working_environment(settings.root, plan, packages, settings.index_url)
             with open_bench(env, plan, Measurements(outline(env)), settings.timeout) as bench:
                 _measure(bench, env, settings, outcome)
             outcome.entries[env.name] = [
@@ -96,7 +97,7 @@ def run(plan: Plan, versions: Sequence[str], settings: Settings) -> Outcome:
             ]
         except UnavailableError as error:
             print(f"rnnbench: {error}", file=sys.stderr)
-            outcome.unavailable.append(version or "current")
+            outcome.unavailable.append(in_words(packages))
     return outcome
 
 
@@ -113,7 +114,7 @@ def _measure(bench: Bench, env: Environment, settings: Settings, outcome: Outcom
     metrics = [metric for metric in METRICS if metric in settings.metrics]
     timed = [metric for metric in metrics if metric in ROUND_METRICS]
     rounds = MOST_ROUNDS if timed else 1
-    label = f"torch {env.requirements['torch']}"
+    label = in_words(env.requirements)
     with progress_bar(len(series) * rounds, label) as bar:
         try:
             for number in range(rounds):

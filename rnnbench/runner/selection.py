@@ -9,13 +9,13 @@ import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from rnnbench.cases.case import CELLS, Case
-from rnnbench.cases.series import DTYPES, METRICS, MODEL_CELL, Filters, Series, require_device_name
-from rnnbench.cases.variant_names import applies
-from rnnbench.cases.workloads import WORKLOADS, workload_name
+from rnnbench.cases.case import CELLS
+from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
+from rnnbench.cases.variant_names import FORMS, applies
+from rnnbench.cases.workloads import LENGTH_WORKLOADS, NAMED_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.git import ask_git
-from rnnbench.measure.plan import Plan, names_file, project_plan
+from rnnbench.measure.plan import REFERENCE, Plan, name_in, names_file
 from rnnbench.recurrences import torch_cells
 from rnnbench.runner.measurements import has_metric
 from rnnbench.runner.source import target_file
@@ -28,20 +28,23 @@ def suite_series(name: str) -> list[Series]:
     return [Series.parse(text) for text in series_ids(name)]
 
 
-def target_plan(target: str, cases: Sequence[Case]) -> Plan:
-    name = re.sub(r"[^\w.+-]", "_", target.rpartition(":")[2]).lstrip(".+-")
-    if ":" in target and name in {series.variant for series in suite_series("full")}:
-        name = f"own-{name}"
-    shapes = {workload_name(case): case.given() for case in cases}
-    return project_plan({name: (cases[0].cell, target)}, shapes)
+def target_name(target: str, cell: str) -> str:
+    """It never takes the name of a built-in variant of that kind of cell."""
+    name = name_in(target)
+    taken = variants_of(cell) if cell in CELLS else [REFERENCE, *variants_of(cell)]
+    return f"own-{name}" if ":" in target and name in taken else name
+
+
+def variants_of(cell: str) -> list[str]:
+    if cell not in CELLS:
+        return list(FORMS.get(cell, ()))
+    return list(dict.fromkeys(one.variant for one in suite_series("full") if one.cell in CELLS))
 
 
 def require_target(root: Path, target: str) -> None:
     """Catch a mistyped target before anything is started. Importing it is the benchmark's job."""
     place = target.rpartition(":")[0]
-    if not place:
-        require_choice("variant", target, dict.fromkeys(s.variant for s in suite_series("full")))
-    elif names_file(target) and not (root / place).is_file():
+    if names_file(target) and not (root / place).is_file():
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
     elif not (
         target_file(root, target) or importlib.util.find_spec(place.partition(".")[0] or "-")
@@ -131,25 +134,27 @@ def _in_dtypes(series: list[Series], dtypes: Sequence[str] | None) -> list[Serie
 
 
 def _combinations(filters: Filters) -> list[Series]:
-    axes = filters.get("cell") or CELLS, filters["variant"], filters["workload"]
+    axes = filters.get("cell") or [*CELLS, *FORMS], filters["variant"], filters["workload"]
     product = itertools.product(*axes, filters.get("dtype") or ["float32"], ("cpu", "cuda"))
-    return [
-        series
-        for series in itertools.starmap(Series, product)
-        if applies(series.variant, series.cell)
-        and (
-            torch_cells.CELLS[series.cell].may_project
-            or "proj_size" not in WORKLOADS[series.workload]
-        )
-    ]
+    return list(filter(_exists, itertools.starmap(Series, product)))
+
+
+def _exists(series: Series) -> bool:
+    if series.variant not in variants_of(series.cell):
+        return False
+    if series.cell in FORMS:
+        return series.workload in LENGTH_WORKLOADS
+    shape, cell = WORKLOADS.get(series.workload), torch_cells.CELLS[series.cell]
+    fits = shape is not None and (cell.may_project or "proj_size" not in shape)
+    return fits and applies(series.variant, series.cell)
 
 
 def _require_known(filters: Filters, own: Plan | None) -> None:
     series = [Series.parse(text) for text in own.series] if own else suite_series("full")
     choices = {
-        "cell": [*CELLS, *({MODEL_CELL} & {one.cell for one in series})],
+        "cell": dict.fromkeys([*CELLS, *FORMS, *(one.cell for one in series)]),
         "variant": dict.fromkeys(one.variant for one in series),
-        "workload": dict.fromkeys(one.workload for one in series) if own else WORKLOADS,
+        "workload": dict.fromkeys(one.workload for one in series) if own else NAMED_WORKLOADS,
         "dtype": DTYPES,
         "metric": METRICS,
     }

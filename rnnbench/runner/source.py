@@ -30,7 +30,7 @@ def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
     top, head = ask_git(root, "rev-parse", "--show-toplevel"), resolve_commit(root, "HEAD")
     if top is None or head is None:
         return fresh_source("none")
-    files = [target_file(root, target) for target in plan.targets.values() if ":" in target]
+    files = [target_file(root, target) for target in plan.places]
     if not files and not (Path(top) / "rnnbench/cases").is_dir():
         return fresh_source("none")
     if not all(path and path.resolve().is_relative_to(top) for path in files):

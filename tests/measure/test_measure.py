@@ -9,8 +9,9 @@ import torch
 from rnnbench.judge.running.calling import Subject
 from rnnbench.measure import probes, timing
 from rnnbench.measure.passes import layer_step
-from rnnbench.measure.plan import Plan, project_plan
+from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
+from rnnbench.measure.project import project_plan
 from tests.corpus import small_case
 from tests.shell import run
 

@@ -1,27 +1,10 @@
 """Real uv, on small made-up wheels. One of them is called torch."""
 
-import zipfile
-
 import pytest
 
 from rnnbench.runner import installer
 from rnnbench.runner.needs import install_needs, requires_itself
-
-
-def wheel(folder, name, version, needs=(), tag="py3-none-any"):
-    folder.mkdir(parents=True, exist_ok=True)
-    facts = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-    files = {
-        "METADATA": facts + "".join(f"Requires-Dist: {need}\n" for need in needs),
-        "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        "RECORD": "",
-    }
-    with zipfile.ZipFile(path := folder / f"{name}-{version}-{tag}.whl", "w") as archive:
-        for file, text in files.items():
-            archive.writestr(f"{name}-{version}.dist-info/{file}", text)
-    links = "".join(f'<a href="{own.name}">{own.name}</a>' for own in folder.glob("*.whl"))
-    (folder / "index.html").write_text(links)
-    return path
+from tests.wheels import wheel
 
 
 @pytest.fixture
@@ -69,7 +52,7 @@ def test_an_index_that_was_named_is_the_only_source(tmp_path, environment, monke
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel(tmp_path / "links", "torch", "2.6.0+z").parent))
     index = (tmp_path / "index").as_uri()
     installer.pip(environment, "install", "--default-index", index, "torch==2.6.0")
-    assert versions(environment)["torch"] == installer.newest_torch(index) == "2.6.0+index"
+    assert versions(environment)["torch"] == installer.newest("torch", index) == "2.6.0+index"
 
 
 @pytest.mark.parametrize(("built_for", "wanted"), [("3.12", "3.11"), ("3.12", "3.14")])

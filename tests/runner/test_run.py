@@ -10,10 +10,11 @@ import pytest
 from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
+from rnnbench.cases.variant_names import FORMS
 from rnnbench.cli import main
+from rnnbench.measure.targets import VARIANT_NAMES
 from rnnbench.runner import bench, environments, installer, rounds
 from rnnbench.runner import run as running
-from rnnbench.variants.registry import VARIANTS
 from tests.shell import BIN, commit, copy_of_project, rnnbench, run
 
 ONE = ("--cell", "gru", "--workload", "tiny", "--metric", "drift")
@@ -148,7 +149,11 @@ def test_shards_cover_a_suite_exactly_once(capsys):
 
 def test_the_suites_grow_and_full_has_every_variant(capsys):
     quick, standard, full = (set(series_ids(name)) for name in ("quick", "standard", "full"))
-    assert quick < standard < full and {series.split("/")[1] for series in full} == set(VARIANTS)
+    assert quick < standard < full and {series.split("/")[1] for series in full} == set(
+        VARIANT_NAMES
+    )
+    forms = {(cell, form) for cell in FORMS for form in FORMS[cell]}
+    assert forms <= {tuple(series.split("/")[:2]) for series in standard}
     assert 6 * len(listed(capsys)) >= 200
 
 

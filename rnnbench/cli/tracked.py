@@ -1,0 +1,97 @@
+"""What a TARGET and its flags ask to have measured, as the arguments of `track`."""
+
+from argparse import Namespace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rnnbench.cases.arrays import require_room
+from rnnbench.cases.case import CELLS
+from rnnbench.cases.series import MODEL_CELL
+from rnnbench.cases.workloads import (
+    DEFAULT_LENGTH,
+    DEFAULT_WORKLOAD,
+    NAMED_WORKLOADS,
+    WORKLOADS,
+    length_name,
+    workload_name,
+)
+from rnnbench.cli.arguments import case_of, case_options, cell_of, require_only_length
+from rnnbench.errors import UsageError, require_choice
+from rnnbench.measure.plan import Plan, name_in, require_cell
+from rnnbench.measure.project import length_and_batch, project_plan
+from rnnbench.runner.selection import relative_target, require_target, target_name, variants_of
+from rnnbench.store.entries import Shape
+
+
+@dataclass(frozen=True)
+class Tracked:
+    name: str
+    target: str
+    cell: str | None  # None for a whole model
+    workloads: dict[str, Shape] = field(default_factory=dict)
+    interpret_triton: bool = False
+
+    @classmethod
+    def of(cls, arguments: Namespace, root: Path) -> "Tracked":
+        target, interpret = arguments.target, arguments.interpret_triton
+        if ":" in target:
+            require_target(root, target)
+        if arguments.cell in (None, [MODEL_CELL]) and ":" in target and not case_options(arguments):
+            model = cls(name_in(target), target, None, interpret_triton=interpret)
+            model.import_trouble(root)
+            return model
+        require_cell(cell := cell_of(arguments))
+        if ":" in cell:
+            require_target(root, cell)
+        if ":" not in target:
+            require_choice("variant", target, variants_of(cell) or ["file.py:name"])
+        shapes = _cases(arguments) if cell in CELLS else _lengths(arguments)
+        return cls(target_name(target, cell), target, cell, shapes, interpret)
+
+    def arguments(self) -> dict[str, object]:
+        what: dict[str, object] = {"models": {self.name: self.target}}
+        if self.cell:
+            what = {"variants": {self.name: (self.cell, self.target)}, "workloads": self.workloads}
+        return what | ({"interpret_triton": True} if self.interpret_triton else {})
+
+    def plan(self) -> Plan:
+        return project_plan(**{"variants": {}, **self.arguments()})  # type: ignore[arg-type]
+
+    def in_any_checkout(self, root: Path) -> "Tracked":
+        cell = self.cell and relative_target(root, self.cell)
+        return replace(self, target=relative_target(root, self.target), cell=cell)
+
+    def import_trouble(self, root: Path) -> str:
+        """A wrong name is an error. An import may fail only because nothing is installed here."""
+        from rnnbench.measure.targets import load_recurrence, load_target, require_model_function
+
+        try:
+            found = load_target(self.target, root)
+            if self.cell is None:
+                require_model_function(found)
+            elif ":" in self.cell:
+                load_recurrence(self.cell, root, 1)
+        except UsageError as error:
+            if error.__cause__ is None:
+                raise
+            return f"In this environment, rnnbench {error}."
+        return ""
+
+
+def _cases(arguments: Namespace) -> dict[str, Shape]:
+    cases = []
+    for name in getattr(arguments, "workload", None) or [DEFAULT_WORKLOAD]:
+        require_choice("workload", name, WORKLOADS)
+        cases.append(case_of(arguments, name))
+        require_room(cases[-1])
+    return {workload_name(case): case.given() for case in cases}
+
+
+def _lengths(arguments: Namespace) -> dict[str, Shape]:
+    require_only_length(options := case_options(arguments))
+    shapes: dict[str, Shape] = {}
+    for name in getattr(arguments, "workload", None) or [DEFAULT_LENGTH]:
+        require_choice("workload", name, NAMED_WORKLOADS)
+        seq_len, batch = length_and_batch({**NAMED_WORKLOADS[name], **options})
+        shapes[length_name(seq_len, batch)] = {"seq_len": seq_len, "batch": batch}
+    return shapes

@@ -1,0 +1,116 @@
+"""From what a project tracks to a plan. This module loads without torch."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+
+from rnnbench.cases.case import CELLS, Case, whole
+from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
+from rnnbench.cases.workloads import (
+    DEFAULT_LENGTH,
+    DEFAULT_WORKLOAD,
+    NAMED_WORKLOADS,
+    WORKLOADS,
+    workload_case,
+)
+from rnnbench.errors import UsageError, require_choice
+from rnnbench.measure.plan import FUSED, REFERENCE, Plan, cell_name, require_cell
+from rnnbench.recurrences.recurrence import LONGEST
+from rnnbench.store.entries import Shape
+
+Workloads = Mapping[str, Shape] | Sequence[str]
+_LENGTH = {"seq_len", "batch"}
+
+
+def project_plan(
+    variants: Mapping[str, Sequence[str]],
+    workloads: Workloads | None = None,
+    models: Mapping[str, str] | None = None,
+    dtypes: Sequence[str] = ("float32",),
+    interpret_triton: bool = False,
+) -> Plan:
+    """Each of a project's variants, beside its baseline, on each workload; and each model."""
+    shapes, targets = _shapes(workloads or ()), dict(models or {})
+    for name in [*variants, *shapes, *targets]:
+        if not re.fullmatch(r"\w[\w.+-]*", name):
+            raise UsageError(f"the name {name!r} may hold only letters, digits and . _ + -")
+    cells = {}
+    for name, definition in variants.items():
+        if isinstance(definition, str) or len(definition) != 2 or name in targets:
+            raise UsageError(
+                f"give {name} once, as (cell, target), such as ('lstm', 'model.py:Mine')"
+            )
+        cells[name], targets[name] = definition
+        require_cell(cells[name])
+    names, rows = _cell_names(list(cells.values())), []
+    mixed = not set(cells.values()) <= set(CELLS)
+    for name, cell in cells.items():
+        baseline = FUSED if cell in CELLS else REFERENCE
+        if targets.get(baseline, baseline) != baseline:
+            raise UsageError(f"{baseline} is what {cell} runs beside; give yours another name")
+        for workload in _suiting(cell, shapes, mixed):
+            rows += [(names[cell], name, workload), (names[cell], baseline, workload)]
+    rows += [(MODEL_CELL, name, "own") for name in models or {}]
+    for dtype in dtypes:
+        require_choice("dtype", dtype, DTYPES)
+    series = [Series(*row, t, device) for device in ("cpu", "cuda") for t in dtypes for row in rows]
+    return Plan(
+        list(dict.fromkeys(map(str, series))),
+        {name: target for name, target in targets.items() if name != target},
+        shapes,
+        {name: cell for cell, name in names.items() if name != cell},
+        interpret_triton,
+    )
+
+
+def _cell_names(cells: Sequence[str]) -> dict[str, str]:
+    """Where two files use one name, the later one's comes with its file's."""
+    names: dict[str, str] = {}
+    for cell in dict.fromkeys(cells):
+        clash = cell_name(cell) in names.values()
+        names[cell] = cell_name(":" + cell.replace(":", ".") if clash else cell)
+    return names
+
+
+def _shapes(workloads: Workloads) -> dict[str, Shape]:
+    if isinstance(workloads, Mapping):
+        return dict(workloads)
+    for name in workloads:
+        require_choice("workload", name, NAMED_WORKLOADS)
+    return {name: NAMED_WORKLOADS[name] for name in workloads}
+
+
+def _suiting(cell: str, shapes: Mapping[str, Shape], mixed: bool) -> list[str]:
+    """Where recurrences are tracked too, a bare length is for them alone."""
+    if cell not in CELLS:
+        return list(_checked(cell, shapes)) or [DEFAULT_LENGTH]
+    own = {name: shape for name, shape in shapes.items() if not mixed or set(shape) - _LENGTH}
+    return list(_checked(cell, own)) or [DEFAULT_WORKLOAD]
+
+
+def _checked(cell: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
+    def meaning(shape: Shape) -> Case | tuple[int, int]:
+        return workload_case(cell, shape) if cell in CELLS else length_and_batch(shape)
+
+    for name, shape in shapes.items():
+        try:
+            own = meaning(shape)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"the workload {name}: {error}") from None
+        if name in (WORKLOADS if cell in CELLS else NAMED_WORKLOADS) and own != meaning(
+            NAMED_WORKLOADS[name]
+        ):
+            raise UsageError(
+                f"{name} is a built-in workload of another shape; give yours another name"
+            )
+        yield name
+
+
+def length_and_batch(shape: Shape) -> tuple[int, int]:
+    """All that a recurrence takes of a workload: it makes its own inputs."""
+    for name in shape:
+        require_choice("size", name, (field.name for field in fields(Case)[1:]))
+    seq_len, batch = (whole(name, shape.get(name), 1) for name in ("seq_len", "batch"))
+    if seq_len > LONGEST:
+        raise UsageError(f"seq_len may be {LONGEST:,} at most, got {seq_len:,}")
+    return seq_len, batch
