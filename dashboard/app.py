@@ -15,18 +15,19 @@ from rnnbench.units import counted
 from . import parts, theme
 from .address import Address, link, parse
 from .live import Live, Snapshot
-from .views import compare, data, detail, matrix, overview, tradeoff, trends
+from .views import compare, data, detail, length, matrix, overview, tradeoff, trends
 
 VIEWS: dict[str, tuple[str, Callable[[Snapshot, Address], list[Any]]]] = {
     "overview": ("Overview", overview.view),
     "trends": ("Trends", trends.view),
     "matrix": ("Verdicts", matrix.view),
     "tradeoff": ("Speed and error", tradeoff.view),
+    "length": ("Length", length.view),
     "compare": ("Compare", compare.view),
     "data": ("Data", data.view),
     "detail": ("Detail", detail.view),
 }
-_FOR_RNNS = ("matrix", "tradeoff")
+_FOR_RNNS = ("matrix", "tradeoff", "length")
 # Nothing may come from another host.
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'"
 

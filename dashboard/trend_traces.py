@@ -1,6 +1,7 @@
-"""The lines, bands and marks inside a trend chart's panels."""
+"""The lines, bands and marks inside the panels of a chart along commits, versions or lengths."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,16 @@ class Traces:
     """`lines` is the column that tells the lines apart, and `numbers` gives each its marker."""
 
     def __init__(
-        self, rows: pd.DataFrame, lines: str, numbers: dict[str, int], breaks: list[str]
+        self,
+        rows: pd.DataFrame,
+        lines: str,
+        numbers: dict[str, int],
+        breaks: list[str],
+        history: bool = True,
     ) -> None:
         self.lines, self.numbers, self.captions = lines, numbers, _captions(rows)
         self.breaks = breaks  # a line is never drawn across a change in one of these
+        self.history = history  # whether a line is one series, whose level is expected to stay
         self.traces: list[dict[str, Any]] = []
         self.shapes: list[dict[str, Any]] = []
         self.notes: list[dict[str, Any]] = []
@@ -53,12 +60,14 @@ class Traces:
         logs = [np.log(own["value"][own["value"].between(1e-300, 1e300)]) for own in groups]
         for own, x, starts in zip(groups, logs, level_starts([x.to_numpy() for x in logs])):
             heights = own["value"].where(np.isfinite(own["value"])) / divisor
-            self._band(own, heights, noise_of(x.to_numpy()) if len(x) > 4 else 0.0, y)
+            scatter = noise_of(x.to_numpy()) if self.history and len(x) > 4 else 0.0
+            self._band(own, heights, scatter, y)
             self._line(own, heights, y)
-            self._steps(own["x"][x.index[starts]], heights[x.index[starts]], y)
+            if self.history:
+                self.rings("step", own["x"][x.index[starts]], heights[x.index[starts]], y)
         name = metric_words(metric) if pd.notna(metric) else ""
         title = f"{name} ({symbol})" if name else theme.plain(symbol or unit)
-        if values.min() > 0 and values.max() > 20 * values.min():
+        if values.min() > 0 and (values.max() > 20 * values.min() or not self.history):
             return theme.axis(
                 title,
                 type="log",
@@ -127,7 +136,8 @@ class Traces:
         divisor, symbol = scale_for(own["value"].median(), str(own["unit"].iloc[0]))
         setups = own["setup"].tolist()
         shown = {setup: theme.plain(setup) for setup in set(setups)}
-        queries = {setup: link(setup=setup)[1:] for setup in shown}
+        places = list(zip(setups, own["params"].tolist()))
+        queries = {place: link(setup=place[0], params=place[1])[1:] for place in set(places)}
         commits, values = own["commit"].tolist(), (own["value"] / divisor).tolist()
         marks = {v: theme.plain(f" {v}") * (v != "ok") for v in own["verdict"].unique()}
         said = [
@@ -140,7 +150,7 @@ class Traces:
             "name": theme.plain(name or own["benchmark"].iloc[0]),
             "legendgroup": name,
             "meta": series_link(own.iloc[0]),
-            "customdata": [f"commit={c[:12]}&{queries[s]}" for c, s in zip(commits, setups)],
+            "customdata": [f"commit={c[:12]}&{queries[p]}" for c, p in zip(commits, places)],
             "hovertext": [
                 f"{v}</b><br>{self.captions[c]}<br>{shown[s]}"
                 for v, c, s in zip(said, commits, setups)
@@ -193,24 +203,24 @@ class Traces:
             }
         )
 
-    def _steps(self, x: pd.Series, heights: pd.Series, y: str) -> None:
+    def rings(self, name: str, x: Sequence[float], heights: Sequence[float], y: str) -> None:
         if len(x):
             ring = {"symbol": "circle-open", "size": 15, "color": theme.INK}
             points = {
-                "x": x.tolist(),
-                "y": heights.tolist(),
+                "x": list(x),
+                "y": list(heights),
                 "yaxis": y,
                 "mode": "markers",
                 "marker": ring,
             }
             listed = {
-                "name": "step",
-                "legendgroup": " step",
-                "showlegend": " step" not in self._listed,
+                "name": name,
+                "legendgroup": " ring",
+                "showlegend": " ring" not in self._listed,
                 "legendrank": 2000,
             }
             self.traces.append({"type": "scatter", "hoverinfo": "skip", **points, **listed})
-            self._listed.add(" step")
+            self._listed.add(" ring")
 
     def absences(self, rows: pd.DataFrame) -> None:
         groups = list(rows.groupby(self.lines, observed=True))

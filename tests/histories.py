@@ -4,6 +4,7 @@ import hashlib
 import json
 
 import numpy as np
+from asv.environment import get_env_name
 
 from rnnbench.store.grid import COLUMNS
 from rnnbench.store.save import Run, Source, save, save_machine
@@ -28,6 +29,9 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
         },
         "drift": {"value": more.get("drift", 1e4 if cause else 1.0)},
     }
+    metrics |= {name: {"value": more[name]} for name in ("grad_error", "memory") if name in more}
+    if more.get("interpret_triton"):
+        metrics["train_time"] = {"verdict": "unsupported", "reason": "interpreted"}
     if verdict in ("error", "unsupported"):
         metrics = {name: {"verdict": verdict} for name in metrics}
     return {
@@ -39,27 +43,50 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
         "reason": more.get("reason", ""),
         "environment": {"torch": torch, "cpu": more.get("cpu", "Some CPU"), "cores": 2},
         "metrics": metrics,
+    } | {
+        key: more[key]
+        for key in ("target", "case", "recurrence", "interpret_triton")
+        if key in more
     }
 
 
-def store(folder, number, entries, machine="box", subject="", asked="", finished=True):
+def store(folder, number, entries, machine="box", subject="", asked="", finished=True, pins=None):
     torch = entries[0]["environment"]["torch"]
     source = Source("commit", commit_id(number), date_of(number), subject or f"Commit {number}")
     save_machine(folder, {"machine": machine})
-    params = {"machine": machine, "python": "3.11"}
-    save(
-        folder, Run(source, f"py3.11-torch{torch}", params, asked=asked, finished=finished), entries
-    )
+    pins = {"torch": torch, **(pins or {})}
+    params = {"machine": machine, "python": "3.11", **pins}
+    name = get_env_name("", "3.11", pins, {})
+    save(folder, Run(source, name, params, pins, asked=asked, finished=finished), entries)
 
 
-def store_plain(folder, number, results, machine="box", commit=None):
+def store_lengths(folder, forms, lengths=(1, 16, 64, 256), **more):
+    """`forms` has each variant's seconds at these lengths."""
+    entries = [
+        entry(
+            f"gla/{variant}/length-{n}/float32/cpu",
+            seconds,
+            grad_error=1e-7,
+            memory=1e3 * n,
+            **more,
+        )
+        for variant, times in forms.items()
+        for n, seconds in zip(lengths, times)
+    ]
+    store(folder, 0, entries)
+
+
+def store_plain(folder, number, results, machine="box", commit=None, pins=None, python="3.11"):
     """Another project's file. `results` has asv's row for each benchmark."""
     commit = commit or commit_id(number)
-    path = folder / machine / f"{commit[:8]}-env.json"
+    installed = {name: version for name, version in (pins or {}).items() if version is not None}
+    env = "env" if pins is None else get_env_name("virtualenv", python, installed, {})
+    path = folder / machine / f"{commit[:8]}-{env}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     (path.parent / "machine.json").write_text(json.dumps({"machine": machine, "version": 1}))
-    facts = {"commit_hash": commit, "env_name": "env", "date": date_of(number), "python": "3.11"}
-    facts |= {"params": {"machine": machine, "python": "3.11"}, "requirements": {}, "version": 2}
+    facts = {"commit_hash": commit, "env_name": env, "date": date_of(number), "python": python}
+    facts |= {"params": {"machine": machine, "python": python, **(pins or {})}, "version": 2}
+    facts |= {"requirements": installed}
     path.write_text(json.dumps({**facts, "result_columns": COLUMNS, "results": results}))
     return path
 

@@ -10,7 +10,7 @@ from rnnbench.dashboard.app import create_app
 
 from rnnbench import load_results
 from tests.browser import launch
-from tests.histories import SERIES, commit_id, entry, store, store_large
+from tests.histories import SERIES, commit_id, entry, store, store_large, store_lengths
 from tests.shell import BIN, ROOT, rnnbench
 
 EXAMPLE = ROOT / "dashboard/example"
@@ -146,6 +146,31 @@ def test_another_projects_results(page, tmp_path):
         expect(page.locator("h1")).to_contain_text("32 comparisons")
         open_view(page, "Data")
         expect(page.locator("#row-count")).to_have_text("1,152 rows")
+
+
+def test_forms_over_length_and_any_package_as_the_axis(page, tmp_path):
+    store_lengths(tmp_path, {"stepwise": [1, 16, 64, 256], "chunked": [20, 20, 21, 32]})
+    for fla, triton, error in (("0.9.0", "3.7.1", 2e-7), ("0.10.0", "3.9.0", 4e-6)):
+        kernel = entry("gla/fla/length-64/float32/cpu", grad_error=error, interpret_triton=True)
+        store(tmp_path, 0, [kernel], pins={"fla-core": fla, "triton": triton})
+    with served(page, tmp_path) as address:
+        expect(page.locator(".finding h3")).to_contain_text("From fla-core 0.9.0 to 0.10.0")
+        open_view(page, "Length")
+        expect(page.locator("h1")).to_contain_text("At 256 steps, chunked takes 32 s")
+        expect(page.locator(".said li").first).to_have_text(
+            "chunked overtakes stepwise between 16 and 64 steps."
+        )
+        expect(page.locator(".js-plotly-plot")).to_have_count(3)
+        page.locator(".scatterlayer .point").nth(2).click(force=True)
+        expect(page.locator("h1")).to_have_text("gla/stepwise/length-64/float32/cpu")
+        page.goto(f"{address}?view=trends&x=fla-core")
+        expect(page.locator(".xtick")).to_have_text(["0.9.0triton 3.7.1", "0.10.0triton 3.9.0"])
+        page.goto(f"{address}?view=matrix&across=triton")
+        expect(page.locator("th")).to_have_text(["variant", "3.7.1", "3.9.0"])
+        expect(page.locator(".matrix .badge.ok")).to_have_count(2)
+        page.goto(f"{address}?view=compare&kind=fla-core")
+        expect(page.locator(".notice")).to_contain_text("triton 3.7.1 → 3.9.0")
+        expect(page.get_by_text("20.0× larger error")).to_be_visible()
 
 
 def test_the_wsgi_app_under_a_prefix_serves_nothing_else(tmp_path):

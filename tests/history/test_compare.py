@@ -7,6 +7,7 @@ import pytest
 from rnnbench import load_results
 from rnnbench.cli import main
 from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.summary import state_sentence
 from tests.histories import SERIES, commit_id, entry, store, store_plain
 
 BASE, HEAD = commit_id(0)[:8], commit_id(1)[:8]
@@ -101,3 +102,23 @@ def test_a_side_that_fails_is_a_gap_even_where_it_is_no_regression(tmp_path):
     found = compare_stored(tmp_path, load_results(tmp_path), commit_id(0), commit_id(1))
     assert {gap.why for gap in found.not_compared} == {"error on HEAD"}
     assert (found.exit_status, replace(found, measured=True).exit_status) == (0, 3)
+
+
+def test_a_larger_rounding_error_is_shown_and_does_not_fail(tmp_path, capsys):
+    for number, error in enumerate((2e-7, 6e-7, 3e-6)):
+        store(tmp_path, number, [entry(grad_error=error)])
+    assert compare(tmp_path) == 0
+    assert "error" not in capsys.readouterr().out
+    assert compare(tmp_path, BASE, commit_id(2)) == 0
+    said = capsys.readouterr().out
+    assert "rounding error grew in 1 series" in said and "15.00    larger error" in said
+
+
+def test_an_interpreted_kernel_is_compared_on_its_verdict_alone(tmp_path):
+    store(tmp_path, 0, [entry()])
+    store(tmp_path, 1, [entry(interpret_triton=True)])
+    rows = load_results(tmp_path)
+    found = compare_stored(tmp_path, rows, commit_id(0), commit_id(1))
+    assert [row.metric for row in found.rows] == ["drift"] and "not timed" in found.notes[0]
+    assert replace(found, measured=True).exit_status == 0
+    assert "all 1 series right" in state_sentence(rows)

@@ -8,7 +8,7 @@ from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.store.save import Run, Source, save
 from tests.histories import SERIES, commit_id, date_of, entry, store, store_plain
-from tests.shell import commit, git
+from tests.shell import ROOT, commit, git
 
 MANY = [f"lstm/v{number}/tiny/float32/cpu" for number in range(12)]
 
@@ -191,3 +191,56 @@ def test_a_lost_verdict_neither_ends_a_fault_nor_hides_its_start(tmp_path):
         commit_id(2),
         True,
     )
+
+
+def test_the_recorded_example_keeps_its_ids_and_its_scatter_is_no_larger_error():
+    found = findings(ROOT / "dashboard/example")
+    assert {"208060c8", "cd9e8413", "cdd9790b", "5171f2f0", "b6130725"} <= {f.id for f in found}
+    assert not [f for f in found if f.kind.endswith(" error")]
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([2e-7, 3e-6], [("larger error", 1, True)]),
+        ([2e-7, 2e-7, 3e-6, 2.5e-6, 3e-7], [("larger error", 2, False)]),
+        ([3e-6, 2e-7], [("smaller error", 1, False)]),
+        ([2e-7, 5e-7, 1.2e-6, 3e-6], [("larger error", 3, True)]),
+        ([2e-7, 6e-7, 1.5e-7, 5e-7], []),
+        ([0.0, 1e-7, 2e-9], []),  # less than one rounding is luck
+        ([0.0, 1e-5], [("larger error", 1, True)]),
+    ],
+)
+def test_a_rounding_error_that_grows_several_times_over(tmp_path, errors, expected):
+    for number, error in enumerate(errors):
+        store(tmp_path, number, [entry(grad_error=error)])
+    found = findings(tmp_path)
+    assert [(f.kind, f.start, f.needs_attention) for f in found] == [
+        (kind, commit_id(at), urgent) for kind, at, urgent in expected
+    ]
+    assert all(1 < max(f.ratio, 1 / f.ratio) < math.inf for f in found)
+    assert all(f.command.endswith("--metric grad_error") for f in found)
+
+
+def test_a_wrong_results_error_is_told_by_its_verdict_alone(tmp_path):
+    store(tmp_path, 0, [entry(grad_error=1e-7)])
+    store(tmp_path, 1, [entry(grad_error=0.5, verdict="wrong", cause="detached-state")])
+    assert [f.kind for f in findings(tmp_path)] == ["verdict changed"]
+
+
+def test_times_that_the_interpreter_skips_are_no_finding(tmp_path):
+    store(tmp_path, 0, [entry()])
+    store(tmp_path, 1, [entry(interpret_triton=True)])
+    store(tmp_path, 1, [entry(interpret_triton=True, torch="2.14.0")])
+    store(tmp_path, 1, [entry(torch="2.15.0")])
+    store(tmp_path, 2, [entry(interpret_triton=True)])
+    assert findings(tmp_path) == []
+
+
+def test_a_made_up_workload_name_is_spelled_out(tmp_path):
+    case = {"seq_len": 32, "batch": 16, "input_size": 32, "hidden_size": 64, "bias": False}
+    series = "gru/Mine/t32-b16-i32-h64-3f4daa/float32/cpu"
+    store(tmp_path, 0, [entry(series, verdict="error", target="m.py:Mine", case=case)])
+    (found,) = findings(tmp_path)
+    assert "Mine gru (32 steps, batch 16, input 32, hidden 64, no bias) fails" in found.title
+    assert "--target m.py:Mine --seq-len 32" in found.command and "--no-bias" in found.command

@@ -144,3 +144,16 @@ def test_the_wide_table_sorts_versions_and_has_ratios_to_fused(tmp_path):
         "torch 2.10.0 / fused",
     ]
     assert table["torch 2.9.0 / fused"]["loop", "train_time"] == 3.0
+
+
+def test_a_recurrences_ratios_are_to_stepwise_and_a_users_to_the_reference(tmp_path):
+    times = {"stepwise": 8.0, "chunked": 2.0, "reference": 10.0}
+    entries = [entry(f"gla/{name}/length-64/float32/cpu", time) for name, time in times.items()]
+    store(tmp_path, 0, [*entries, entry("gla/mine/length-64/float32/cpu", 1.0, target="k.py:mine")])
+    table = wide_table(load_results(tmp_path)).query("metric == 'train_time'").set_index("variant")
+    ratios = {
+        name: table[f"torch 2.13.0+cpu / {name}"].dropna().to_dict()
+        for name in times.keys() - {"chunked"}
+    }
+    assert ratios["stepwise"] == {"chunked": 0.25, "stepwise": 1.0}
+    assert ratios["reference"] == {"mine": 0.1, "reference": 1.0}

@@ -110,8 +110,8 @@ def stored_versions(setups: Collection[Setup]) -> dict[str, list[str]]:
 def upgrade_paths(setups: Collection[Setup]) -> list[tuple[str, list[Setup]]]:
     """Runs of setups along which one package gets newer, each with that package.
 
-    Setups that are alike in all else come first. Steps in which more changes, as where each
-    release of a library needs its own Triton, only join what those leave apart.
+    A step changes nothing else, if any such step leads to that version. It may change more where
+    none does, as where each release of a library needs its own Triton.
     """
     stored, steps = stored_versions(setups), []
     for pair in combinations(sorted(setups, key=lambda setup: setup.name), 2):
@@ -121,12 +121,11 @@ def upgrade_paths(setups: Collection[Setup]) -> list[tuple[str, list[Setup]]]:
             first, last = (stored[package].index(one.versions[package]) for one in (old, new))
             steps.append((len(old.differences(new)) > 1, last - first, package, old, new))
     steps.sort(key=lambda step: (*step[:2], len(step[3].differences(step[4]))))
-    joined, taken = {setup.name: {setup.name} for setup in setups}, {}
+    reached = {(package, new.versions[package]) for mixed, _, package, _, new in steps if not mixed}
+    taken: dict[tuple[str, str], tuple[str, Setup, Setup]] = {}
     for mixed, _, package, old, new in steps:
-        if (package, new.name) not in taken and not (mixed and new.name in joined[old.name]):
-            taken[package, new.name] = package, old, new
-            group = joined[old.name] | joined[new.name]
-            joined |= dict.fromkeys(group, group)
+        if not (mixed and (package, new.versions[package]) in reached):
+            taken.setdefault((package, new.name), (package, old, new))
     paths: list[tuple[str, list[Setup]]] = []
     for package, old, new in sorted(taken.values(), key=lambda s: version_key(s[2].versions[s[0]])):
         if open_paths := [path for name, path in paths if name == package and path[-1] is old]:

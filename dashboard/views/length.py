@@ -1,0 +1,111 @@
+"""Each form's time, memory and error over sequence length."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from dash import html
+
+from rnnbench.cases.series import ERROR_METRICS, ROUND_METRICS
+from rnnbench.history.compare.lengths import Overtaking, contenders, overtakings, with_lengths
+from rnnbench.history.table.lines import baselines, newest, untimed, verdicts
+from rnnbench.units import counted, metric_words, readable
+from rnnbench.verdicts import PASSING
+
+from .. import parts, theme
+from ..address import Address
+from ..controls import Controls
+from ..length_chart import length_chart
+from ..live import Snapshot
+
+_NOTE = "Bands show noise, and ✕ is a wrong result, which overtakes nothing."
+
+
+def view(snapshot: Snapshot, address: Address) -> list[Any]:
+    rows = with_lengths(snapshot.current, snapshot.shapes)
+    lengths = rows.groupby(["machine", "cell", "sizes"], observed=True)["length"]
+    controls = Controls(address, rows[lengths.transform("nunique") > 1])
+    if controls.rows.empty:
+        text = "Nothing here was measured at two lengths with all other sizes equal. This is:"
+        return [parts.advice(text, "rnnbench run --suite standard --cell gla")]
+    controls.narrow("machine", controls.latest("machine"))
+    for column, preferred in {"cell": "", "sizes": "", "dtype": "float32", "device": "cpu"}.items():
+        controls.narrow(column, preferred)
+    controls.narrow_versions()
+    time = controls.metric(list(ROUND_METRICS))
+    error = "grad_error" if time == "train_time" else "output_error"
+    rows = newest(controls.rows, ["variant", "length", "metric"])
+    numbers = theme.variant_numbers(rows["variant"])
+    cards = [
+        _card(rows[rows["metric"] == metric], metric, numbers, height)
+        for metric, height in ((time, 420), ("memory", 300), (error, 300))
+    ]
+    commits = [commit[:8] for commit in rows.sort_values("position")["commit"].unique()]
+    source = f"commit {commits[0]}"
+    if len(commits) > 1:
+        source = f"each point's newest run, of {len(commits)} commits up to {commits[-1]}"
+    return [
+        controls.bar(),
+        html.H1(_headline(rows[rows["metric"] == time]) or controls.title()),
+        html.P(f"{controls.title()} · {source}. {_NOTE}", className="muted"),
+        cards[0],
+        html.Div(cards[1:], className="columns"),
+        *_left_out(rows[rows["metric"].isin([time, "memory", error])]),
+    ]
+
+
+def _headline(times: pd.DataFrame) -> str:
+    right = contenders(times)
+    right = right[right["length"] == right["length"].max()].sort_values("value")
+    if len(right) < 2:
+        return ""
+    best, baseline = right.iloc[0], baselines(right).iloc[0]
+    others = right.iloc[1:]
+    other = others.iloc[(others["variant"] == baseline).argmax()]  # or else the second fastest
+    return (
+        f"At {counted(best['length'], 'step')}, {best['variant']} takes "
+        f"{readable(best['value'], 'seconds')} and {other['variant']} "
+        f"{readable(other['value'], 'seconds')}: {other['value'] / best['value']:.1f}× as long."
+    )
+
+
+def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int) -> Any:
+    title = metric_words(metric).capitalize()
+    if not (rows["status"] == "ok").any():
+        return parts.card(title, html.P("Not measured.", className="muted"))
+    crossings, said = [], []
+    if metric not in ERROR_METRICS and contenders(rows)["variant"].nunique() > 1:
+        crossings = overtakings(rows)
+        said = _sentences(crossings) or ["The lead never changes by more than noise."]
+    chart = parts.graph(length_chart(rows, numbers, crossings, height), f"length-{metric}")
+    return parts.card(title, chart, html.Ul(list(map(html.Li, said)), className="said"))
+
+
+def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
+    winners = defaultdict(list)
+    for one in crossings:
+        winners[one.loser, one.behind_at, one.ahead_at].append(one.winner)
+    return [
+        f"{' and '.join(names)} overtake{'s' * (len(names) == 1)} {loser} "
+        f"between {behind:,} and {ahead:,} steps."
+        for (loser, behind, ahead), names in winners.items()
+    ]
+
+
+def _left_out(rows: pd.DataFrame) -> list[Any]:
+    rows = rows.assign(verdict=verdicts(rows).mask(untimed(rows), "not timed")).sort_values(
+        "length"
+    )
+    groups = rows[~rows["verdict"].isin(PASSING)].groupby(["variant", "verdict"], observed=True)
+    lines = [
+        [
+            variant,
+            parts.badge(verdict),
+            ", ".join(f"{length:,}" for length in own["length"].unique()),
+            html.Span(next(iter(own["reason"].dropna()), ""), className="reason"),
+        ]
+        for (variant, verdict), own in groups
+    ]
+    table = parts.table(["variant", "verdict", "at these lengths", "first reason"], lines)
+    return [parts.card("Left out of the ranking", table)] * bool(lines)

@@ -1,0 +1,78 @@
+"""The forms of one recurrence over sequence length, and where one overtakes another."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pandas as pd
+
+from rnnbench.history.compare.comparison import THRESHOLD, WORSE
+from rnnbench.history.compare.pairs import judge_pairs, side_by_side
+from rnnbench.history.table.lines import baselines
+from rnnbench.history.table.workloads import shape_words
+from rnnbench.store.entries import Shape
+from rnnbench.verdicts import PASSING
+
+
+@dataclass(frozen=True)
+class Overtaking:
+    winner: str
+    loser: str
+    behind_at: int  # the last length at which the winner is behind by more than noise
+    ahead_at: int  # the first at which it is ahead by more than noise
+    length: float  # with `value`, where their lines cross on log axes
+    value: float
+
+
+def with_lengths(rows: pd.DataFrame, shapes: Mapping[str, Shape]) -> pd.DataFrame:
+    """The rows that have a `length`, and `sizes`: the rest of their workload, in words."""
+    known = {name: shape for name, shape in shapes.items() if "seq_len" in shape}
+    rest = {n: shape_words({k: s[k] for k in s if k != "seq_len"}) for n, s in known.items()}
+    rows = rows[rows["workload"].isin(known)]
+    workload = rows["workload"].astype(object)
+    lengths = workload.map({name: shape["seq_len"] for name, shape in known.items()})
+    return rows.assign(length=lengths.astype(int), sizes=workload.map(rest).astype("category"))
+
+
+def contenders(rows: pd.DataFrame) -> pd.DataFrame:
+    """A wrong result wins nothing."""
+    return rows[rows["verdict"].isin(PASSING) & (rows["value"] > 0)]
+
+
+def overtakings(rows: pd.DataFrame) -> list[Overtaking]:
+    """Those in which a form takes the lead, or passes or is passed by its baseline, shortest first.
+
+    `rows` have one time or one amount of memory for each variant and length.
+    """
+    rows = contenders(rows)
+    slim = rows[["variant", "length"]].astype({"variant": object}).reset_index(names="row")
+    both = slim.merge(slim, on="length", suffixes=("", "_base")).sort_values("length")
+    both = both[both["variant"] != both["variant_base"]]
+    if both.empty:
+        return []
+    pairs = judge_pairs(side_by_side(rows.loc[both["row_base"]], rows.loc[both["row"]]), THRESHOLD)
+    groups = pairs[pairs["comparable"]].groupby(["variant", "variant_base"], observed=True)
+    best = rows.sort_values("value").drop_duplicates("length").set_index("length")["variant"]
+    baseline = set(zip(rows["variant"], baselines(rows)))
+    found = [
+        one
+        for _, own in groups
+        for one in _overtakings(own)
+        if {(one.winner, one.loser), (one.loser, one.winner)} & baseline
+        or (best[one.behind_at], best[one.ahead_at]) == (one.loser, one.winner)
+    ]
+    return sorted(found, key=lambda one: (one.ahead_at, one.behind_at, one.loser, one.winner))
+
+
+def _overtakings(pairs: pd.DataFrame) -> Iterator[Overtaking]:
+    """Of BASE by HEAD. A tie within noise decides nothing."""
+    points = pairs.to_dict("records")
+    decided = [number for number, point in enumerate(points) if point["outcome"] != "same"]
+    for first, last in pairwise(decided):
+        if points[first]["outcome"] in WORSE and points[last]["outcome"] not in WORSE:
+            old, new = next(p for p in pairwise(points[first:]) if p[1]["ratio"] < 1)
+            share = math.log(old["ratio"]) / math.log(old["ratio"] / new["ratio"])
+            length, value = (old[k] * (new[k] / old[k]) ** share for k in ("length", "value"))
+            names, ends = (old["variant"], old["variant_base"]), (points[first], points[last])
+            yield Overtaking(*names, ends[0]["length"], ends[1]["length"], length, value)
