@@ -38,6 +38,8 @@ def launch(python: str, args: list[str], variables: dict[str, str], **options: A
     threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork
     inherited = options.get("env", os.environ)
     options["env"] = {**inherited, "PYTHONPATH": "", **threads, **variables}
+    if search_path := variables.get("PYTHONPATH"):  # asv's script drops it, unless this has it too
+        options["env"]["ASV_PYTHONPATH"] = search_path
     command = [python, "-P", str(PACKAGE / "runner" / "launch.py"), *args]
     if not options.get("return_popen"):
         return util.check_output(command, **options)

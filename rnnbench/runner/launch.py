@@ -41,5 +41,4 @@ if __name__ == "__main__":
         _end_with_parent([os.path.dirname(sys.argv[3]), os.environ.get("RNNBENCH_SCRATCH", "")])
     if package := os.environ.get("RNNBENCH_PACKAGE"):
         _import_rnnbench(package)
-    sys.path.insert(0, os.path.dirname(sys.argv[0]))  # as Python does: the script takes it off
     runpy.run_path(sys.argv[0], run_name="__main__")
