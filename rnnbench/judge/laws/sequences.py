@@ -7,6 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from rnnbench.judge.laws.guards import NotTriedError
 from rnnbench.judge.laws.parts import ALL, Layout
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.running.nests import Inputs
@@ -14,10 +15,6 @@ from rnnbench.judge.running.program import Outputs, Returned
 from rnnbench.verdicts import Cause
 
 Call = Callable[[Inputs], Outputs]
-
-
-class NotTriedError(Exception):
-    """The law can't be tried on this code. The message says why."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from rnnbench.errors import UsageError
 from rnnbench.judge.holding import hold
+from rnnbench.judge.laws.guards import NotTriedError
 from rnnbench.judge.laws.parts import Layout
-from rnnbench.judge.laws.sequences import LAWS, NotTriedError, Pair
+from rnnbench.judge.laws.sequences import LAWS, Pair
 from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.running.failures import OtherShapesError, failure_report

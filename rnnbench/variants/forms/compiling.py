@@ -11,7 +11,7 @@ from torch import Tensor
 from rnnbench.variants import versions
 from rnnbench.variants.forms import Form
 
-BLOCK = 8  # more steps save calls, and take longer to compile
+BLOCK = 4  # more steps save calls, and take longer to compile
 
 
 def in_compiled_blocks(
