@@ -116,7 +116,9 @@ def ratio_chart(comparison: Comparison, shown: Sequence[ValuePair]) -> theme.Fig
     rows, threshold = sorted(shown, key=lambda row: row.ratio), comparison.threshold
     colours = {"same": theme.PALETTE[7]} | {str(move): theme.PALETTE[5] for move in WORSE}
     names = [
-        theme.plain(f"{place_words(comparison, row.place)} {metric_words(row.metric)}")
+        theme.plain(
+            f"{place_words(comparison, row.place)} · {metric_words(row.metric)}".strip("· ")
+        )
         for row in rows
     ]
     spread = {

@@ -46,6 +46,9 @@ _ORDER = [
     "unsafe-inplace",
     "autocast-rehearsed",
 ]
+# A recurrence's forms never share a chart with the variants above that have these places.
+_PLACES = {name: place for place, name in enumerate(_ORDER)}
+_PLACES |= {"reference": 0, "chunked": 11, "parallel-scan": 21, "log-space": 24}
 INK, MUTED, GRID, ALERT, CALM = "#1B2430", "#5B6675", "#E8EBEF", "#B3400B", "#00785A"
 MARKS = {
     "ok": "✓",
@@ -65,12 +68,12 @@ Figure = dict[str, Any]
 def variant_numbers(names: Iterable[str]) -> dict[str, int]:
     """Each variant's place for `marker`. One that isn't listed takes a free colour."""
     present = sorted(set(names))
-    numbers = {name: _ORDER.index(name) for name in present if name in _ORDER}
+    numbers = {name: _PLACES[name] for name in present if name in _PLACES}
     for name in (name for name in present if name not in numbers):
         used = {0, *(number % len(PALETTE) for number in numbers.values())}  # 0 is a baseline's
         first = zlib.crc32(name.encode())
         colours = [(first + step) % len(PALETTE) for step in range(len(PALETTE))]
-        free = 0 if name == "reference" else next((c for c in colours if c not in used), colours[0])
+        free = next((c for c in colours if c not in used), colours[0])
         numbers[name] = 3 * len(PALETTE) + free
     return numbers
 

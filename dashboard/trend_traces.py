@@ -72,7 +72,7 @@ class Traces:
                 title,
                 type="log",
                 dtick="D2" if values.max() < 1e3 * values.min() else 1,
-                tickformat=".3~g",
+                tickformat=",~g",
                 minorloglabels="complete",
             )
         return theme.axis(title, rangemode="tozero")

@@ -34,6 +34,10 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     row = found.iloc[-1]
     entry, before = entry_of(snapshot.folder, row), _before(line, row)
     siblings = kin[kin["file"] == row["file"]] if pd.notna(row["metric"]) else found.tail(1)
+    drift = siblings[siblings["metric"] == "drift"]  # a metric with its own method has no report
+    judged = (
+        entry if "report" in entry or drift.empty else entry_of(snapshot.folder, drift.iloc[-1])
+    )
     subject = f"{row['commit'][:8]} {row['subject'] if pd.notna(row['subject']) else ''}"
     source = {"dirty": " · uncommitted changes", "none": " · no commit"}.get(row["source"], "")
     facts = [
@@ -41,8 +45,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         f" · {row['date']:%Y-%m-%d %H:%M} UTC · {row['setup']} · {row['machine']}{source}",
     ]
     cards = [
-        *_error_cards(entry),
-        *_sample_cards(snapshot, siblings, entry),
+        *_error_cards(judged),
+        *_sample_cards(snapshot, siblings),
         _environment(snapshot, entry, before),
     ]
     return [
@@ -51,7 +55,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
         parts.card(
             "Report",
-            *_report(row, entry),
+            *_report(row, judged),
             parts.command(run_command(snapshot.folder, row, setups_of(found)[row["setup"]])),
         ),
         html.Div([card for card in cards if card is not None], className="columns"),
@@ -108,15 +112,16 @@ def _error_cards(entry: Entry) -> list[Any]:
     return cards
 
 
-def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame, entry: Entry) -> list[Any]:
+def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame) -> list[Any]:
     cards: list[Any] = []
     for row in with_samples(snapshot.folder, siblings).to_dict("records"):
         name = row["metric"] if pd.notna(row["metric"]) else row["benchmark"]
         if isinstance(row["samples"], list) and row["samples"]:
-            rounds = entry.get("metrics", {}).get(name, {}).get("rounds") or [row["samples"]]
+            measured = entry_of(snapshot.folder, row).get("metrics", {}).get(name, {})
+            rounds = measured.get("rounds") or [row["samples"]]
             chart = parts.graph(charts.sample_chart(rounds, row["unit"]), f"samples-{len(cards)}")
             note = row["note"] if pd.notna(row["note"]) else ""
-            cards.append(parts.card(f"Raw samples: {name}", chart, note=note))
+            cards.append(parts.card(f"Raw samples: {metric_words(name)}", chart, note=note))
         elif pd.notna(row["ci_low"]):
             ends = " to ".join(readable(row[end], row["unit"]) for end in ("ci_low", "ci_high"))
             cards.append(

@@ -77,7 +77,9 @@ def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int)
     crossings, said = [], []
     if metric not in ERROR_METRICS and contenders(rows)["variant"].nunique() > 1:
         crossings = overtakings(rows)
-        said = _sentences(crossings) or ["The lead never changes by more than noise."]
+        said = _sentences(crossings) or [
+            "No form takes the lead or passes its baseline by more than noise."
+        ]
     chart = parts.graph(length_chart(rows, numbers, crossings, height), f"length-{metric}")
     return parts.card(title, chart, html.Ul(list(map(html.Li, said)), className="said"))
 
@@ -85,11 +87,12 @@ def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int)
 def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
     winners = defaultdict(list)
     for one in crossings:
-        winners[one.loser, one.behind_at, one.ahead_at].append(one.winner)
+        winners[one.loser, one.behind_at, one.ahead_at, one.clear_at].append(one.winner)
     return [
         f"{' and '.join(names)} overtake{'s' * (len(names) == 1)} {loser} "
-        f"between {behind:,} and {ahead:,} steps."
-        for (loser, behind, ahead), names in winners.items()
+        f"between {behind:,} and {ahead:,} steps"
+        f"{f', by more than noise from {clear:,}' * (clear > ahead)}."
+        for (loser, behind, ahead, clear), names in winners.items()
     ]
 
 

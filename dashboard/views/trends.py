@@ -51,7 +51,9 @@ def _along(snapshot: Snapshot, controls: Controls, commits_first: bool = False) 
     """By default, whichever has the most points."""
     axes, stored = controls.axes(), controls.packages()
     points = {"commit": snapshot.rows["position"].iloc[-1] + 1} | {a: len(stored[a]) for a in axes}
-    default = "commit" if commits_first else max(points, key=points.__getitem__)
+    default = (
+        "commit" if commits_first and points["commit"] > 1 else max(points, key=points.__getitem__)
+    )
     along = controls.option("x", "Along", {"commit": "commits"} | axes, default)
     if along != "commit":
         controls.along(along)

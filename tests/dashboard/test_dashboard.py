@@ -73,7 +73,7 @@ def test_every_view_on_the_recorded_results(page):
         page.reload()
         expect(page.locator(".card h2")).to_contain_text("gru")
         page.locator(".scatterlayer .point").first.click(force=True)
-        expect(page.get_by_text("Raw samples: train_time")).to_be_visible()
+        expect(page.get_by_text("Raw samples: training step")).to_be_visible()
 
         open_view(page, "Verdicts")
         expect(page.locator("th").nth(1)).to_contain_text("1.13.1")

@@ -16,18 +16,26 @@ def measured(folder):
 @pytest.mark.parametrize(
     ("chunked", "expected"),
     [
-        ([32, 32, 32, 32], [("chunked", 16, 64)]),
-        ([2, 15.9, 64.1, 100], [("chunked", 1, 256)]),
+        ([32, 32, 32, 32], [("chunked", 16, 64, 64)]),
+        ([2, 15.9, 64.1, 100], [("chunked", 64, 256, 256)]),
+        ([2, 15.9, 63, 100], [("chunked", 1, 16, 256)]),
         ([1.01, 15.9, 64.5, 255], []),
         ([0.5, 8, 32, 128], []),
-        ([2, 8, 32, 512], [("chunked", 1, 16), ("stepwise", 64, 256)]),
+        ([2, 8, 32, 512], [("chunked", 1, 16, 16), ("stepwise", 64, 256, 256)]),
     ],
 )
 def test_a_form_overtakes_only_by_more_than_noise(tmp_path, chunked, expected):
     store_lengths(tmp_path, {"stepwise": STEPWISE, "chunked": chunked})
     found = overtakings(measured(tmp_path))
-    assert [(one.winner, one.behind_at, one.ahead_at) for one in found] == expected
+    assert [(one.winner, one.behind_at, one.ahead_at, one.clear_at) for one in found] == expected
     assert all(one.length == pytest.approx(one.value) for one in found)  # on stepwise's line
+
+
+@pytest.mark.parametrize(("chunked", "count"), [([1.2, 18, 50, 30], 1), ([0.1, 18, 50, 30], 0)])
+def test_noise_neither_hides_a_crossing_nor_makes_one(tmp_path, chunked, count):
+    store_lengths(tmp_path, {"stepwise": STEPWISE, "chunked": chunked}, noise=0.4)
+    found = overtakings(measured(tmp_path))
+    assert [(one.behind_at, one.ahead_at, one.clear_at) for one in found] == [(16, 64, 256)] * count
 
 
 def test_a_wrong_form_overtakes_nothing(tmp_path):

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
+from rnnbench.cases.series import Metric
 from rnnbench.history.accepted import Acceptance, known_fault
 from rnnbench.history.compare.comparison import (
     THRESHOLD,
@@ -93,7 +95,7 @@ def _comparison(
             why = f"{before.verdict} on BASE, so there is nothing to compare it with"
             gaps.append(gap(pair, why + _reason(pair, "_base", ": ")))
         else:
-            metric = pair["metric"] if pd.notna(pair["metric"]) else ""
+            metric: Metric | Literal[""] = pair["metric"] if pd.notna(pair["metric"]) else ""
             numbers = pair["value_base"], pair["value"], pair["ratio"], pair["margin"]
             slower = strict and pair["outcome"] == "slower"
             values.append(ValuePair(place, metric, pair["unit"], *numbers, pair["outcome"], slower))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rnnbench.cases.series import Metric
 from rnnbench.history.table.lines import State
 from rnnbench.store.entries import Shape
 
@@ -41,7 +42,7 @@ class Place:
 @dataclass(frozen=True)
 class ValuePair:
     place: Place
-    metric: str  # empty for another project's benchmark
+    metric: Metric | Literal[""]  # empty for another project's benchmark
     unit: str
     base: float
     head: float

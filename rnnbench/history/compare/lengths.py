@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import pandas as pd
 
@@ -19,8 +18,9 @@ from rnnbench.verdicts import PASSING
 class Overtaking:
     winner: str
     loser: str
-    behind_at: int  # the last length at which the winner is behind by more than noise
-    ahead_at: int  # the first at which it is ahead by more than noise
+    behind_at: int  # with `ahead_at`, the two measured lengths between which their lines cross
+    ahead_at: int
+    clear_at: int  # the first at which the winner is ahead by more than noise
     length: float  # with `value`, where their lines cross on log axes
     value: float
 
@@ -60,19 +60,26 @@ def overtakings(rows: pd.DataFrame) -> list[Overtaking]:
         for _, own in groups
         for one in _overtakings(own)
         if {(one.winner, one.loser), (one.loser, one.winner)} & baseline
-        or (best[one.behind_at], best[one.ahead_at]) == (one.loser, one.winner)
+        or (best[one.behind_at], best[one.clear_at]) == (one.loser, one.winner)
     ]
     return sorted(found, key=lambda one: (one.ahead_at, one.behind_at, one.loser, one.winner))
 
 
 def _overtakings(pairs: pd.DataFrame) -> Iterator[Overtaking]:
-    """Of BASE by HEAD. A tie within noise decides nothing."""
-    points = pairs.to_dict("records")
-    decided = [number for number, point in enumerate(points) if point["outcome"] != "same"]
-    for first, last in pairwise(decided):
-        if points[first]["outcome"] in WORSE and points[last]["outcome"] not in WORSE:
-            old, new = next(p for p in pairwise(points[first:]) if p[1]["ratio"] < 1)
-            share = math.log(old["ratio"]) / math.log(old["ratio"] / new["ratio"])
-            length, value = (old[k] * (new[k] / old[k]) ** share for k in ("length", "value"))
-            names, ends = (old["variant"], old["variant_base"]), (points[first], points[last])
-            yield Overtaking(*names, ends[0]["length"], ends[1]["length"], length, value)
+    """Of BASE by HEAD. Only a difference beyond noise wins the lead, or loses one so won."""
+    points, behind, led = pairs.to_dict("records"), False, False
+    for number, point in enumerate(points):
+        if point["outcome"] in WORSE or (point["ratio"] > 1 + THRESHOLD and not led):
+            behind = True
+        elif point["outcome"] != "same":
+            if behind:
+                last = max(n for n in range(number) if points[n]["ratio"] >= 1)
+                yield _crossing(points[last], points[last + 1], point["length"])
+            behind, led = False, True
+
+
+def _crossing(old: pd.Series, new: pd.Series, clear_at: int) -> Overtaking:
+    share = math.log(old["ratio"]) / math.log(old["ratio"] / new["ratio"])
+    length, value = (old[key] * (new[key] / old[key]) ** share for key in ("length", "value"))
+    names = old["variant"], old["variant_base"]
+    return Overtaking(*names, old["length"], new["length"], clear_at, length, value)

@@ -68,10 +68,11 @@ def change_command(
     if axis == "commit" and not all(side["source"] == "commit" for side in rows[1:]):
         return _run(new, chosen)
     if axis == "commit" or old.upgrades(new) == [axis]:
-        pins = _pins(new, "torch", axis)
+        pins = _pins(new, "torch" if axis == "commit" else axis)
         return shlex.join(["rnnbench", "compare", *sides, "--measure", *pins, *chosen])
     # Each side needs its own versions of several packages, which only `run` can be told.
-    filters = [word for name in Series._fields for word in (f"--{name}", row[name])]
+    names = ["cell", "dtype", "device"] if "--target" in chosen else Series._fields
+    filters = [word for name in names for word in (f"--{name}", row[name])]
     stored = shlex.join(["rnnbench", "compare", *sides, *filters])
     return "; ".join([_run(old, chosen), _run(new, chosen), stored])
 
@@ -85,9 +86,9 @@ def _release(version: str) -> str:
     return version.partition("+")[0]
 
 
-def _pins(setup: Setup, *apart_from: str) -> list[str]:
-    others = (name for name in setup.versions if name not in apart_from)
-    return [word for name in others for word in ("--with", f"{name}=={setup.versions[name]}")]
+def _pins(setup: Setup, apart_from: str) -> list[str]:
+    pins = {name: _release(v) for name, v in setup.versions.items() if name != apart_from}
+    return [word for name, version in pins.items() for word in ("--with", f"{name}=={version}")]
 
 
 def _run(setup: Setup, chosen: list[str]) -> str:

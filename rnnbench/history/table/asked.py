@@ -12,7 +12,7 @@ def asked_text(asked: Mapping[str, bool]) -> str:
 def covers(later: str, earlier: str) -> bool:
     """Whether runs that were asked for `later` tried all that `earlier` selects.
 
-    "" stands for runs that did not record it, which can only be held against each other.
+    "" stands for runs that did not record it, which can only be compared with each other.
     """
     wanted = {what.removesuffix(_UNFINISHED) for what in earlier.split(_SEPARATOR)}
     return wanted <= set(later.split(_SEPARATOR))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import ERROR_METRICS, FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN, with_cause
+from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN, Verdict, with_cause
 
 SERIES = ["benchmark", "params"]
 HOST = ["machine", "hardware"]
@@ -19,14 +19,17 @@ TRACK = [*HOST, "setup"]  # what must stay the same for commits to be compared
 METHOD = ["version", "shape"]  # points of different methods are never joined
 
 
+_Stored = Verdict | Literal["unknown"]
+
+
 class State(NamedTuple):
     """How a series was judged."""
 
-    verdict: str
+    verdict: _Stored
     cause: str = ""
 
     @classmethod
-    def of(cls, verdict: str, cause: object) -> "State":
+    def of(cls, verdict: _Stored, cause: object) -> "State":
         """From a table's cells, where no cause is NaN."""
         return cls(verdict, cause if isinstance(cause, str) else "")
 

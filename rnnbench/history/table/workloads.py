@@ -8,7 +8,7 @@ import pandas as pd
 
 from rnnbench.cases.case import SIZES
 from rnnbench.cases.series import Series
-from rnnbench.cases.workloads import LENGTH_WORKLOADS, WORKLOADS
+from rnnbench.cases.workloads import DEFAULT_LENGTH, LENGTH_WORKLOADS, WORKLOADS
 from rnnbench.store.entries import Shape
 from rnnbench.units import counted
 
@@ -16,6 +16,7 @@ from rnnbench.units import counted
 _OF_CELL = re.compile(r"t(\d+)-b(\d+)-i(\d+)-h(\d+)(?:-([0-9a-f]{6}))?")
 _OF_RECURRENCE = re.compile(r"length-(\d+)(?:-batch-(\d+))?")
 _OF_MODEL = "own"
+_COUNTED = {"seq_len": "step", "num_layers": "layer"}
 
 
 def shapes(rows: pd.DataFrame) -> dict[str, Shape]:
@@ -29,7 +30,7 @@ def named_shape(name: str) -> Shape:
     if sizes := _OF_CELL.fullmatch(name):
         return dict(zip(SIZES, map(int, sizes.groups()[:4])))
     if sizes := _OF_RECURRENCE.fullmatch(name):
-        usual = LENGTH_WORKLOADS["length-1"]["batch"]
+        usual = LENGTH_WORKLOADS[DEFAULT_LENGTH]["batch"]
         return {"seq_len": int(sizes[1]), "batch": int(sizes[2] or usual)}
     return WORKLOADS.get(name, {})
 
@@ -40,8 +41,8 @@ def shape_words(shape: Shape) -> str:
     for name in [*(size for size in SIZES if size in shape), *sorted(shape.keys() - {*SIZES})]:
         value, plain = shape[name], name.removesuffix("_size") if name in SIZES else name
         plain = plain.replace("_", " ")
-        if name == "seq_len" and isinstance(value, int):
-            words.append(counted(value, "step"))
+        if name in _COUNTED and isinstance(value, int):
+            words.append(counted(value, _COUNTED[name]))
         elif isinstance(value, bool):
             words.append(plain if value else f"no {plain}")
         elif isinstance(value, list | tuple):
