@@ -10,7 +10,7 @@ from rnnbench.variants.forms.compiling import in_compiled_blocks
 from rnnbench.variants.forms.scan import states_before
 from rnnbench.variants.forms.widening import in_float32
 
-CHUNK = 32  # a power of two
+CHUNK = 16  # a power of two
 
 
 @in_float32
@@ -29,7 +29,7 @@ def chunked(
     S = empty_memory(k, v) if initial_state is None else initial_state
     size = min(CHUNK, 1 << (seq_len - 1).bit_length())
     q, k, v, g = (in_chunks(sequence, size) for sequence in (q, k, v, g))
-    scores, q, k, decay = _within_chunks(q, k, g.exp())
+    scores, q, k, decay = _within_chunks(q, k, g)
     before, S = states_before(decay.mT, k.mT @ v, S)
     return joined(scores @ v + q @ before, seq_len) / width**0.5, S
 
@@ -41,20 +41,20 @@ def compiled(
     return in_compiled_blocks(reference, {"q": q, "k": k, "v": v, "g": g}, initial_state)
 
 
-def _within_chunks(q: Tensor, k: Tensor, gate: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _within_chunks(q: Tensor, k: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The scores; q decayed from the chunk's start; k decayed to its end; and its whole decay.
 
     Blocks of one step are joined in pairs until they fill the chunk. The later block's queries meet
     the earlier one's keys at their border, so no gate is ever divided by, and none overflows.
     """
     scores = (q * k).sum(-1)[..., None, None]
-    q, k, decay = (t[..., None, :] for t in (q * gate, k, gate))  # […, blocks, steps, K]
+    q, k, g = (t[..., None, :] for t in (q * g.exp(), k, g))  # […, blocks, steps, K]
     while q.shape[-3] > 1:
-        (q0, q1), (k0, k1), (decay0, decay1), (scores0, scores1) = (
-            t.unflatten(-3, (-1, 2)).unbind(-3) for t in (q, k, decay, scores)
+        (q0, q1), (k0, k1), (g0, g1), (scores0, scores1) = (
+            t.unflatten(-3, (-1, 2)).unbind(-3) for t in (q, k, g, scores)
         )
         upper = torch.cat([scores0, torch.zeros_like(scores0)], -1)
         scores = torch.cat([upper, torch.cat([q1 @ k0.mT, scores1], -1)], -2)
-        q, k = torch.cat([q0, q1 * decay0], -2), torch.cat([k0 * decay1, k1], -2)
-        decay = decay0 * decay1
-    return scores.squeeze(-3), q.squeeze(-3), k.squeeze(-3), decay.squeeze(-3)
+        q, k = torch.cat([q0, q1 * g0.exp()], -2), torch.cat([k0 * g1.exp(), k1], -2)
+        g = g0 + g1
+    return scores.squeeze(-3), q.squeeze(-3), k.squeeze(-3), g.squeeze(-3).exp()

@@ -13,7 +13,7 @@ from rnnbench.variants.forms.compiling import in_compiled_blocks
 from rnnbench.variants.forms.scan import states_before
 from rnnbench.variants.forms.widening import in_float32
 
-CHUNK = 32
+CHUNK = 16
 
 
 @in_float32
