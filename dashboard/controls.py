@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from dash import html
 
+from rnnbench.cases.workloads import DEFAULT_LENGTH
 from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.history.table.setups import ABSENT, setups_of, stored_versions, versions_of
 from rnnbench.history.table.workloads import shapes, workload_words
@@ -16,6 +17,7 @@ from rnnbench.units import metric_words
 from .address import Address
 
 ANY = "all"
+_USUAL = {"dtype": ["float32"], "device": ["cpu"], "workload": [DEFAULT_LENGTH]}
 
 
 class Controls:
@@ -48,17 +50,20 @@ class Controls:
             self._selects.append(select)
         return value
 
-    def narrow(self, column: str, preferred: str = "", optional: bool = False) -> str:
-        """Keeps one value of a column: by default the `preferred`, or else the commonest."""
+    def narrow(self, column: str, *preferred: str, optional: bool = False) -> str:
+        """Keeps one value of a column: by default a `preferred` one, or else the commonest."""
         present = choices(self.rows, column)
         known = shapes(self.rows) if column == "workload" else {}
         names = {n: workload_words(n, known) if n in known else n for n in present if n}
+        default = next(
+            (name for name in [*preferred, *_USUAL.get(column, ())] if name in present), ""
+        )
         if optional and len(present) > 1:
-            names, preferred = {ANY: ANY} | names, ANY
-        elif preferred not in present and present:
-            preferred = self.rows[column].mode().iloc[0]
+            names, default = {ANY: ANY} | names, ANY
+        elif present and not default:
+            default = self.rows[column].mode().iloc[0]
         label = "Environment" if column == "setup" else column.capitalize()
-        value = self.option(column, label, names, preferred)
+        value = self.option(column, label, names, default)
         if value in present and (len(present) > 1 or not optional):
             self.keep(column, [value])
             self.named += [names[value]] * (column not in ("machine", "setup"))

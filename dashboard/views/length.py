@@ -30,8 +30,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         text = "Nothing here was measured at two lengths with all other sizes equal. This is:"
         return [parts.advice(text, "rnnbench run --suite standard --cell gla")]
     controls.narrow("machine", controls.latest("machine"))
-    for column, preferred in {"cell": "", "sizes": "", "dtype": "float32", "device": "cpu"}.items():
-        controls.narrow(column, preferred)
+    for column in ("cell", "sizes", "dtype", "device"):
+        controls.narrow(column)
     controls.narrow_versions()
     time = controls.metric(list(ROUND_METRICS))
     error = "grad_error" if time == "train_time" else "output_error"

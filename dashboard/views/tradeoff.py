@@ -20,13 +20,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     current = snapshot.current
     controls = Controls(address, current[current["metric"] == "train_time"])
     controls.narrow("machine", controls.latest("machine"))
-    for column, preferred in {
-        "cell": "",
-        "workload": "",
-        "dtype": "float32",
-        "device": "cpu",
-    }.items():
-        controls.narrow(column, preferred)
+    for column in ("cell", "workload", "dtype", "device"):
+        controls.narrow(column)
     controls.narrow_versions()
     rows = newest(controls.apply(current[current["metric"].notna()]), ["variant", "metric"])
     table = tradeoff_table(rows)

@@ -67,10 +67,10 @@ def _rnn(snapshot: Snapshot, controls: Controls) -> tuple[str, pd.DataFrame, str
     lines = controls.option("lines", "A line per", kinds | packages)
     if lines in packages:
         controls.along(lines)
-    preferred = {"dtype": "float32", "device": "cpu"}
+    preferred = {"workload": ["odd", "medium"], "variant": ["fused"]}
     for column in ("cell", "workload", "dtype", "device", "variant"):
         if column != lines:
-            controls.narrow(column, preferred.get(column, ""))
+            controls.narrow(column, *preferred.get(column, ()))
     controls.narrow_versions(lines if lines in packages else along)
     metric = controls.metric([m for m in choices(controls.rows, "metric") if m != "drift"])
     rows = controls.apply(snapshot.rows)

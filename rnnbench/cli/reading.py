@@ -110,7 +110,7 @@ def accept(arguments: Namespace) -> int:
     found = [one for one in _findings(folder, _load(folder)) if one.id == arguments.finding]
     if not found or not arguments.reason.strip():
         raise UsageError("give a reason, and the id of a finding as `rnnbench report` prints it")
-    accepted.accept(Path(), found[0], arguments.reason)
+    accepted.accept(Path(), found[0].acceptance(arguments.reason), found[0].title)
     print(f"Accepted in {accepted.FILE_NAME}: {printable(found[0].title)}")
     return 0
 

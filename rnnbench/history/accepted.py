@@ -1,7 +1,7 @@
 """`rnnbench-accepted.toml`: findings and known faults that are shown, but need no attention."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT
 
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.history.findings.finding import Finding
 from rnnbench.history.table.lines import State
 from rnnbench.store.files import write_whole
 from rnnbench.units import printable
@@ -87,10 +86,8 @@ def accepted_finding(accepted: Sequence[Acceptance], finding: str, ratio: float,
     return ""
 
 
-def accept(folder: Path, finding: Finding, reason: str) -> None:
-    entry = {"finding": finding.id, "reason": reason, "count": finding.count}
-    if finding.ratio > 0:
-        entry["ratio"] = float(f"{finding.ratio:.4g}")
+def accept(folder: Path, acceptance: Acceptance, comment: str) -> None:
+    entry = {name: value for name, value in asdict(acceptance).items() if value}
     path = folder / FILE_NAME
     before = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(before and before.rstrip() + "\n")  # tomlkit won't end the last line
@@ -100,5 +97,5 @@ def accept(folder: Path, finding: Finding, reason: str) -> None:
     entries: Any = document["accept"]
     entries.append(entry)
     if isinstance(entries, AoT):  # an inline table has no room for a comment
-        entries[-1].comment(printable(finding.title))
+        entries[-1].comment(printable(comment))
     write_whole(path, document.as_string().encode())

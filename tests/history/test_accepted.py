@@ -1,11 +1,9 @@
 import tomllib
-from types import SimpleNamespace
 
 import pytest
 
-from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
+from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
 
-FINDING = SimpleNamespace(id="0a1b2c3d", count=2, ratio=1.5, title="slower\n[[accept]]")
 KNOWN = '{finding = "old", reason = "known"}'
 
 
@@ -22,7 +20,7 @@ def test_accepting_leaves_valid_toml_with_all_that_was_there(tmp_path, before, e
     reason = "".join(map(chr, range(160))) + "é😀\\e"
     (tmp_path / FILE_NAME).write_bytes(before.encode())
     for _ in range(2):
-        accept(tmp_path, FINDING, reason)
+        accept(tmp_path, Acceptance(reason, "0a1b2c3d", 1.5, 2), "slower\n[[accept]]")
     after = (tmp_path / FILE_NAME).read_text()
     reasons = ["known"] * earlier + [reason] * 2
     assert [entry.reason for entry in read_accepted(tmp_path)] == reasons

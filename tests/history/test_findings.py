@@ -105,7 +105,7 @@ def test_findings_along_torch_versions(tmp_path):
 
 def test_an_accepted_finding_needs_no_attention_until_it_changes(tmp_path):
     history(tmp_path, [1.0] * 8 + [1.2] * 8)
-    accept(tmp_path, findings(tmp_path)[0], 'the "safe" path')
+    accept(tmp_path, findings(tmp_path)[0].acceptance('the "safe" path'), "a title")
     (found,) = findings(tmp_path)
     assert found.accepted == 'the "safe" path' and not found.needs_attention
     history(tmp_path, [1.6] * 8, 8)

@@ -20,7 +20,7 @@ from rnnbench.history.compare.comparison import (
 from rnnbench.history.compare.noise import with_known_noise
 from rnnbench.history.compare.pairs import gap, judge_pairs, pair_up
 from rnnbench.history.compare.sides import axis_of, rows_of
-from rnnbench.history.table.lines import State, label, untimed
+from rnnbench.history.table.lines import SERIES, State, label, untimed
 from rnnbench.history.table.setups import Setup, setups_of, with_setup
 from rnnbench.history.table.workloads import shapes
 from rnnbench.verdicts import FAULTY, PASSING, STATUS, UNKNOWN
@@ -128,7 +128,8 @@ def _places(pairs: pd.DataFrame, setups: Mapping[str, Setup], axis: str) -> Iter
     heads = [setups[name] for name in pairs["setup"].unique()]
     varying = {name for setup in heads for name in heads[0].differences(setup)} - {axis}
     several_machines = pairs["machine"].nunique() > 1
-    for pair in pairs.to_dict("records"):
+    needed = [*SERIES, "metric", "machine", "setup", "setup_base", "commit", "commit_base"]
+    for pair in pairs[needed].to_dict("records"):
         base, head = setups[pair["setup_base"]], setups[pair["setup"]]
         also = {} if axis == "environment" else base.differences(head)
         if pair["commit_base"] != pair["commit"]:

@@ -73,8 +73,10 @@ def _pair_on(
     sides: list[pd.DataFrame], keys: list[str], axis: str
 ) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
     """The pairs, at the newest commit that has both if there is one, and the rows left over."""
-    pairs = []
+    pairs: list[pd.DataFrame] = []
     for on in [keys] if axis == "commit" else [[*keys, "commit"], keys]:
+        if pairs and any(rows.empty for rows in sides):
+            break
         base, head = (
             newest(rows, on)[[*on, "position"]].reset_index(names="row") for rows in sides
         )
@@ -88,6 +90,8 @@ def _pair_on(
 
 
 def _among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndarray:
+    if rows.empty or others.empty:
+        return np.zeros(len(rows), bool)
     marked = rows[keys].merge(others[keys].drop_duplicates(), how="left", indicator=True)
     return (marked["_merge"] == "both").to_numpy()
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import pandas as pd
 
+from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Move
 from rnnbench.units import counted
 
@@ -76,6 +77,11 @@ class Finding:
         if self.changed:
             notes.append(f"changed there: {', '.join(self.changed)}")
         return [f"id {self.id}", *notes]
+
+    def acceptance(self, reason: str) -> Acceptance:
+        """It holds only while the finding is no larger or more widespread than now."""
+        ratio = float(f"{self.ratio:.4g}") if self.ratio > 0 else 0.0
+        return Acceptance(reason, self.id, ratio, self.count)
 
 
 def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
