@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from rnnbench.history.table.load import load_results
-from rnnbench.runner import installer
-from rnnbench.runner.bench import asv_config, torch_environment
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.working import asv_config, torch_environment
 from tests.shell import BIN, asv, commit, rnnbench, run
 
 # The quick suite's training steps on one workload, as ordinary asv benchmarks.
@@ -96,9 +96,9 @@ def standard(folder: Path) -> None:
 
 def environment(folder: Path) -> None:
     for version in ("1.13.1", installer.installed_torch(), "latest"):
-        torch_environment(asv_config(folder, None, "download"), version)
+        torch_environment(asv_config(folder, None, "download"), {"torch": version})
         start = time.perf_counter()
-        env = torch_environment(asv_config(folder, None, "timed"), version)
+        env = torch_environment(asv_config(folder, None, "timed"), {"torch": version})
         made = time.perf_counter() - start
         first = seconds(env.folder / "bin/python", "-c", "import torch")
         print(

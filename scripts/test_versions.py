@@ -4,14 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rnnbench.runner import installer
-from rnnbench.runner.bench import asv_config, torch_environment
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.working import asv_config, torch_environment
 
 TESTS = [f"tests/{layer}" for layer in ("cases", "variants", "judge", "measure")]
 
 
 def passes(version: str) -> bool:
-    env = torch_environment(asv_config(Path.cwd(), None, "tests"), version)
+    env = torch_environment(asv_config(Path.cwd(), None, "tests"), {"torch": version})
     installer.pip(env.folder, "install", "pytest", "hypothesis")
     print(f"torch {env.requirements['torch']}", flush=True)
     return not subprocess.run([env.folder / "bin/python", "-m", "pytest", "-q", *TESTS]).returncode

@@ -6,7 +6,7 @@ import pytest
 from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
-from rnnbench.runner import installer
+from rnnbench.runner.builds import installer
 from tests.shell import copy_of_project, run
 
 pytestmark = pytest.mark.bundle

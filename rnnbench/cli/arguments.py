@@ -19,6 +19,7 @@ MEASURING = {  # the flags that mean nothing for stored results
     "target": "--target",
     "suite": "--suite",
     "index_url": "--index-url",
+    "existing": "--existing",
     "pins": "--with",
     "interpret_triton": "--interpret-triton",
 }
@@ -73,6 +74,10 @@ def parser() -> argparse.ArgumentParser:
     _add_case(export)
 
     run = command("run", "measuring:run", "measure a suite or your own code through asv")
+    run.add_argument(
+        "range", nargs="?", metavar="RANGE", help="commits, as A..B; by default the working tree"
+    )
+    run.add_argument("--steps", type=_count, metavar="N", help="so many of them, evenly spread")
     run.add_argument("--torch", action="append", metavar="VERSION", help="or latest; repeats")
     run.add_argument("--shard", type=_shard, metavar="I/N", help="one of N parts, from 1")
     run.add_argument("--dry-run", action="store_true", help="list what would run")
@@ -97,9 +102,7 @@ def parser() -> argparse.ArgumentParser:
             metavar=side.upper(),
             help="a commit, PACKAGE=VERSION, device=NAME, machine=NAME or environment=NAME",
         )
-    compare.add_argument(
-        "--threshold", type=_percent, default=0.05, metavar="PERCENT", help="5 by default"
-    )
+    _add_threshold(compare)
     form = compare.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true")
     form.add_argument("--markdown", action="store_true")
@@ -107,6 +110,13 @@ def parser() -> argparse.ArgumentParser:
         "--measure", action="store_true", help="build both and measure them in turns"
     )
     _add_measuring(compare)
+
+    bisect = command("bisect", "bisecting:bisect", "find the commit that made it slower or wrong")
+    bisect.add_argument("base", metavar="GOOD")
+    bisect.add_argument("head", metavar="BAD")
+    _add_threshold(bisect)
+    bisect.add_argument("--json", action="store_true")
+    _add_measuring(bisect)
 
     accept = command("accept", "reading:accept", "mark a finding as known, with a reason")
     accept.add_argument("finding", metavar="ID")
@@ -151,6 +161,12 @@ def _add_results(parser: Any) -> None:
     )
 
 
+def _add_threshold(parser: Any) -> None:
+    parser.add_argument(
+        "--threshold", type=_percent, default=0.05, metavar="PERCENT", help="5 by default"
+    )
+
+
 def _add_interpreting(parser: Any) -> None:
     parser.add_argument(
         "--interpret-triton", action="store_true", help="judge Triton kernels on the CPU"
@@ -176,6 +192,9 @@ def _add_measuring(parser: Any) -> None:
         help="install it beside torch; several versions of one package get an environment each",
     )
     _add_interpreting(parser)
+    parser.add_argument(
+        "--existing", action="store_true", help="build no environment: the packages at hand serve"
+    )
     parser.add_argument("--index-url", metavar="URL", help="where torch comes from")
     parser.add_argument("--machine", metavar="NAME", help="by default, named after its hardware")
     parser.add_argument(
@@ -216,6 +235,12 @@ def _lengths(text: str) -> list[int]:
     if not all(word.isdecimal() for word in _names(text)):
         raise argparse.ArgumentTypeError(f"write whole numbers, such as 5,3,2; got {text!r}")
     return list(map(int, _names(text)))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"write a whole number from 1; got {text!r}")
+    return int(text)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from typing import Any
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git
-from rnnbench.runner import installer
+from rnnbench.runner.builds import installer
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"

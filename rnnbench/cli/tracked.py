@@ -19,7 +19,8 @@ from rnnbench.cli.arguments import case_of, case_options, cell_of, require_only_
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.measure.plan import Plan, name_in, require_cell
 from rnnbench.measure.project import length_and_batch, project_plan
-from rnnbench.runner.selection import relative_target, require_target, target_name, variants_of
+from rnnbench.runner.builds.source import relative_target
+from rnnbench.runner.selection import require_target, target_name, variants_of
 from rnnbench.store.entries import Shape
 
 

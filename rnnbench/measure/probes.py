@@ -12,7 +12,7 @@ import torch
 
 from rnnbench.cases.arrays import LIMIT_VARIABLE
 from rnnbench.cases.gradient import is_gradient
-from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Metric, Series
+from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, ROUND_METRICS, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.hardware import thread_count
 from rnnbench.judge.report import Report
@@ -20,10 +20,11 @@ from rnnbench.judge.running.devices import DeviceError, absence, describe_enviro
 from rnnbench.judge.running.failures import failure_report
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak, limited
+from rnnbench.measure.operators import count_operators
 from rnnbench.measure.plan import METHOD, MODEL_CHECK, OWN_METHODS, REFERENCE, SLOW_SECONDS, Plan
 from rnnbench.measure.subjects import Ready, prepare
 from rnnbench.measure.turns import take_turns
-from rnnbench.store.entries import Entry, Measurement
+from rnnbench.store.entries import Entry, Measurement, Operators
 from rnnbench.variants.versions import import_lazy_parts
 from rnnbench.verdicts import STATUS
 
@@ -56,7 +57,10 @@ def measure(plan: Plan, metric: Metric, series_id: str) -> Entry:
         with limited(device):
             ready = prepare(plan, series, device)
             if metric not in ERROR_METRICS:
-                return entry | {"metrics": _costs(ready, metric, device)}
+                entry["metrics"] = _costs(ready, metric, device)
+                if metric == "memory":  # it needs the profiler too, and is asked for once
+                    entry["operators"] = _operators(ready, device)
+                return entry
             entry["shape"] = ready.shape
             report = ready.judge()
     except Exception as error:
@@ -113,6 +117,16 @@ def _costs(ready: Ready, metric: Metric, device: torch.device) -> dict[str, Meas
     if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
         with suppress(Exception):  # it is then asked for alone, and reported
             found["inference_time"] = _round(ready, "inference_time", wait)
+    return found
+
+
+def _operators(ready: Ready, device: torch.device) -> dict[str, Operators]:
+    found: dict[str, Operators] = {}
+    for metric in ROUND_METRICS:
+        with suppress(Exception), ready.steps(metric == "train_time") as step:  # its time says why
+            for _ in range(timing.WARM_CALLS):
+                step()
+            found[metric] = count_operators(step, device)
     return found
 
 

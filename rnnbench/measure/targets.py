@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.forms import form
 from rnnbench.variants.registry import VARIANTS
 
+_OURS = Path(__file__).resolve().parents[1]
 VARIANT_NAMES = dict.fromkeys([*VARIANTS, *(name for names in FORMS.values() for name in names)])
 
 
@@ -38,9 +40,11 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
     is_file = names_file(target)
     if is_file and not (root / place).is_file():
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
+    sys.path[:] = map(_in_checkout, sys.path)
     folders = [(root / place).parent] * is_file + [root, root / "src"]
     at = len(sys.path) if installed and not is_file else 0
     sys.path[at:at] = [str(folder) for folder in folders if str(folder) not in sys.path[:3]]
+    known = set(sys.modules)
     caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # leave the tree as it is
     try:
         found = _import_file(root / place, reuse) if is_file else importlib.import_module(place)
@@ -51,6 +55,7 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
         ) from error
     finally:
         sys.dont_write_bytecode = caching
+    _require_checkout(set(sys.modules) - known)
     for part in name.split("."):
         if not hasattr(found, part):
             public = [
@@ -63,6 +68,32 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
     if not callable(found) and not isinstance(found, Recurrence):
         raise UsageError(f"{target} is of type {type(found).__name__}; name a module or a function")
     return found
+
+
+def _in_checkout(path: str) -> str:
+    """Where a commit is measured with the packages at hand, the project may be installed among
+    them, from the working tree. This gives the commit's own copy of such a path.
+    """
+    tree, _, checkout = os.environ.get("RNNBENCH_CHECKOUT", "").partition(os.pathsep)
+    if (
+        not tree
+        or not (own := Path(path).resolve()).is_relative_to(tree)
+        or own.is_relative_to(checkout)
+    ):
+        return path
+    installed = {"site-packages", ".asv"} & set(own.parts) or own.is_relative_to(_OURS)
+    python = own.is_relative_to(Path(sys.base_prefix).resolve())
+    return path if installed or python else str(Path(checkout, own.relative_to(tree)))
+
+
+def _require_checkout(modules: set[str]) -> None:
+    for name in modules:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if isinstance(file, str) and Path(file).is_absolute() and _in_checkout(file) != file:
+            raise UsageError(
+                f"{name} comes from the working tree, and not from the commit; without --existing, "
+                "the commit is installed"
+            )
 
 
 def _import_file(path: Path, reuse: bool) -> Any:

@@ -1,10 +1,12 @@
-"""One environment that is ready to measure the series of a plan."""
+"""A build whose server is running, and measures the series of its plan."""
 
+import copy
 import select
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Thread
@@ -15,11 +17,11 @@ from rnnbench.cases.series import Metric, Series
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.tracking import describe
 from rnnbench.runner.asv_private import Benchmark, close_server, run_single
-from rnnbench.runner.builds import UnavailableError
-from rnnbench.runner.environments import (
+from rnnbench.runner.builds.build import Build, UnavailableError
+from rnnbench.runner.builds.environments import (
     PACKAGE,
-    Environment,
     launch_method,
+    outline,
 )
 from rnnbench.runner.measurements import Measurements
 from rnnbench.store.entries import Measurement
@@ -27,11 +29,15 @@ from rnnbench.store.entries import Measurement
 
 @dataclass(frozen=True)
 class Bench:
-    plan: Plan
+    build: Build
     measurements: Measurements
     server: runner.Spawner
     timeout: float
     scratch: Path
+
+    @property
+    def plan(self) -> Plan:
+        return self.build.plan
 
     def measure(self, metric: Metric, series: str) -> Measurement:
         return self.measurements.measure(metric, *self._address(metric, series))
@@ -78,11 +84,12 @@ class Bench:
 
 @contextmanager
 def open_bench(
-    env: Environment, plan: Plan, measurements: Measurements, timeout: float
+    build: Build, timeout: float, measurements: Measurements | None = None
 ) -> Iterator[Bench]:
+    env, measurements = copy.copy(build.env), measurements or Measurements(outline(build.env))
     with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
-        Path(scratch, "plan.json").write_text(plan.to_json())
-        env.variables["RNNBENCH_SCRATCH"] = scratch
+        Path(scratch, "plan.json").write_text(build.plan.to_json())
+        env.variables = {**env.variables, "RNNBENCH_SCRATCH": scratch}
         server = runner.get_spawner(env, PACKAGE / "runner" / "planned", launch_method())
         try:
             started, output = server.preimport()
@@ -90,10 +97,19 @@ def open_bench(
                 raise UnavailableError(
                     f"{env.name} does not start: {output.strip().splitlines()[-1]}"
                 )
-            yield Bench(plan, measurements, server, timeout, Path(scratch))
+            yield Bench(build, measurements, server, timeout, Path(scratch))
         except util.UserError as error:
             if server.interrupted:  # asv turns Ctrl-C into this
                 raise KeyboardInterrupt from None
             raise UnavailableError(f"the server of {env.name} died: {error}") from None
         finally:
             close_server(server)
+
+
+@contextmanager
+def open_together(*benches: AbstractContextManager[Bench]) -> Iterator[list[Bench]]:
+    """Each waits seconds for its torch to load."""
+    with ExitStack() as stack:
+        with ThreadPoolExecutor() as pool:
+            opened = list(pool.map(stack.enter_context, benches))
+        yield opened

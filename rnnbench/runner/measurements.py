@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from asv import runner, util
@@ -15,7 +16,14 @@ from rnnbench.hardware import gpu_model
 from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, TIMEOUT
 from rnnbench.runner.asv_private import Benchmark, run_single
 from rnnbench.runner.rounds import is_settled, joined, summarised
-from rnnbench.store.entries import Entry, Environment, Measurement, with_metrics
+from rnnbench.store.entries import (
+    Entry,
+    Environment,
+    Measurement,
+    Operators,
+    Relative,
+    with_metrics,
+)
 from rnnbench.verdicts import STATUS
 
 _NOT_TIMED = "it ran in Triton's interpreter, whose time and memory are not the kernel's"
@@ -36,6 +44,7 @@ class Measurements:
         self.pace = math.inf  # the machine's best so far
         self._errors: dict[str, dict[str, Measurement]] = {}
         self._spare: dict[str, dict[str, Measurement]] = {}  # what came along with another metric
+        self._operators: dict[str, dict[str, Operators]] = {}
         self._fatal: dict[str, str] = {}  # why a series is not tried again
         self._present = {"cpu"}
         self._environment = environment
@@ -87,17 +96,48 @@ class Measurements:
         elif series in self._fatal:
             measured = {"verdict": "error", "reason": self._fatal[series]}
         else:
-            spare = self._spare.setdefault(series, {})
-            if metric not in spare:
-                told = self._ask(benchmark, spawner, index, options)
-                spare |= told["metrics"] or {metric: {"verdict": "error", "reason": told["reason"]}}
-            measured = spare.pop(metric)
+            measured = self._cost(metric, benchmark, spawner, index, options)
         if "rounds" in measured:
             self.pace = min(self.pace, *measured["yardsticks"])
             measured = summarised(joined(known or {}, measured), self.pace)
+            if series not in self._operators:
+                memory = {**benchmark, "name": BENCHMARK_PREFIX + "memory"}
+                self._spare[series]["memory"] = self._cost(
+                    "memory", memory, spawner, index, options
+                )
+            if operators := self._operators[series].get(metric):
+                measured["operators"] = operators
         entry["metrics"][metric] = measured
         self.unsaved.add(series)
         return measured
+
+    def _cost(
+        self,
+        metric: Metric,
+        benchmark: Benchmark,
+        spawner: runner.Spawner,
+        index: int,
+        options: Any,
+    ) -> Measurement:
+        spare = self._spare.setdefault(series := series_at(benchmark, index), {})
+        if metric not in spare:
+            told = self._ask(benchmark, spawner, index, options)
+            spare |= told["metrics"] or {metric: {"verdict": "error", "reason": told["reason"]}}
+            if metric == "memory":
+                self._operators[series] = told.get("operators", {})
+                self._fatal.pop(series, None)  # the profiler's trouble need not be a time's
+        return spare.pop(metric)
+
+    def set_relative(self, series: str, metric: Metric, relative: Relative) -> None:
+        self.entries[series]["metrics"][metric]["relative"] = relative
+        self.unsaved.add(series)
+
+    def timed(self) -> list[tuple[str, Metric]]:
+        """Each series and metric that has a time."""
+        keys = ((series, metric) for series in self.entries for metric in ROUND_METRICS)
+        return [
+            (series, metric) for series, metric in keys if "rounds" in self.known(metric, series)
+        ]
 
     def known(self, metric: Metric, series: str) -> Measurement:
         """Empty until it has been measured."""
@@ -111,18 +151,21 @@ class Measurements:
 
     def fail(self, series: str, metric: Metric, reason: str) -> None:
         entry = self.entries.setdefault(series, self._new_entry(series, reason))
-        entry["metrics"][metric] = {"verdict": "error"}
+        entry["metrics"][metric], entry["unbuilt"] = {"verdict": "error"}, True
         self.unsaved.add(series)
 
     def is_breakdown(self, series: str) -> bool:
         """Whether its `error` is the run's trouble. That a built-in variant raises is a result."""
         return series in self._fatal or "target" in self.entries[series]
 
-    def take_unsaved(self) -> list[Entry]:
-        """An entry for each series and method."""
-        entries = [entry for series, entry in self.entries.items() if series in self.unsaved]
-        self.unsaved = set()
+    def of(self, series: Collection[str]) -> list[Entry]:
+        """An entry for each of these series and each method."""
+        entries = (entry for name, entry in self.entries.items() if name in series)
         return [part for entry in entries for part in _by_method(entry)]
+
+    def take_unsaved(self) -> list[Entry]:
+        unsaved, self.unsaved = self.unsaved, set()
+        return self.of(unsaved)
 
     def _new_entry(self, series: str, reason: str) -> Entry:
         gpu = gpu_model() if Series.parse(series).device.startswith("cuda") else None
@@ -157,7 +200,7 @@ def _by_method(entry: Entry) -> list[Entry]:
     del shared["own_methods"]
     metrics = defaultdict(list)
     for metric in entry["metrics"]:
-        metrics[entry["own_methods"].get(metric, entry["method"])].append(metric)
+        metrics[method_of(entry, metric)].append(metric)
     return [with_metrics(shared, names) | {"method": method} for method, names in metrics.items()]
 
 
@@ -170,3 +213,7 @@ def _death(code: int, output: str, timeout: float) -> str:
         return f"it hung: timed out after {timeout:g} s"
     last = output.strip().rpartition("\n")[2][:300]
     return f"it {how_it_ended(code)}" + f": {last}" * (code >= 0)
+
+
+def method_of(entry: Entry, metric: str) -> str:
+    return entry["own_methods"].get(metric, entry["method"])

@@ -20,14 +20,16 @@ from asv.environment import Environment
 from asv.results import Results
 
 from rnnbench.cases.series import Series, metric_of
-from rnnbench.measure.plan import ROUNDS, Plan
-from rnnbench.runner import (
-    asv_private,
-    environments,  # asv finds TorchEnvironment as a subclass
-)
+from rnnbench.measure.plan import ROUNDS, TIMEOUT, Plan
+from rnnbench.runner import asv_private
+from rnnbench.runner.baselines import Baselines
+from rnnbench.runner.bench import open_bench
+from rnnbench.runner.builds import environments  # asv finds TorchEnvironment as a subclass
+from rnnbench.runner.builds.build import Build, UnavailableError
+from rnnbench.runner.builds.source import commit_source, fresh_source, working_source
 from rnnbench.runner.measurements import Measurements, has_metric, series_at
 from rnnbench.runner.selection import project_benchmarks, scope
-from rnnbench.runner.source import commit_source, fresh_source, working_source
+from rnnbench.runner.turns import Key
 from rnnbench.store.entries import Entry
 from rnnbench.store.save import Run, Source, save, save_benchmarks
 from rnnbench.units import counted
@@ -40,6 +42,7 @@ class _Build:
     env: Environment
     measurements: Measurements
     source: Source | None = None
+    related: set[Key] = field(default_factory=set)  # the times that have taken their turns
     asked: str = ""
     reported: set[str] = field(default_factory=set)  # the series whose failure has been shown
 
@@ -186,6 +189,33 @@ def _save_results(self: Results, result_dir: str) -> None:
     run = Run(build.source, name, *facts, asked=build.asked, finished=True)
     if kept := save(Path(result_dir), run, _asked_for(build.measurements), others):
         log.warning(f"Kept {counted(len(kept), 'earlier value')} that this run failed to measure")
+    _relate(build, run.path(Path(result_dir)).parent)
+    if entries := build.measurements.take_unsaved():
+        save(Path(result_dir), run, entries)
+
+
+def _relate(own: _Build, folder: Path) -> None:
+    """An environment that asv did not make for rnnbench has no server for taking turns."""
+    keys, root = [key for key in own.measurements.timed() if key not in own.related], Path.cwd()
+    if not (keys and own.source and isinstance(own.env, environments.TorchEnvironment)):
+        return
+    own.related.update(keys)
+    series = dict.fromkeys(Series.parse(one) for one, _ in keys)
+    plan = (project_benchmarks(root) or Plan([])).narrowed(list(series))
+    alive = [
+        Build(other.env, own.source, plan)
+        for (_, commit), other in _builds.items()
+        if other is not own
+        and other.related
+        and other.env.installed_commit_hash == commit == own.source.commit
+    ]
+    build, baselines = Build(own.env, own.source, plan), Baselines(root, folder, alive=alive)
+    if baselines.are_there(build):
+        try:
+            with open_bench(build, TIMEOUT, own.measurements) as bench:
+                baselines.relate(bench, keys)
+        except UnavailableError as error:
+            log.warning(f"Not timed in turns: {error}")
 
 
 def _source(env: Environment, commit: str, results: Path) -> Source:

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import itertools
-import os
 import re
 import runpy
 from collections.abc import Sequence
@@ -14,11 +13,10 @@ from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_devi
 from rnnbench.cases.variant_names import FORMS, applies
 from rnnbench.cases.workloads import LENGTH_WORKLOADS, NAMED_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
-from rnnbench.git import ask_git
 from rnnbench.measure.plan import REFERENCE, Plan, name_in, names_file
 from rnnbench.recurrences import torch_cells
+from rnnbench.runner.builds.source import target_file
 from rnnbench.runner.measurements import has_metric
-from rnnbench.runner.source import target_file
 from rnnbench.store.location import read_config
 
 
@@ -50,17 +48,6 @@ def require_target(root: Path, target: str) -> None:
         target_file(root, target) or importlib.util.find_spec(place.partition(".")[0] or "-")
     ):
         raise UsageError(f"there is no module {place}; write file.py:name or package.module:name")
-
-
-def relative_target(root: Path, target: str) -> str:
-    """The target as any checkout of the repository finds it."""
-    place, _, name = target.rpartition(":")
-    if not names_file(target):
-        return target
-    path = (root / place).resolve()
-    if not path.is_relative_to(ask_git(root, "rev-parse", "--show-toplevel") or root):
-        raise UsageError(f"{place} is outside this repository, so its commits can't be measured")
-    return f"{os.path.relpath(path, root)}:{name}"
 
 
 def project_benchmarks(root: Path) -> Plan | None:

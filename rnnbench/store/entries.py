@@ -9,6 +9,18 @@ Environment = Mapping[str, str | int | None]  # versions, hardware and flags, by
 Shape = Mapping[str, object]  # a workload: arguments of `Case`, or only `seq_len` and `batch`
 
 
+Operators = dict[str, list[float]]  # each one's calls in a step, and on a CPU its share of the time
+
+
+class Relative(TypedDict):
+    """A time over that of its series' baseline. A build's name is that of its result file."""
+
+    ratio: float
+    noise: float  # the standard error of its logarithm
+    baseline: str  # the build whose ratio is 1. Ratios of other baselines don't compare.
+    beside: str  # the build with which it took turns: the baseline, or one with a known ratio
+
+
 class Measurement(TypedDict, total=False):
     """One metric: a `value`, or else a `verdict` that says why there is none."""
 
@@ -23,6 +35,8 @@ class Measurement(TypedDict, total=False):
     yardstick: float  # and in the best one
     noise: float
     note: str
+    relative: Relative
+    operators: Operators
 
 
 class StoredReport(TypedDict, total=False):
@@ -46,6 +60,7 @@ class Entry(TypedDict, total=False):
     kernel: str | None
     shape: str  # a fingerprint of the workload
     report: StoredReport
+    unbuilt: bool  # its commit did not build or start, so nothing was tried
     # What a command needs to measure a user's code again:
     target: str
     case: Shape | None
@@ -53,6 +68,7 @@ class Entry(TypedDict, total=False):
     interpret_triton: bool
     # What a benchmark tells the runner, and is not stored:
     own_methods: Mapping[str, str]  # of the metrics whose method is not the entry's
+    operators: dict[str, Operators]  # for each time
     absent: bool  # the device is
     device_failed: bool
 

@@ -54,10 +54,15 @@ class Record:
         """Each entry replaces only the metrics that it has, of its own series and method."""
         new = [entry for entry in entries if entry["metrics"]]
         replaced = _by_key(new)
+        for key, old in self.by_key().items():  # measuring a time again doesn't undo its ratio
+            if key in replaced and replaced[key].get("shape") == old.get("shape"):
+                measured = replaced[key]["metrics"][key[2]]
+                if "value" in measured and (relative := old["metrics"][key[2]].get("relative")):
+                    measured.setdefault("relative", relative)
         kept = []
         for old in self.entries:
-            key = old["series"], old["method"]
-            if metrics := [name for name in old["metrics"] if (*key, name) not in replaced]:
+            own = old["series"], old["method"]
+            if metrics := [name for name in old["metrics"] if (*own, name) not in replaced]:
                 kept.append(with_metrics(old, metrics))
         self.entries = kept + new
 

@@ -1,6 +1,7 @@
 """Everything that differs between the supported versions of torch, 1.13.1 and newer."""
 
 import functools
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -85,16 +86,31 @@ def tf32_forced(on: bool) -> Iterator[None]:
             setattr(*setting)
 
 
-def allocation_events(call: Callable[[], Any]) -> list[int]:
-    """The bytes of each allocation (positive) and release (negative) in a call, in order."""
-    profile: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
+def _profiled(call: Callable[[], Any], memory: bool) -> list[tuple[int, int, Any]]:
+    """Each event with its start and its length, in nanoseconds and in order."""
+    profile: Any = torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True)
     # Older versions build a tree of all events on exit, in time quadratic in their number.
     profile._parse_kineto_results = lambda *_, **__: []
     with profile:
         call()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    clock = "start_ns" if events and hasattr(events[0], "start_ns") else "start_us"  # before 2.4
-    return [event.nbytes() for event in sorted(events, key=lambda event: getattr(event, clock)())]
+    timed = [
+        (e.start_ns(), e.duration_ns(), e)
+        if hasattr(e, "start_ns")  # since 2.4
+        else (1000 * e.start_us(), 1000 * e.duration_us(), e)
+        for e in profile.kineto_results.events()
+    ]
+    return sorted(timed, key=lambda event: (event[0], -event[1]))
+
+
+def allocation_events(call: Callable[[], Any]) -> list[int]:
+    """The bytes of each allocation (positive) and release (negative) in a call, in order."""
+    return [event.nbytes() for *_, event in _profiled(call, True) if event.name() == "[memory]"]
+
+
+def operator_events(call: Callable[[], Any]) -> list[tuple[int, int, str]]:
+    """The start, the length and the name of each operator in a call, in order."""
+    named = ((start, length, event.name()) for start, length, event in _profiled(call, False))
+    return [event for event in named if re.fullmatch(r"\w+::\w+", event[2])]
 
 
 def import_lazy_parts(with_dynamo: bool) -> None:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rnnbench.runner import installer
-from rnnbench.runner.needs import install_needs, requires_itself
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.needs import install_needs, requires_itself
 from tests.wheels import wheel
 
 

@@ -10,8 +10,8 @@ from rnnbench import load_results
 from rnnbench.cli import main
 from rnnbench.measure.probes import measure
 from rnnbench.measure.project import project_plan
-from rnnbench.runner import installer
-from rnnbench.runner.packages import combinations
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.packages import combinations
 from tests.shell import ROOT, asv, commit, replace_in, rnnbench
 from tests.wheels import wheel
 

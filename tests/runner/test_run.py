@@ -13,8 +13,9 @@ from rnnbench import load_results
 from rnnbench.cases.variant_names import FORMS
 from rnnbench.cli import main
 from rnnbench.measure.targets import VARIANT_NAMES
-from rnnbench.runner import bench, environments, installer, rounds
+from rnnbench.runner import bench, rounds
 from rnnbench.runner import run as running
+from rnnbench.runner.builds import environments, installer
 from tests.shell import BIN, commit, copy_of_project, rnnbench, run
 
 ONE = ("--cell", "gru", "--workload", "tiny", "--metric", "drift")

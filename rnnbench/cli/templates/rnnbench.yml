@@ -20,6 +20,7 @@ env:
   # Where pip finds rnnbench: a git+https URL, or the path of a committed wheel.
   RNNBENCH_SOURCE: @SOURCE@
   RNNBENCH_INDEX_URL: ${{ vars.RNNBENCH_INDEX_URL }}
+  RNNBENCH_HISTORY: .asv/history
   # The jobs only drive asv, whose environments get their own torch.
   WITHOUT_TORCH: "torch; sys_platform == 'never'"
 
@@ -62,6 +63,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -73,6 +75,11 @@ jobs:
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
             "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
+      - name: Find the baselines in the results so far
+        run: |
+          if git branch --force rnnbench-results origin/rnnbench-results 2>/dev/null; then
+            rnnbench branch pull --remote . --results "$RNNBENCH_HISTORY"
+          fi
       - run: |
           machine=$(rnnbench machine)
           asv machine --yes --machine "$machine"
@@ -92,6 +99,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -103,6 +111,11 @@ jobs:
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
             "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
+      - name: Find the baselines in the results so far
+        run: |
+          if git branch --force rnnbench-results origin/rnnbench-results 2>/dev/null; then
+            rnnbench branch pull --remote . --results "$RNNBENCH_HISTORY"
+          fi
       - run: |
           machine=$(rnnbench machine)
           asv machine --yes --machine "$machine"
@@ -124,6 +137,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -135,6 +149,11 @@ jobs:
           pip install uv
           uv pip install --system --override <(echo "$WITHOUT_TORCH") \
             "${PRIVATE_SOURCE:-${RNNBENCH_SOURCE:?fill it in at the top of the workflow}}"
+      - name: Find the baselines in the results so far
+        run: |
+          if git branch --force rnnbench-results origin/rnnbench-results 2>/dev/null; then
+            rnnbench branch pull --remote . --results "$RNNBENCH_HISTORY"
+          fi
       - env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         run: |

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from rnnbench import load_results
-from rnnbench.runner import installer
+from rnnbench.runner.builds import installer
 from tests.shell import ROOT, asv, commit, git, replace_in, rnnbench
 
 TARGET = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", "--seq-len", "8")

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,10 @@ from asv.environment import get_env_name
 
 import rnnbench
 from rnnbench.hardware import core_count, cpu_model, thread_count
-from rnnbench.runner import installer
 from rnnbench.runner.asv_private import AsvEnvironment
-from rnnbench.runner.needs import install_needs, is_package
-from rnnbench.runner.packages import Packages, in_words
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.needs import install_needs, is_package
+from rnnbench.runner.builds.packages import Packages, in_words
 from rnnbench.store import entries
 from rnnbench.store.files import locked
 
@@ -158,11 +159,17 @@ class TorchEnvironment(AsvEnvironment):
         installer.note_bare(self.folder)
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        if self.installed_commit_hash == commit_hash:
-            return
+        if self.installed_commit_hash != commit_hash:
+            self.install_commit(repo, commit_hash)
+
+    def install_commit(
+        self, repo: Any, commit_hash: str, complete: Callable[[], None] = lambda: None
+    ) -> None:
+        """`complete` may add files to the checkout before it is built."""
         self.note_installed(None)
-        self.checkout_project(repo, commit_hash)
         self.build_failure = ""
+        self.checkout_project(repo, commit_hash)
+        complete()
         try:
             self._install_checkout()
         except installer.InstallError as error:

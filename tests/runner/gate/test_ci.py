@@ -10,8 +10,8 @@ import yaml
 
 from rnnbench import load_results
 from rnnbench.cli.init import WORKFLOW, workflow
-from rnnbench.gate.alternate import estimate
-from rnnbench.runner import installer
+from rnnbench.runner.builds import installer
+from rnnbench.runner.turns import estimate
 from tests.histories import entry, store
 from tests.shell import BIN, ROOT, commit, git, replace_in, rnnbench, run
 
@@ -134,9 +134,9 @@ def test_actionlint_accepts_the_workflows():
 @pytest.mark.parametrize("true", [0.0, 0.1])
 def test_the_estimate_sees_through_a_machine_that_flips_speed(true):
     rng = random.Random(0)
-    bouts = [
+    restarts = [
         [true + rng.choice([0, 0, 0, 0.6, -0.6]) + rng.gauss(0, 0.02) for _ in range(60)]
         for _ in range(3)
     ]
-    change, margin, *_ = estimate([[(1.0, math.exp(c)) for c in bout] for bout in bouts], 2)
-    assert math.isclose(change, true, abs_tol=margin) and margin < 0.03
+    change, error, *_ = estimate([[(1.0, math.exp(c)) for c in own] for own in restarts])
+    assert math.isclose(change, true, abs_tol=3 * error) and error < 0.01

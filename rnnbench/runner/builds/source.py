@@ -1,14 +1,16 @@
 """Says which code a run measures, so that nothing passes for a commit that it isn't."""
 
 import json
+import os
 import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, commit_url, resolve_commit
-from rnnbench.measure.plan import Plan
-from rnnbench.runner.environments import PACKAGE
+from rnnbench.measure.plan import Plan, names_file
+from rnnbench.runner.builds.environments import PACKAGE
 from rnnbench.store.save import Source, SourceKind
 
 
@@ -51,6 +53,17 @@ def target_file(root: Path, target: str) -> Path | None:
         *(f"{base}{stem}{end}" for base in ("", "src/") for end in (".py", "/__init__.py")),
     ]
     return next((root / name for name in names if (root / name).is_file()), None)
+
+
+def relative_target(root: Path, target: str) -> str:
+    """The target as any checkout of the repository finds it."""
+    place, _, name = target.rpartition(":")
+    if not names_file(target):
+        return target
+    path = (root / place).resolve()
+    if not path.is_relative_to(ask_git(root, "rev-parse", "--show-toplevel") or root):
+        raise UsageError(f"{place} is outside this repository, so its commits can't be measured")
+    return f"{os.path.relpath(path, root)}:{name}"
 
 
 def _changed(top: Path, outputs: Sequence[Path]) -> bool:

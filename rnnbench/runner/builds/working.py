@@ -7,21 +7,18 @@ from asv import util
 from asv.config import Config
 
 from rnnbench.measure.plan import Plan, names_file
-from rnnbench.runner import installer
-from rnnbench.runner.environments import (
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.build import UnavailableError
+from rnnbench.runner.builds.environments import (
     PACKAGE,
     CurrentEnvironment,
     Environment,
     TorchEnvironment,
 )
-from rnnbench.runner.needs import copy_sources, has_needs, install_needs, requires_itself
-from rnnbench.runner.packages import Packages, in_words
+from rnnbench.runner.builds.needs import copy_sources, has_needs, install_needs, requires_itself
+from rnnbench.runner.builds.packages import Packages, in_words
 from rnnbench.store.files import keep_out_of_git, locked
 from rnnbench.store.location import read_config
-
-
-class UnavailableError(Exception):
-    """An environment can't be made or started. The others can still run."""
 
 
 def asv_config(root: Path, index_url: str | None, place: str) -> Config:
@@ -70,14 +67,16 @@ def current_environment(root: Path, packages: Packages) -> CurrentEnvironment:
 
 
 def working_environment(
-    root: Path, plan: Plan, packages: Packages, index_url: str | None
+    root: Path, plan: Plan, packages: Packages, index_url: str | None, existing: bool = False
 ) -> Environment:
     """An environment that measures the working tree: this one, or one with another torch."""
     torch = packages.get("torch", "")
     at_hand = torch not in ("", "latest") and not index_url and installer.is_at_hand(torch)
     needy = bool(plan.targets) and (has_needs(root) or _is_built(root, plan))
     own = None
-    if torch and (needy or not at_hand):  # what a project needs is never installed here
+    if existing and torch and not at_hand:
+        raise UnavailableError(f"torch {torch} is not at hand; drop --existing")
+    if torch and not existing and (needy or not at_hand):  # its needs are never put here
         try:
             own = torch_environment(asv_config(root, index_url, "working"), packages)
         except UnavailableError as error:

@@ -8,7 +8,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rnnbench.errors import UsageError
-from rnnbench.runner import installer
+from rnnbench.runner.builds import installer
 
 Packages = Mapping[str, str]  # the version of each. Without torch, the one at hand serves.
 _TAKEN = ("python", "machine", "arch", "cpu", "num-cpu", "os", "ram", "rnnbench")  # in asv's files
@@ -37,6 +37,13 @@ def combinations(torches: Sequence[str], pins: Sequence[str]) -> list[Packages]:
         versions.setdefault(name, []).append(version)
     product = itertools.product(*map(dict.fromkeys, versions.values()))
     return [dict(zip(versions, chosen)) for chosen in product]
+
+
+def one_of_each(pins: Sequence[str]) -> Packages:
+    packages, *others = combinations([], pins)
+    if others:
+        raise UsageError("both sides get each --with, so give one version of each other package")
+    return packages
 
 
 def first_in_matrix(conf: Config) -> Packages:

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from rnnbench.git import ask_git
-from rnnbench.runner import installer
-from rnnbench.runner.packages import Packages
+from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.packages import Packages
 
 _DECLARING = (
     "pyproject.toml",

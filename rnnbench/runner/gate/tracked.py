@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rnnbench.errors import UsageError
@@ -47,3 +48,11 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         {name: cell for plan in present for name, cell in plan.recurrences.items()},
         any(plan.interpret_triton for plan in present),
     )
+
+
+def as_named_by(plan: Plan, own: Plan | None) -> Plan:
+    """With the targets where a commit's `own` benchmark file says that they are."""
+    if own is None:
+        return plan
+    targets, recurrences = {**plan.targets, **own.targets}, {**plan.recurrences, **own.recurrences}
+    return replace(plan, targets=targets, recurrences=recurrences)

@@ -1,1 +1,0 @@
-"""`compare --measure`: builds two sides, times them in turns, and compares them."""
