@@ -18,6 +18,7 @@ Cause = Literal[
     "clipped",
     "gate-order",
     "gru-reset-before",
+    "skipped-dropout",
     "forward-mismatch",
     "backward-mismatch",
     "future-leak",

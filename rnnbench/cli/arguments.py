@@ -94,7 +94,7 @@ def parser() -> argparse.ArgumentParser:
     _add_filters(report)
 
     compare = command(
-        "compare", "reading:compare", "hold HEAD against BASE; exit with 1 for a regression"
+        "compare", "reading:compare", "compare HEAD with BASE; exit with 1 for a regression"
     )
     for side in ("base", "head"):
         compare.add_argument(

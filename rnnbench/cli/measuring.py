@@ -16,6 +16,7 @@ from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Comparison
+from rnnbench.history.table.workloads import series_words
 from rnnbench.measure.plan import TIMEOUT, Plan
 from rnnbench.runner import run as running
 from rnnbench.runner import selection
@@ -157,7 +158,7 @@ def _summary(entries: Sequence[Entry]) -> str:
     notable = [entry for entry in entries if entry["verdict"] not in PASSING]
     for entry in notable[:20]:
         verdict = with_cause(entry["verdict"], entry["cause"])
-        lines.append(f"  {entry['series']}: {verdict}: {entry['reason'][:160]}")
+        lines.append(f"  {series_words(entry['series'], {})}: {verdict}: {entry['reason'][:160]}")
     if len(notable) > 20:
         lines.append(f"  … and {len(notable) - 20} more")
     if paired := sum("relative" in metric for metric in measured):

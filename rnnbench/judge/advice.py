@@ -27,6 +27,8 @@ _ADVICE: dict[Cause, str] = {
     "gate-order": "Reorder the gates' rows, in the implementation or in `load`.",
     "gru-reset-before": "torch computes n = tanh(W_in·x + b_in + r∘(W_hn·h + b_hn)). "
     "Apply the reset gate after the matrix; weights don't carry over between the two forms.",
+    "skipped-dropout": "Apply dropout to each layer's output but the last. If a compiler or an "
+    "export lost it, stack single layers with nn.Dropout between them.",
     "forward-mismatch": "Compare it with the reference, starting at the first value that is off.",
     "backward-mismatch": "Check the derivative of what feeds the tensors that are off, and look "
     "for .detach() and for in-place changes through .data.",

@@ -21,7 +21,7 @@ from rnnbench.runner.earlier import Earlier, Stored
 from rnnbench.runner.turns import Effort, Estimate, Key, in_turns
 from rnnbench.store.entries import Entry, Relative
 
-RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4)
+RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4, new_servers=False)
 _SURE = 0.015  # a ratio with a smaller standard error is not measured again,
 _SUSPECT = 0.04  # unless it has moved this far from that of the nearest earlier build
 _MOST_TRIES = 4  # builds for one series

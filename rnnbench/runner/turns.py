@@ -24,10 +24,11 @@ Pairs = list[tuple[float, float]]  # of samples: the base's seconds, then the he
 
 @dataclass(frozen=True)
 class Effort:
-    stages: int  # at the most. Each after the first has new servers.
+    stages: int  # at the most
     restarts: int  # in each stage, each in new processes
     seconds: float  # for each metric in each of those
     fewest_pairs: int
+    new_servers: bool  # for each stage after the first, which costs seconds
 
 
 class Estimate(NamedTuple):
@@ -64,7 +65,7 @@ def in_turns(
         series = list(dict.fromkeys(one for one, _ in keys)) * effort.restarts
         anew = [open_bench(side.build, side.timeout) for side in sides]
         with (
-            open_together(*anew) if stage else nullcontext(sides) as opened,
+            open_together(*anew) if stage and effort.new_servers else nullcontext(sides) as opened,
             progress_bar(len(series), "timing again" if stage else "timing in turns") as bar,
         ):
             for one in series:

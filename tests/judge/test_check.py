@@ -180,7 +180,7 @@ def dropped(x, rate):
     ("between", "cause"),
     [
         (dropped, None),
-        (lambda x, rate: x, "forward-mismatch"),
+        (lambda x, rate: x, "skipped-dropout"),
         (lambda x, rate: dropped(x, rate) * (1 - rate), "forward-mismatch"),
         (lambda x, rate: dropped(x, 0.5), "forward-mismatch"),
         (lambda x, rate: x + (dropped(x, rate) - x).detach(), "backward-mismatch"),
@@ -288,3 +288,8 @@ def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
 
     report = check(unpacked, small_case(lengths=(10, 3, 7, 1)))
     assert report.details["also"] == "padding-leak" and "run alone" in str(report)
+
+
+def test_dropout_that_is_skipped_has_a_cause_of_its_own():
+    report = check(nn.GRU(8, 16, 2), small_case("gru", num_layers=2, dropout=1.0))
+    assert report.cause == "skipped-dropout" and "dropout" in report.advice

@@ -51,7 +51,7 @@ def test_compilers_and_autocast_are_right_on_a_plain_case(variant):
 @pytest.mark.parametrize(
     ("series", "verdict", "cause"),
     [
-        ("gru/exported/dropout-1", "wrong", "forward-mismatch"),
+        ("gru/exported/dropout-1", "wrong", "skipped-dropout"),
         ("gru/autocast-cells/long", "wrong", "narrow-accumulation"),
         ("rnn_relu/clamp/relu-identity", "convention", "relu-at-zero"),
         ("lstm/inplace/small", "error", None),

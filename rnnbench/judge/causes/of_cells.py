@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -248,7 +248,17 @@ def _other_equations(evidence: Evidence) -> Diagnosis | None:
     return None
 
 
-_OUTPUT_EXPERIMENTS = (_other_equations, _tf32_products, _reduced_precision)
+def _skipped_dropout(evidence: Evidence) -> Diagnosis | None:
+    fit, case = evidence.fit, evidence.fit.problem.case
+    outputs = {name: fit.got[name] for name in case.output_names}
+    without = fit.problem.supposing(case=replace(case, dropout=0.0))
+    if case.dropout and _reproduces(fit, without, outputs):
+        reason = f"The outputs are those without dropout, though the rate is {case.dropout:g}."
+        return Diagnosis("skipped-dropout", reason)
+    return None
+
+
+_OUTPUT_EXPERIMENTS = (_skipped_dropout, _other_equations, _tf32_products, _reduced_precision)
 _GRADIENT_EXPERIMENTS = (
     _relu_at_zero,
     _cut_in_time,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rnnbench.judge.causes.plain import Diagnosis
 from rnnbench.judge.discrepancy import largest
 from rnnbench.judge.exact import oracle
 from rnnbench.judge.exact.differences import against_differences
@@ -33,19 +34,20 @@ def judge_training(subject: Subject, plain: Problem) -> Report | None:
     if largest(samples[0]["output"] - second.results["output"]) > allowed:
         reason = "Equal calls dropped different units, with the random state replayed."
         return Report("wrong", "nondeterministic", reason)
-    if reason := _misapplied(subject, plain, samples, fit):
-        return Report("wrong", "forward-mismatch", reason)
+    if found := _misapplied(subject, plain, samples, fit):
+        return Report("wrong", found.cause, found.reason)
     report = _by_differences(replace(subject, dtype=torch.float64), plain)
     return None if report else report
 
 
-def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) -> str:
+def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) -> Diagnosis | None:
     """Hold the outputs under many masks against the oracle's under masks of its own."""
     case, exact = subject.case, plain.trace.outputs
     first_layer = slice(case.directions)
     moved = largest(samples[0]["h_n"][first_layer] - exact["h_n"][first_layer])
     if moved > fit.limit * fit.tensors["h_n"].floor:
-        return "In training, the first layer's state changes; dropout belongs only between layers."
+        reason = "In training, the first layer's state changes; dropout belongs between layers."
+        return Diagnosis("forward-mismatch", reason)
     random = np.random.RandomState(0)
     shape = (case.num_layers - 1, case.seq_len, case.batch, case.directions * case.output_size)
 
@@ -60,15 +62,16 @@ def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) 
         [largest(value - exact["output"]) / floor for value in side] for side in (got, expected)
     ]
     if max(moves[0]) < fit.limit / 2 and np.median(moves[1]) > 2 * fit.limit:
-        return (
+        return Diagnosis(
+            "skipped-dropout",
             "In training, the output is the same as without dropout, "
-            f"though the rate is {case.dropout}."
+            f"though the rate is {case.dropout}.",
         )
     # How much of the lower layers' signal arrives, and how much noise comes with it.
     signal = exact["output"] - oracle_output(np.zeros(shape))
     energy = float((signal**2).sum())
     if largest(signal) < 4 * fit.limit * floor:
-        return ""
+        return None
     ours, theirs = (
         (np.array(side) - exact["output"]).reshape(_SAMPLES, -1) for side in (got, expected)
     )
@@ -77,11 +80,12 @@ def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) 
     for a, b in (shares, noises):
         spread = np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / _SAMPLES)
         if signal.size >= 32 and abs(a.mean() - b.mean()) > 7 * spread + 0.05:
-            return (
+            return Diagnosis(
+                "forward-mismatch",
                 f"Over {_SAMPLES} masks, the output does not vary as with a dropout of "
-                f"{case.dropout}: check the rate, and the scaling by 1 / (1 − rate)."
+                f"{case.dropout}: check the rate, and the scaling by 1 / (1 − rate).",
             )
-    return ""
+    return None
 
 
 def _by_differences(subject: Subject, plain: Problem) -> Report:

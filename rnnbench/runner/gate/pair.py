@@ -25,7 +25,7 @@ from rnnbench.runner.turns import Effort, Estimate, Key, in_turns
 from rnnbench.store.entries import Entry
 from rnnbench.verdicts import PASSING, with_cause
 
-DECIDING = Effort(stages=4, restarts=3, seconds=0.7, fewest_pairs=12)
+DECIDING = Effort(stages=4, restarts=3, seconds=0.7, fewest_pairs=12, new_servers=True)
 _BLIND = 0.15  # a margin above this and the threshold leaves real slowdowns unseen
 
 
