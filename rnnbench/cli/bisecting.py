@@ -8,11 +8,11 @@ from rnnbench.cli.measuring import plan_of, settings_of
 from rnnbench.history.accepted import read_accepted
 from rnnbench.history.compare.comparison import ValuePair, VerdictChange
 from rnnbench.history.compare.wording import comparison_json, comparison_text
-from rnnbench.history.wording import printable
 from rnnbench.runner.builds.packages import one_of_each
 from rnnbench.runner.builds.source import commit_source
 from rnnbench.runner.gate import bisect as bisecting
 from rnnbench.runner.gate.pair import Question
+from rnnbench.units import printable
 
 
 def bisect(arguments: Namespace) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from rnnbench.cases.series import Metric
+from rnnbench.history.compare.operators import OperatorChange
 from rnnbench.history.table.lines import State
 from rnnbench.store.entries import Shape
 
@@ -50,6 +51,9 @@ class ValuePair:
     margin: float  # the relative change that noise could explain
     outcome: Outcome
     regression: bool
+    paired: bool = False  # whether the ratio is from times that were taken in turns
+    operators: tuple[OperatorChange, ...] = ()  # those that changed most, if the time moved
+    accepted: str = ""  # why it is no regression
 
 
 @dataclass(frozen=True)

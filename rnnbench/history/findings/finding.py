@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Move
+from rnnbench.history.compare.operators import OperatorChange
 from rnnbench.units import counted
 
 Kind = Literal[
@@ -18,12 +19,23 @@ Kind = Literal[
     "started failing",
     "stopped being measured",
     "fault",
+    "creeping",
 ]
 COLUMNS = [
     *("id", "kind", "title", "regression", "news", "ratio", "noise", "count", "recovered"),
     *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
     *("machines", "series", "reason", "accepted", "command"),
+    *("worst_ratio", "worst_series", "ended", "last_measured", "unpaired", "operators", "bisect"),
 ]
+
+
+class Member(NamedTuple):
+    """One series of a finding, in one place."""
+
+    series: str
+    where: str  # the machine and the environment, as far as they vary in the results
+    ratio: float  # NaN for a change of verdict
+    row: int  # its index in the table
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,15 @@ class Finding:
     accepted: str  # why
     command: str
     row: int  # the index in the table of the row that shows it best
+    members: tuple[Member, ...] = ()  # all of them, the worst first
+    worst_ratio: float = math.nan  # `ratio` is their median
+    worst_series: str = ""
+    ended: str = ""  # the commit or version at which it recovered
+    last_measured: str = ""  # a date, if its series are no longer measured; then it is history
+    unpaired: bool = False  # of times that were not taken in turns, so the machine may be the cause
+    operators: tuple[OperatorChange, ...] = ()  # those that changed most in the worst series
+    bisect: str = ""  # the command that finds its commit among the unmeasured ones
+    command_note: str = ""  # what to know before running either command
 
     @property
     def count(self) -> int:
@@ -58,13 +79,15 @@ class Finding:
 
     @property
     def needs_attention(self) -> bool:
-        return self.regression and not self.recovered and not self.accepted
+        return self.regression and not (self.recovered or self.last_measured or self.accepted)
 
     @property
     def marks(self) -> list[str]:
         marks = {
             "unconfirmed": not self.confirmed,
             "recovered": self.recovered,
+            "no longer measured": bool(self.last_measured),
+            "unpaired": self.unpaired,
             "accepted": bool(self.accepted),
         }
         return [mark for mark, applies in marks.items() if applies]
@@ -93,6 +116,7 @@ def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:
             "changed": ", ".join(finding.changed),
             "machines": ", ".join(finding.machines),
             "series": "; ".join(finding.series),
+            "operators": "; ".join(map(str, finding.operators)),
         }
         for finding in findings
     ]

@@ -1,5 +1,6 @@
 """Which rows belong together, and which a user asked for."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -107,6 +108,12 @@ def label(row: pd.Series) -> str:
     if pd.notna(row["metric"]):
         return str(row["params"]).removeprefix("series=")
     return f"{row['benchmark']}({row['params']})" if row["params"] else str(row["benchmark"])
+
+
+def parameters_of(rows: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """For each `params` of another project's rows, its values by name."""
+    told = rows[["params", "parameters"]].dropna().drop_duplicates()
+    return {params: json.loads(text) for params, text in told.itertuples(index=False)}
 
 
 def untimed(rows: pd.DataFrame, ending: str = "") -> np.ndarray:

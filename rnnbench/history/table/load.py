@@ -35,6 +35,7 @@ COLUMNS = (
     *("kernel", "noise", "note", "yardstick", "hardware", "shape", "measured_at"),
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
+    *("relative", "relative_noise", "baseline", "parameters"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -47,6 +48,7 @@ _OF_SERIES = (
     "dtype",
     "device",
     "metric",
+    "parameters",
 )
 _OF_RECORD = (
     "verdict",
@@ -59,6 +61,7 @@ _OF_RECORD = (
     "target",
     "case",
     "interpreted",
+    "baseline",
     "torch",
     "hardware",
     "source",
@@ -204,6 +207,7 @@ class _Reader:
                 verdict = own.get("verdict", entry["verdict"])
                 cause = entry.get("cause") if verdict == entry["verdict"] else None
                 reason = own.get("reason", entry.get("reason")) or None
+                relative = own.get("relative", {})
                 note = (
                     verdict,
                     cause,
@@ -213,16 +217,25 @@ class _Reader:
                     own.get("shape", entry.get("shape")),
                     attempts.get((entry["series"], entry["method"], metric)),
                 )
-                number = self.notes.setdefault((*note, *subject, *where), len(self.notes))
+                number = self.notes.setdefault(
+                    (*note, *subject, relative.get("baseline"), *where), len(self.notes)
+                )
                 key = metric, f"series={entry['series']}", entry["method"]
-                told[key] = number, own.get("noise"), own.get("yardstick"), entry.get("measured_at")
+                told[key] = (
+                    number,
+                    own.get("noise"),
+                    own.get("yardstick"),
+                    entry.get("measured_at"),
+                    relative.get("ratio"),
+                    relative.get("noise"),
+                )
         bare = self.notes.setdefault(_bare_note(torch, hardware, source), len(self.notes))
         rows = []
         for number in file.values.series.tolist():
             series = self.catalogue.series[number]
             key = series.get("metric"), series["params"], series["version"]
-            rows.append(told.get(key) or (bare if key[0] else -1, None, None, None))
-        table = np.array(rows, float).reshape(-1, 4)
+            rows.append(told.get(key) or (bare if key[0] else -1, None, None, None, None, None))
+        table = np.array(rows, float).reshape(-1, 6)
         file.notes, file.numbers = table[:, 0].astype(np.int32), table[:, 1:]
         return int(np.sum((file.notes == bare) & (file.values.status == STATUSES.index("ok"))))
 
@@ -274,11 +287,13 @@ def _table(reader: _Reader) -> pd.DataFrame:
     of_note = of_file + len(reader.notes)
     measured_at = each_row(facts["measured_at"], np.int64)
     noise, yardstick = np.full((2, len(series)), np.nan, np.float32)
+    ratios = np.full((2, len(series)), np.nan)
     for file, stop, size in zip(files, np.cumsum(sizes), sizes):
         if file.notes is not None and file.numbers is not None:
             span, known = slice(stop - size, stop), np.isfinite(file.numbers[:, 2])
             of_note[span][file.notes >= 0] = file.notes[file.notes >= 0]
             noise[span], yardstick[span] = file.numbers[:, :2].T
+            ratios[:, span] = file.numbers[:, 3:].T
             measured_at[span][known] = file.numbers[known, 2]
     columns: dict[str, Any] = {
         "value": joined("value", float),
@@ -288,6 +303,8 @@ def _table(reader: _Reader) -> pd.DataFrame:
         "position": each_row(commits["position"], np.int32),
         "depth": each_row(commits["depth"], np.float32),
         "noise": noise,
+        "relative": ratios[0],
+        "relative_noise": ratios[1],
         "yardstick": yardstick,
     }
     columns |= {n: _spread([s.get(n) for s in reader.catalogue.series], series) for n in _OF_SERIES}

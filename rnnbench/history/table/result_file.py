@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -103,7 +104,7 @@ class Catalogue:
             found = row[0] if row and isinstance(row[0], list) else row[:1]
             version = text(row[2]) if len(row) > 2 else ""
             numbers += [
-                self._number(name, f"position={i}", version)
+                self._number(name, [("position", str(i))], version)
                 for i in range(len(numbers), len(found))
             ]
             series += numbers
@@ -123,22 +124,23 @@ class Catalogue:
         names = ["series"] if metric_of(name) else self._listed.get(name, {}).get("param_names")
         if not isinstance(names, list) or len(names) != len(axes):
             names = [f"param{number + 1}" for number in range(len(axes))]
-        labels = (
-            ", ".join(f"{text(key)}={value}" for key, value in zip(names, combination))
-            for combination in itertools.product(*axes)
+        combinations = (list(zip(map(text, names), own)) for own in itertools.product(*axes))
+        numbers = np.array(
+            [self._number(name, own, text(version)) for own in combinations], np.int32
         )
-        numbers = np.array([self._number(name, label, text(version)) for label in labels], np.int32)
         known.append((grid, numbers))
         return numbers
 
-    def _number(self, name: str, params: str, version: str) -> int:
+    def _number(self, name: str, pairs: list[tuple[str, str]], version: str) -> int:
+        params = ", ".join(f"{key}={value}" for key, value in pairs)
         plain = name.removesuffix(f"@{version}")
         key = text(plain), params, version
         if key not in self._numbers:
             self._numbers[key] = len(self.series)
-            self.series.append(
-                dict(zip(("benchmark", "params", "version"), key)) | self._facts(plain, params)
-            )
+            facts = self._facts(plain, params)
+            if "metric" not in facts:
+                facts["parameters"] = json.dumps(dict(pairs), ensure_ascii=False)
+            self.series.append(dict(zip(("benchmark", "params", "version"), key)) | facts)
         return self._numbers[key]
 
     def _facts(self, name: str, params: str) -> dict[str, Any]:
