@@ -13,16 +13,19 @@ from tests import recurrences as r
 from tests.recurrences import CORRECT, FAULTS, SCAN
 
 SHORT = replace(SCAN, seq_lens=[1, 2, 3, 9, 10, 27])
-LATE = {"chunks detached": 65, "state lost between chunks": 129, "division by the decay": 200}
+# The sweep takes a while to get to these. A law about pieces needs lengths that add up.
+LATE = {
+    "chunks detached": [3, 129],
+    "state lost between chunks": [2, 128, 129, 257],
+    "division by the decay": [2, 399],
+}
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_fault_is_caught_and_named(name):
     impl, recurrence, cause = FAULTS[name]
-    if name in LATE:  # the sweep takes a while to get there
-        recurrence = replace(
-            recurrence, seq_lens=[2, LATE[name] - 1, LATE[name], 2 * LATE[name] - 1]
-        )
+    if name in LATE:
+        recurrence = replace(recurrence, seq_lens=LATE[name])
     report = check(impl, recurrence)
     assert (report.verdict, report.cause) == ("wrong", cause), str(report)
     assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["where"]["seq_len"] > 0
