@@ -82,3 +82,15 @@ def test_a_form_that_does_not_exist_is_named():
     assert tuple(FORMS) == RECURRENCES
     with pytest.raises(NotImplementedError, match="it has stepwise, chunked"):
         form("gla", "log-space")
+
+
+@needs_compiler
+def test_one_compiled_step_gives_the_state_its_own_gradient():
+    def gradients(function):
+        torch.manual_seed(0)
+        given = [t.requires_grad_() for t in built_in("linear_scan").inputs(1, 3).values()]
+        outputs = function(*given)
+        return torch.autograd.grad(outputs, given, [torch.randn_like(t) for t in outputs])
+
+    ours, exact = (gradients(form("linear_scan", name)) for name in ("compiled", "stepwise"))
+    torch.testing.assert_close(ours, exact)

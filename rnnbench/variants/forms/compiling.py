@@ -38,7 +38,9 @@ def _compiled(reference: Form, *_kind_of_inputs: object) -> Form:
 
     # Dynamo caches by code object, and stops compiling one that it has seen too often.
     block.__code__ = block.__code__.replace()
-    graphs: Form = torch.compile(block, dynamic=False, fullgraph=True)
+    # With it, torch 2.13 returns g's gradient for the state's, in one step of `linear_scan`.
+    options: dict[str, Any] = {"inplace_buffers": False}
+    graphs: Form = torch.compile(block, dynamic=False, fullgraph=True, options=options)
     return graphs
 
 
