@@ -1,5 +1,8 @@
 """`make test-gpu`. These fail, and are not skipped, where there is no GPU."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 
@@ -7,6 +10,7 @@ from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
+from rnnbench.recurrences.built_in import built_in
 from tests.corpus import CORRECT, FAULTS, Classifier, small_case
 from tests.shell import rnnbench
 
@@ -75,6 +79,28 @@ def test_lengths_stay_on_the_host_and_labels_move():
 
 def test_a_convolution_may_use_tf32():
     assert check_model(torch.nn.Conv1d(64, 64, 3).cuda(), torch.randn(8, 64, 32, device="cuda"))
+
+
+def kernel_verdict(**options):
+    """Triton comes with torch's CUDA builds."""
+    from tests.kernels.scans import scan
+
+    recurrence = replace(built_in("linear_scan"), seq_lens=[1, 9, 70], regimes={})
+    report = check(partial(scan, **options), recurrence, device="cuda")
+    return report.verdict, report.cause, report.details.get("kernel")
+
+
+@pytest.mark.parametrize("form", ["steps", "chunks", "torch"])
+def test_a_compiled_kernel_is_judged_in_its_own_dtype(form):
+    assert kernel_verdict(form=form, fault="float64") == ("ok", None, "triton")
+    assert kernel_verdict(form=form, fault="backward") == ("wrong", "backward-mismatch", "triton")
+
+
+def test_a_kernels_product_may_use_tf32():
+    if torch.cuda.get_device_capability()[0] >= 8:
+        found = kernel_verdict(form="chunks", fault="tf32")
+        assert found == ("convention", "reduced-precision", "triton")
+    assert kernel_verdict(fault="epsilon")[:2] == ("wrong", "forward-mismatch")
 
 
 def test_running_out_of_memory_is_a_row(tmp_path, monkeypatch):

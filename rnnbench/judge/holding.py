@@ -41,8 +41,9 @@ def hold(
     own = subject.program.run(inputs, how)
     if own.mutated:
         return Report("wrong", "mutated-input", f"The call changed {', '.join(own.mutated)}.")
-    report = _hold(subject, reference, inputs, how, own, careful=False)
-    hasty = not (subject.casts_backward and reference.casts_backward)
+    careful = bool(subject.program.launches.kernel)  # a second try would cost more than the care
+    report = _hold(subject, reference, inputs, how, own, careful)
+    hasty = not (careful or (subject.casts_backward and reference.casts_backward))
     if report.verdict == "wrong" and hasty:
         report = _hold(subject, reference, inputs, how, own, careful=True)
     if only_sameness and report.verdict == "convention":  # two ways to call it round differently
@@ -187,8 +188,8 @@ def _noisy(subject: Known, floor: Floor, own: Run, report: Report) -> Report:
     if not (lossy := _lossy(floor, report.tensors, why)):
         return report
     left = beyond(report.tensors, floor.limit)
-    for seed in range(3):
-        noise = noise_of(subject, floor, own, seed)
+    for draw in range(3):
+        noise = noise_of(subject, floor, own, draw)
         if not (left := [n for n in left if report.tensors[n].error > _NOISE_LIMIT * noise[n]]):
             return lossy
     return report

@@ -91,13 +91,14 @@ class Floor:
         return [n for n, floor in self.floors.items() if floor > 0.1 * self.scales[n] + smallest]
 
 
-def noise_of(known: Known, floor: Floor, own: Run, seed: int) -> dict[str, float]:
+def noise_of(known: Known, floor: Floor, own: Run, draw: int) -> dict[str, float]:
     """How far the error of `known` changes on nearby inputs. Rounding does; a fault stays.
 
     This needs no view of the arithmetic, so it serves for a kernel.
     """
-    unit = floor.precision.roundoff * (2 if floor.precision.narrow else 512)
-    how = replace(floor.how, values=_nudged(known.program.point(floor.inputs), unit, seed))
+    # A small term is rounded anew only once it moves by a last digit of the sum that it joins.
+    unit = max(2.0 ** (2 * draw - 12), floor.precision.roundoff)
+    how = replace(floor.how, values=_nudged(known.program.point(floor.inputs), unit, draw))
     near = known.program.run(floor.inputs, how).results
     exact = floor.known.run_wide(floor.inputs, how).results
 

@@ -1,6 +1,7 @@
 """What an exception from an implementation means."""
 
 import re
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -84,9 +85,10 @@ def _without_triton(error: BaseException) -> str:
 
 def _place(error: BaseException) -> str:
     """The last line of the user's own code that the exception passed."""
+    homes = [Path(__file__).parents[2], *getattr(sys.modules.get("triton"), "__path__", ())]
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
-        ours = path.is_relative_to(Path(__file__).parents[2])
+        ours = any(map(path.is_relative_to, homes))
         if path.is_file() and not ours and "lib" not in path.parts:
             return f" (at {path.name}:{frame.lineno})"
     return ""

@@ -370,9 +370,8 @@ def _hasten(interpreter: Any, tl: Any) -> None:
         vars(own).update(known[key], handle=handle)
 
     def operate(function: Any, original: Any, left: Any, right: Any, **named: Any) -> Any:
-        if not isinstance(right, (tensor, int, float)):
+        if not (is_tensor := isinstance(right, tensor)) and type(right) not in (int, float):
             return original(left, right, **named)
-        is_tensor = isinstance(right, tensor)
         key = function, left.type.name, right.type.name if is_tensor else (type(right), right)
         if key not in known:
             result = original(left, right, **named)
