@@ -21,7 +21,7 @@ xl_chunk = partial(_call, chunkwise.mlstm_chunkwise__xl_chunk)
 limit_chunk = partial(_call, chunkwise.mlstm_chunkwise__limit_chunk)
 
 # For --cell. The kernels take only whole chunks.
-mlstm = replace(built_in("mlstm"), seq_lens=[64, 128, 192])
+mlstm = replace(built_in("mlstm"), seq_lens=[64, 128])
 mlstm_values = replace(mlstm, gradients=False)
 
 
@@ -34,3 +34,14 @@ def _normalised(form, q, k, v, i, f, initial_state):
 xl_chunk_normalised = partial(_normalised, xl_chunk)
 limit_chunk_normalised = partial(_normalised, limit_chunk)
 mlstm_normalised = replace(mlstm, reference=partial(_normalised, mlstm.reference), state=None)
+
+
+def _memory(form, q, k, v, i, f, initial_state):
+    """The final memory alone. Neither the divisor nor the stabiliser has a part in it."""
+    _, (C, _, m) = form(q, k, v, i, f)
+    return C * m.exp()[..., None, None]
+
+
+xl_chunk_memory = partial(_memory, xl_chunk)
+limit_chunk_memory = partial(_memory, limit_chunk)
+mlstm_memory = replace(mlstm, reference=partial(_memory, mlstm.reference), state=None)

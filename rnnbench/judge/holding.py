@@ -48,18 +48,15 @@ def hold(
         report = _hold(subject, reference, inputs, how, own, careful=True)
     if only_sameness and report.verdict == "convention":  # two ways to call it round differently
         report = Report("ok")
+    if report.cause == "non-finite" and (names := sorted(subject.program.launches.overreading)):
+        how_so = f"A load in {', '.join(names)} goes outside its tensors, which gives NaN here."
+        report = replace(report, reason=f"{report.reason} {how_so}")
     return with_kernel(report, subject.program.launches, own.kernel)
 
 
 def with_kernel(report: Report, launches: Launches, otherwise: str = "native") -> Report:
-    """With what computed it, and what is known of its Triton kernels."""
+    """With what computed it, and what of that went unchecked."""
     report = replace(report, details={**report.details, "kernel": launches.kernel or otherwise})
-    if launches.overreading and report.cause == "non-finite":
-        names = ", ".join(sorted(launches.overreading))
-        reason = (
-            f"{report.reason} A load in {names} goes outside its tensors, which gives NaN here."
-        )
-        report = replace(report, reason=reason)
     why = "the interpreter runs a kernel's first configuration alone"
     return report.noting([], {"autotuning": why} if launches.untuned else {})
 

@@ -10,7 +10,6 @@ from rnnbench.judge.running.borrow import converted
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.trials import (
     FAILED,
-    LENGTHS,
     Sweep,
     Trial,
     answered,
@@ -18,6 +17,7 @@ from rnnbench.judge.trials import (
 )
 
 _REGIME_LENGTH = 257  # several chunks of any usual size
+_BRIEF_LENGTH = 129
 
 
 def with_regimes(sweep: Sweep, ordinary: Report) -> Report:
@@ -57,8 +57,8 @@ def _about_regime(report: Report, name: str) -> Report:
 
 
 def _in_regime(sweep: Sweep, explain: bool) -> Report:
-    lengths = sweep.recurrence.seq_lens or LENGTHS
-    longer = min(lengths, key=lambda length: abs(length - _REGIME_LENGTH))
+    lengths, wanted = sweep.lengths, _BRIEF_LENGTH if sweep.is_brief else _REGIME_LENGTH
+    longer = min(lengths, key=lambda length: abs(length - wanted))
     reports = []
     for length in sorted({min(lengths), longer}):
         trial = Trial(Size(length, 3 if length < 40 else 2, ragged=True), answered, sweep.how)

@@ -12,6 +12,7 @@ import torch
 
 from rnnbench.cases.formats import format_of
 from rnnbench.errors import UsageError
+from rnnbench.judge.holding import with_kernel
 from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import has_state
 from rnnbench.judge.laws.sequences import LAWS
@@ -61,7 +62,7 @@ def check_recurrence(
         report = sweep.run(trial)
         if report.verdict in FAILED:
             report = failure(sweep, trial, report)
-            return replace(contest.noted(worst_of([*passed, report]), how), dtype=precision.name)
+            return _finished(sweep, contest.noted(worst_of([*passed, report]), how))
         if (
             report.verdict == "inconclusive"
             and precision.narrow
@@ -72,7 +73,24 @@ def check_recurrence(
             report = Report("ok").noting([], {f"length {trial.size.seq_len}": report.reason})
         passed.append(located(report, layout, trial.size) if report.verdict != "ok" else report)
     report = _unless_empty(contest.noted(worst_of(passed), how))
-    return replace(with_regimes(sweep, report), dtype=precision.name)
+    return _finished(sweep, with_regimes(sweep, report))
+
+
+def _finished(sweep: Sweep, report: Report) -> Report:
+    """With its dtype and its kernel, and with what a brief sweep leaves out."""
+    launches = sweep.contest.subject.program.launches
+    report = with_kernel(report, launches) if launches.kernel else report
+    if sweep.is_brief:
+        left_out = [f"length {n}" for n in LENGTHS if n not in sweep.lengths]
+        left_out.append(f"the laws past length {_brief_laws(sweep)}")
+        why = "interpreted kernels are slow; give seq_lens to try any length in full"
+        report = report.noting([], dict.fromkeys(left_out, why))
+    return replace(report, dtype=sweep.precision.name)
+
+
+def _brief_laws(sweep: Sweep) -> int:
+    """The longest at which a brief sweep tries the laws. A reference shows most of what they do."""
+    return 65 if sweep.contest.reference is None else 9
 
 
 def _unless_empty(report: Report) -> Report:
@@ -118,13 +136,16 @@ def _trials(sweep: Sweep, room_for_large: bool) -> Iterator[Trial]:
         return try_law(cause, contest.subject, layout, size, how)
 
     for length in lengths:
+        if length not in sweep.lengths:  # which shrink once a kernel turns up
+            continue
         size = Size(length, 3 if length < 40 else 2, ragged=True)
-        yield Trial(size, guarded if length in (usual, 65) else answered, how)
+        briefly = sweep.is_brief and length > _brief_laws(sweep)
+        yield Trial(size, guarded if length in (usual, 65) and not briefly else answered, how)
         if stateful and (length <= 2 or length in (usual, 33, 129)):
             yield Trial(size, answered, how, True, "no initial state")
         if length == usual:
             yield from _variations(sweep, size, room_for_large)
-        if (
+        if not briefly and (
             recurrence.seq_lens
             or length in LAW_LENGTHS
             or (length == 513 and not recurrence.reference)

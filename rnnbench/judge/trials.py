@@ -1,6 +1,6 @@
 """One trial of a recurrence, and for one that fails, its smallest size and its cause."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,11 +20,13 @@ from rnnbench.judge.running.draws import Draws, Size
 from rnnbench.judge.running.failures import BadReferenceError, failure_report
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
+from rnnbench.judge.running.triton_interpreter import INTERPRETED
 from rnnbench.recurrences.built_in import built_in_name
 from rnnbench.recurrences.recurrence import Recurrence
 
 # Faults sit at 1 and 2, and at and just past the powers of two at which chunks end.
 LENGTHS = tuple(sorted({2**power + offset for power in range(1, 10) for offset in (-1, 0, 1)}))
+INTERPRETED_LENGTHS = (1, 2, 3, 4, 9, 16, 17, 32, 33, 63, 64, 65, 129, 257)
 MANY_ROWS = 11
 FAILED = ("wrong", "error")
 
@@ -58,6 +60,16 @@ class Sweep:
     @property
     def recurrence(self) -> Recurrence:
         return self.layout.draws.recurrence
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it leaves out the costliest trials, as for an interpreted kernel it must."""
+        interpreted = self.contest.subject.program.launches.kernel == INTERPRETED
+        return interpreted and not self.recurrence.seq_lens
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        return self.recurrence.seq_lens or (INTERPRETED_LENGTHS if self.is_brief else LENGTHS)
 
     @property
     def precision(self) -> Format:
@@ -122,7 +134,7 @@ def _shrunk(sweep: Sweep, trial: Trial, report: Report) -> tuple[Trial, Report]:
     if sweep.recurrence.seq_lens:
         return trial, report
     usual = trial.judge is answered and trial.how == sweep.how and not trial.stateless
-    good = max((n for n in LENGTHS if n < trial.size.seq_len), default=0) if usual else 0
+    good = max((n for n in sweep.lengths if n < trial.size.seq_len), default=0) if usual else 0
     good = good if trial.size.batch in (2, 3) and not sweep.regime else 0
     while trial.size.seq_len - good > 1:
         length = (good + trial.size.seq_len) // 2

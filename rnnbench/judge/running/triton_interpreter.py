@@ -404,6 +404,10 @@ def _hasten(interpreter: Any, tl: Any) -> None:
         key = index, own.type.name, repr(axes)
         return shaped(np.reshape, key, [own], lambda: [original(own, axes, **named)])[0]
 
+    def cast(original: Any, own: Any, kind: Any, *rest: Any, **named: Any) -> Any:
+        return own if own.dtype is kind else original(own, kind, *rest, **named)
+
+    _around(interpreter.interpreter_semantic, "cast", cast)
     _around(interpreter, "_get_np_dtype", numpy_type)
     _around(tl.block_type, "__init__", new_block)
     _around(interpreter.interpreter_semantic, "broadcast_impl_value", broadcast)
