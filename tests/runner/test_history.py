@@ -95,6 +95,7 @@ def test_a_baseline_that_no_longer_runs_is_replaced_without_a_step(project, tmp_
     assert after["ratio"] == pytest.approx(before["ratio"], rel=0.15) and after["ratio"] > 1.7
 
 
+@pytest.mark.builds
 def test_plain_asv_takes_turns_with_a_baseline_from_a_history_that_it_only_reads(project):
     adopt(project)
     first = commit(project, "Track")
@@ -133,6 +134,7 @@ def test_bisect_steps_around_a_commit_that_raises_and_stores_what_it_measured(pr
     assert "already bad" in done.stderr
 
 
+@pytest.mark.builds
 def test_bisect_gives_the_range_that_is_left_and_why(project):
     good = git(project, "rev-parse", "HEAD")
     broken = change(project, "import time,", "import absent, time,")

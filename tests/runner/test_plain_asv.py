@@ -9,6 +9,7 @@ from tests.shell import ROOT, asv, commit, copy_of_project, replace_in, rnnbench
 ONE = ("--bench", "lstm/(fused|loop)/tiny")
 
 
+@pytest.mark.builds
 def test_plain_asv_builds_and_measures_each_commit(tmp_path):
     clone = tmp_path / "clone"
     copy_of_project(clone)
@@ -60,6 +61,7 @@ def test_unfiltered_asv_run_passes_and_a_second_one_has_nothing_to_do(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.builds
 def test_asv_in_a_project_fails_finds_and_says_what_it_stored(tmp_path):
     project = shutil.copytree(ROOT / "examples/tagger", tmp_path / "project")
     first = commit(project, "Start")

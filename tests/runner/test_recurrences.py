@@ -61,17 +61,20 @@ def test_the_example_is_tracked_beside_its_reference_and_the_gate_catches_a_cut(
     assert rows.query("metric == 'grad_error'")["value"].between(1e-8, 1e-5).all()
     replace_in(project / "kernel.py", "* state +", "* state.detach() +")
     commit(project, "Save memory")
-    done = rnnbench("compare", "HEAD~1", "HEAD", "--measure", *ERRORS, cwd=project, status=1)
+    done = rnnbench(
+        "compare", "HEAD~1", "HEAD", "--measure", "--existing", *ERRORS, cwd=project, status=1
+    )
     assert "ok → wrong" in done.stdout
 
 
+@pytest.mark.builds
 def test_a_form_that_loses_digits_shows_while_its_verdict_holds(folder):
     commit(folder, "Start")
     rnnbench("init", "scan.py:mine", "--cell", "scan.py:scan", "--seq-len", "200", cwd=folder)
     commit(folder, "Track")
     replace_in(folder / "scan.py", "mine(x, g): return loop", "mine(x, g): return at_once")
     commit(folder, "Do it all at once")
-    done = rnnbench("compare", "HEAD~1", "HEAD", "--measure", *ERRORS, cwd=folder)
+    done = rnnbench("compare", "HEAD~1", "HEAD", "--measure", "--existing", *ERRORS, cwd=folder)
     assert "larger error" in done.stdout
     assert set(load_results(folder / ".asv/results")["verdict"]) <= {"ok", "convention"}
 
@@ -103,6 +106,7 @@ def test_a_package_is_a_version_axis(folder, tmp_path, monkeypatch):
     assert "can't install gates 9" in said.stdout
 
 
+@pytest.mark.builds
 def test_asvs_matrix_holds_a_package_against_the_projects_own_pin(folder, tmp_path):
     release(folder / "links", "1.0", "g")
     release(folder / "links", "2.0", "g.detach()")

@@ -187,6 +187,9 @@ class TorchEnvironment(AsvEnvironment):
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**self.asv_variables, "RNNBENCH_ROOT": str(self.checkout)}
         variables["PATH"] = os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", "")])
+        # uv compiles no bytecode, and without it each import of torch takes ten seconds more.
+        variables["PYTHONDONTWRITEBYTECODE"] = ""
+        variables["PYTHONPYCACHEPREFIX"] = str(self.folder / "bytecode")
         if not self._own_commits:
             variables["RNNBENCH_PACKAGE"] = str(PACKAGE)
         if is_package(self.checkout):

@@ -78,6 +78,7 @@ def run_job(name, folder, parts, **variables):
             run("bash", "-eo", "pipefail", "-c", line, cwd=clone, **variables)
 
 
+@pytest.mark.builds
 def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_path):
     project = shutil.copytree(ROOT / "examples/tagger", tmp_path / "project")
     commit(project, "Add the model")

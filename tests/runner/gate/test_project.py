@@ -67,6 +67,7 @@ def test_from_init_to_the_gate_and_the_report(project):
     )
 
 
+@pytest.mark.builds
 def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
     project = tmp_path / "packaged"
     (project / "src/tagger").mkdir(parents=True)
@@ -138,6 +139,7 @@ def test_an_unknown_commit_and_a_shallow_clone_get_a_way_forward(project):
     assert "git fetch --unshallow" in done.stderr
 
 
+@pytest.mark.builds
 def test_the_gate_never_passes_what_it_did_not_see(project):
     replace_in(project / "model.py", "h @ self", "h.detach() @ self")
     commit(project, "Save memory")
@@ -151,6 +153,7 @@ def test_the_gate_never_passes_what_it_did_not_see(project):
     assert git(project, "status", "--porcelain") == ""
 
 
+@pytest.mark.builds
 def test_a_project_with_a_build_step_is_built_for_each_torch_in_a_copy(project):
     (project / "setup.py").write_text(
         "import pathlib, setuptools, torch\n"
@@ -182,6 +185,7 @@ def test_init_refuses_a_wrong_name_and_keeps_asv_from_other_scripts(project):
     assert "/FusedBiasLSTM/" in rnnbench("run", "--dry-run", cwd=project).stdout
 
 
+@pytest.mark.builds
 def test_a_failed_build_is_told_by_its_first_error_and_not_by_its_traceback(project):
     (project / "setup.py").write_text(
         "print('/some/where/cell.cpp:2:9: error: no such gate', *['noise'] * 300, sep='\\n')\n"
@@ -194,6 +198,7 @@ def test_a_failed_build_is_told_by_its_first_error_and_not_by_its_traceback(proj
     assert "install: cell.cpp:2:9: error: no such gate; RuntimeError: compiling" in done.stdout
 
 
+@pytest.mark.builds
 def test_the_gate_goes_by_each_commit_and_not_by_the_working_tree(project):
     def gate(base, head, status):
         arguments = ("compare", base, head, "--measure", "--metric", "drift")
