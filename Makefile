@@ -11,7 +11,7 @@ BIN := .venv/bin
 READY := .venv/ready-$(TORCH)
 KERNELS := .asv/kernels/triton-$(TRITON)-fla-core-$(FLA)
 
-.PHONY: run test lint test-gpu test-kernels test-versions test-bundle bundle browser
+.PHONY: run test lint test-builds test-gpu test-kernels test-versions test-bundle bundle browser
 
 run: $(READY)
 	$(BIN)/rnnbench run
@@ -26,6 +26,9 @@ lint: $(READY)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=. $(BIN)/lint-imports
+
+test-builds: $(READY)-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m builds
 
 test-gpu: $(READY)-dev
 	$(BIN)/pytest -m gpu

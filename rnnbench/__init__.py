@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rnnbench.judge.report import Report as Report
     from rnnbench.judge.running.triton_interpreter import interpret_triton as interpret_triton
     from rnnbench.measure.tracking import track as track
+    from rnnbench.recurrences.built_in import built_in as built_in
     from rnnbench.recurrences.recurrence import Recurrence as Recurrence
 
 # Each name is imported on first use: torch and pandas are slow to load, and an environment that
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Case": "cases.case",
     "Recurrence": "recurrences.recurrence",
+    "built_in": "recurrences.built_in",
     "Report": "judge.report",
     "check": "judge.check",
     "check_model": "judge.models",

@@ -56,17 +56,21 @@ def test_a_push_spreads_neither_a_failure_nor_a_cut_record(tmp_path):
 
 
 def run_job(name, folder, parts, **variables):
-    """A job's shell lines, in a shallow clone. Its artifact goes into `parts`."""
+    """A job's shell lines, in a clone of its own. Its artifact goes into `parts`."""
     clone = folder / f"{name}{variables.get('SHARD', '')[:1]}"
-    git(folder, "clone", "-q", "--depth", "2", (folder / "remote.git").as_uri(), clone)
+    content = yaml.safe_load(git(folder / "remote.git", "show", f"HEAD:{WORKFLOW}"))
+    steps = content["jobs"][name]["steps"]
+    depth = steps[0].get("with", {}).get("fetch-depth", 1)
+    git(folder, "clone", "-q", *["--depth=1"] * depth, (folder / "remote.git").as_uri(), clone)
     variables |= {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "RNNBENCH_HISTORY": content["env"]["RNNBENCH_HISTORY"],
         "HOME": str(folder),  # for `asv machine`
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
         "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),
         "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),
     }
-    for step in yaml.safe_load((clone / WORKFLOW).read_text())["jobs"][name]["steps"]:
+    for step in steps:
         if "upload-artifact" in step.get("uses", ""):
             shutil.copytree(clone / step["with"]["path"], parts / clone.name)
         elif "download-artifact" in step.get("uses", ""):
@@ -109,6 +113,13 @@ def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_
     rows, weekly = load_results(tmp_path / "all"), load_results(tmp_path / "keep" / RESULTS)
     assert len(rows) == 12 * rows["device"].nunique() and set(rows["status"]) == {"ok"}
     assert rows["machine"].nunique() == 1 and sorted(rows["value"]) == sorted(weekly["value"])
+
+    commit(project, "Change nothing")
+    git(project, "push", "-q", tmp_path / "remote.git", "main")
+    shutil.rmtree(tmp_path / "measure")
+    run_job("measure", tmp_path, tmp_path / "later")
+    later = load_results(tmp_path / "later/measure").query("unit == 'seconds' and device == 'cpu'")
+    assert later["commit"].nunique() == 1 and later["relative"].between(0.5, 2).all()
 
 
 def test_this_repository_uses_the_workflow_that_it_generates():
