@@ -28,7 +28,7 @@ _OLDEST = (3, 4)
 _FORMATS = {"bf16": "bfloat16", "f16": "float16", "f32": "float32", "tf32": "tf32"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Launches:
     """What is known of the Triton kernels that some code has launched."""
 
@@ -76,15 +76,15 @@ def interpret_triton() -> None:
 @contextmanager
 def watching(launches: Launches) -> Iterator[Launches]:
     """Notes the kernels that are launched inside, in backward passes too."""
-    if triton := sys.modules.get("triton"):
-        _watch_compiled(triton.JITFunction)
+    if jit_function := getattr(sys.modules.get("triton"), "JITFunction", None):
+        _watch_compiled(jit_function)
         if os.environ.get("TRITON_INTERPRET") == "1":  # unmended, it would accuse right kernels
             interpret_triton()
     _watchers.append(launches)
     try:
         yield launches
     finally:
-        _watchers.pop()
+        _watchers.remove(launches)
 
 
 @cache
@@ -250,8 +250,9 @@ def _mend_numbers(interpreter: Any, tl: Any) -> None:
     def require_numpy(*operands: Any) -> None:
         """NumPy lacks these formats, and the interpreter would compute with their bits."""
         for operand in operands:
-            if (name := str(getattr(operand, "dtype", ""))).startswith(("bf16", "fp8")):
-                name = name.replace("bf16", "bfloat16")
+            kind = str(getattr(operand, "dtype", getattr(operand, "scalar", "")))
+            if kind.startswith(("bf16", "fp8")):
+                name = "bfloat16" if kind == "bf16" else "float8"
                 raise _lacking(f"it has no {name} products or sums, so check in float32 or float16")
 
     def computed(original: Any, owner: Any, *operands: Any) -> Any:
@@ -279,7 +280,7 @@ def _mend_numbers(interpreter: Any, tl: Any) -> None:
 
     for name in ("binary_op", "unary_op", "create_dot", "create_fma", "create_clampf"):
         _around(builder, name, computed)
-    for name in ("create_rsqrt", "create_erf", "create_atomic_rmw"):
+    for name in ("create_rsqrt", "create_erf", "create_atomic_rmw", "create_fp_to_fp"):
         _around(builder, name, computed)
     _around(builder, "cast_impl", cast)
     _around(interpreter.ReduceScanOpInterface, "check_tensor", reduced)
