@@ -12,7 +12,7 @@ import torch
 
 from rnnbench.cases.arrays import LIMIT_VARIABLE
 from rnnbench.cases.gradient import is_gradient
-from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, ROUND_METRICS, Metric, Series
+from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.hardware import thread_count
 from rnnbench.judge.report import Report
@@ -56,11 +56,10 @@ def measure(plan: Plan, metric: Metric, series_id: str) -> Entry:
             raise NotImplementedError(reason)
         with limited(device):
             ready = prepare(plan, series, device)
+            if metric == "memory":
+                return entry | _profile(ready, device)
             if metric not in ERROR_METRICS:
-                entry["metrics"] = _costs(ready, metric, device)
-                if metric == "memory":  # it needs the profiler too, and is asked for once
-                    entry["operators"] = _operators(ready, device)
-                return entry
+                return entry | {"metrics": _times(ready, metric, device)}
             entry["shape"] = ready.shape
             report = ready.judge()
     except Exception as error:
@@ -103,15 +102,10 @@ def _settle_torch() -> None:
     torch.manual_seed(0)
 
 
-def _costs(ready: Ready, metric: Metric, device: torch.device) -> dict[str, Measurement]:
+def _times(ready: Ready, metric: Metric, device: torch.device) -> dict[str, Measurement]:
     wait = timing.synchroniser(device)
     if metric == "compile_time":
         return {metric: {"value": _compile_time(ready, wait)}}
-    if metric == "memory":
-        with ready.steps(True) as train:
-            for _ in range(timing.WARM_CALLS):
-                train()
-            return {metric: {"value": added_peak(train, device)}}
     found: dict[str, Measurement] = {metric: _round(ready, metric, wait)}
     # Starting a process costs more than a short round, so inference comes along with training.
     if metric == "train_time" and found[metric]["value"] < SLOW_SECONDS:
@@ -120,14 +114,18 @@ def _costs(ready: Ready, metric: Metric, device: torch.device) -> dict[str, Meas
     return found
 
 
-def _operators(ready: Ready, device: torch.device) -> dict[str, Operators]:
-    found: dict[str, Operators] = {}
-    for metric in ROUND_METRICS:
-        with suppress(Exception), ready.steps(metric == "train_time") as step:  # its time says why
-            for _ in range(timing.WARM_CALLS):
-                step()
-            found[metric] = count_operators(step, device)
-    return found
+def _profile(ready: Ready, device: torch.device) -> Entry:
+    """Memory, and the operators of each time: both need the profiler, and only once."""
+    operators: dict[str, Operators] = {}
+    with ready.steps(True) as train:
+        for _ in range(timing.WARM_CALLS):
+            train()
+        peak, operators["train_time"] = added_peak(train, device), count_operators(train, device)
+    with suppress(Exception), ready.steps(False) as infer:  # its time says why it fails
+        for _ in range(timing.WARM_CALLS):
+            infer()
+        operators["inference_time"] = count_operators(infer, device)
+    return {"metrics": {"memory": {"value": peak}}, "operators": operators}
 
 
 def _round(ready: Ready, metric: Metric, wait: timing.Wait) -> Measurement:

@@ -86,31 +86,33 @@ def tf32_forced(on: bool) -> Iterator[None]:
             setattr(*setting)
 
 
-def _profiled(call: Callable[[], Any], memory: bool) -> list[tuple[int, int, Any]]:
-    """Each event with its start and its length, in nanoseconds and in order."""
+def _profiled(call: Callable[[], Any], memory: bool) -> list[Any]:
     profile: Any = torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True)
     # Older versions build a tree of all events on exit, in time quadratic in their number.
     profile._parse_kineto_results = lambda *_, **__: []
     with profile:
         call()
-    timed = [
-        (e.start_ns(), e.duration_ns(), e)
-        if hasattr(e, "start_ns")  # since 2.4
-        else (1000 * e.start_us(), 1000 * e.duration_us(), e)
-        for e in profile.kineto_results.events()
-    ]
-    return sorted(timed, key=lambda event: (event[0], -event[1]))
+    return list(profile.kineto_results.events())
+
+
+def _span(event: Any) -> tuple[int, int]:
+    """Its start and its length, in nanoseconds."""
+    if hasattr(event, "start_ns"):  # since 2.4
+        return event.start_ns(), event.duration_ns()
+    return 1000 * event.start_us(), 1000 * event.duration_us()
 
 
 def allocation_events(call: Callable[[], Any]) -> list[int]:
     """The bytes of each allocation (positive) and release (negative) in a call, in order."""
-    return [event.nbytes() for *_, event in _profiled(call, True) if event.name() == "[memory]"]
+    events = [event for event in _profiled(call, True) if event.name() == "[memory]"]
+    return [event.nbytes() for event in sorted(events, key=_span)]
 
 
 def operator_events(call: Callable[[], Any]) -> list[tuple[int, int, str]]:
-    """The start, the length and the name of each operator in a call, in order."""
-    named = ((start, length, event.name()) for start, length, event in _profiled(call, False))
-    return [event for event in named if re.fullmatch(r"\w+::\w+", event[2])]
+    """The start, the length and the name of each operator in a call, the enclosing one first."""
+    named = ((event.name(), event) for event in _profiled(call, False))
+    spans = [(*_span(event), name) for name, event in named if re.fullmatch(r"\w+::\w+", name)]
+    return sorted(spans, key=lambda span: (span[0], -span[1]))
 
 
 def import_lazy_parts(with_dynamo: bool) -> None:
