@@ -12,6 +12,7 @@ from rnnbench.measure.probes import measure
 from rnnbench.measure.project import project_plan
 from rnnbench.runner.builds import installer
 from rnnbench.runner.builds.packages import combinations
+from rnnbench.runner.gate.pair import Question
 from tests.shell import ROOT, asv, commit, replace_in, rnnbench
 from tests.wheels import wheel
 
@@ -198,3 +199,8 @@ def test_a_slip_gets_one_line(folder, monkeypatch, capsys, arguments, words):
     assert main(["run", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
+
+
+def test_a_variant_of_ones_own_is_compared_whatever_its_name():
+    plan = project_plan({"reference": ("gru", "model.py:Plain")})
+    assert {s.split("/")[1] for s in Question("a", "b", 0.05).compared(plan)} == {"reference"}

@@ -54,7 +54,9 @@ def first_in_matrix(conf: Config) -> Packages:
         versions = [v for v in (own or [""] if isinstance(own, list) else [own]) if v is not None]
         if versions and name not in ("env", "env_nobuild"):
             first[name.removeprefix("pip+")] = next(filter(None, versions), "")
-    return {**first, "torch": first.get("torch") or installer.installed_torch()}
+    # Another kind of environment may list what only conda has.
+    others = first if conf.environment_type == "rnnbench" else {}
+    return {**others, "torch": first.get("torch") or installer.installed_torch()}
 
 
 def in_words(packages: Packages) -> str:

@@ -39,7 +39,7 @@ class Question:
 
     def compared(self, plan: Plan) -> list[str]:
         """Beside code of the user's own, `fused` or `reference` is only stored, unless named."""
-        aside = [name for name in BASELINES if plan.targets and name not in self.variants]
+        aside = set(BASELINES) - {*self.variants, *plan.targets} if plan.targets else set()
         return [series for series in plan.series if Series.parse(series).variant not in aside]
 
 
@@ -115,7 +115,8 @@ def _stored_table(side: Bench, compared: Sequence[str], settings: Settings) -> p
         settings.store(side.build, entries)
     with tempfile.TemporaryDirectory() as scratch:
         replace(settings, results=Path(scratch)).store(side.build, side.measurements.of(compared))
-        return read_folder(Path(scratch))[0]
+        rows = read_folder(Path(scratch))[0]
+    return rows[rows["metric"].isin(["drift", *settings.metrics])]  # BASE may have more
 
 
 def _entry_pairs(sides: Sequence[Bench], compared: Sequence[str]) -> list[tuple[Entry, Entry]]:
