@@ -7,7 +7,6 @@ import torch
 from rnnbench.judge.laws.trying import located
 from rnnbench.judge.report import Report, worst_of
 from rnnbench.judge.running.borrow import converted
-from rnnbench.judge.running.draws import Size
 from rnnbench.judge.trials import (
     FAILED,
     Sweep,
@@ -60,8 +59,9 @@ def _in_regime(sweep: Sweep, explain: bool) -> Report:
     lengths, wanted = sweep.lengths, _BRIEF_LENGTH if sweep.is_brief else _REGIME_LENGTH
     longer = min(lengths, key=lambda length: abs(length - wanted))
     reports = []
-    for length in sorted({min(lengths), longer}):
-        trial = Trial(Size(length, 3 if length < 40 else 2, ragged=True), answered, sweep.how)
+    # A failure at two steps spares a slow kernel the long run, and the search back down from it.
+    for length in sorted({min(lengths), longer, *[2] * sweep.is_brief}):
+        trial = Trial(sweep.size(length), answered, sweep.how)
         if _overflows(sweep, trial):
             return Report("unsupported", reason=f"{sweep.precision.name} can't hold its inputs")
         report = sweep.run(trial)

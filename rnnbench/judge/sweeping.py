@@ -138,7 +138,7 @@ def _trials(sweep: Sweep, room_for_large: bool) -> Iterator[Trial]:
     for length in lengths:
         if length not in sweep.lengths:  # which shrink once a kernel turns up
             continue
-        size = Size(length, 3 if length < 40 else 2, ragged=True)
+        size = sweep.size(length)
         briefly = sweep.is_brief and length > _brief_laws(sweep)
         yield Trial(size, guarded if length in (usual, 65) and not briefly else answered, how)
         if stateful and (length <= 2 or length in (usual, 33, 129)):

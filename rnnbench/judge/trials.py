@@ -76,6 +76,9 @@ class Sweep:
         draws = self.layout.draws
         return self.contest.subject.program.precision(draws.draw(draws.probes[0]))
 
+    def size(self, length: int) -> Size:
+        return Size(length, 3 if length < 40 and not self.is_brief else 2, ragged=True)
+
     def in_regime(self, name: str) -> "Sweep":
         """Without the floors that were found so far: other inputs round otherwise."""
         draws = replace(self.layout.draws, recurrence=self.recurrence.in_regime(name))
