@@ -1,6 +1,7 @@
 """Makes programs of a recurrence's implementation and reference."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -95,20 +96,22 @@ def contest_for(
 
 def _output_axes(contest: Contest, draws: Draws, how: How) -> dict[str, Axes]:
     """A reference is asked where there is one: the implementation may be wrong about its shapes."""
-    known, sizes, values = (
-        contest.reference or contest.subject,
-        draws.probes,
-        replace(how, backward=False),
-    )
-    allowed = draws.recurrence.seq_lens
-    if only_one := bool(allowed) and len(allowed or ()) == 1:
-        sizes = (
-            [sizes[0], sizes[0], sizes[2]]
-            if sizes[0].seq_len in (allowed or ())
-            else [sizes[1], sizes[1], sizes[1]._replace(batch=3)]
-        )
-    runs = [known.run_wide(draws.draw(size), values) for size in sizes]
-    shapes = [{name: np.shape(value) for name, value in run.outputs.items()} for run in runs]  # type: ignore[arg-type]
-    axes = axes_of(shapes, sizes)
+    known, allowed = contest.reference or contest.subject, draws.recurrence.seq_lens
+
+    def found(sizes: list[Size]) -> dict[str, Axes]:
+        runs = [known.run_wide(draws.draw(size), replace(how, backward=False)) for size in sizes]
+        shapes = [{name: np.shape(value) for name, value in run.outputs.items()} for run in runs]  # type: ignore[arg-type]
+        return axes_of(shapes, sizes)
+
+    if not allowed or len(allowed) > 1:
+        return found(draws.probes)
+    if contest.reference:
+        with suppress(Exception):  # it usually takes other lengths too
+            return found(draws.probes)
     # With one length alone, an axis that happens to be as long can't be told from time.
-    return {n: replace(a, time=()) if only_one and len(a.time) > 1 else a for n, a in axes.items()}
+    size = next(size for size in draws.probes if size.seq_len in allowed)
+    states = ("final_state", draws.recurrence.state or "final_state")
+    return {
+        name: replace(axes, time=()) if len(axes.time) > 1 or name.startswith(states) else axes
+        for name, axes in found([size, size, size._replace(batch=3)]).items()
+    }
