@@ -6,6 +6,7 @@ import json
 import numpy as np
 from asv.environment import get_env_name
 
+from rnnbench import load_results
 from rnnbench.store.grid import COLUMNS
 from rnnbench.store.save import Run, Source, save, save_machine
 
@@ -29,9 +30,14 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
         },
         "drift": {"value": more.get("drift", 1e4 if cause else 1.0)},
     }
+    metrics["train_time"] |= {
+        name: more[name] for name in ("relative", "operators") if name in more
+    }
     metrics |= {name: {"value": more[name]} for name in ("grad_error", "memory") if name in more}
     if more.get("interpret_triton"):
         metrics["train_time"] = {"verdict": "unsupported", "reason": "interpreted"}
+    if more.get("untimed"):
+        metrics["train_time"] = {"verdict": "unsupported"}
     if verdict in ("error", "unsupported"):
         metrics = {name: {"verdict": verdict} for name in metrics}
     return {
@@ -50,9 +56,19 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
     }
 
 
-def store(folder, number, entries, machine="box", subject="", asked="", finished=True, pins=None):
+def beside(baseline, ratio=1.0, noise=0.01, commit=None):
+    """A time's `relative`, to the build of that commit's number."""
+    name = get_env_name("", "3.11", {"torch": "2.13.0+cpu"}, {})
+    name = f"{(commit or commit_id(baseline))[:8]}-{name}"
+    return {"ratio": ratio, "noise": noise, "baseline": name, "beside": name}
+
+
+def store(
+    folder, number, entries, machine="box", subject="", asked="", finished=True, pins=None, **source
+):
     torch = entries[0]["environment"]["torch"]
-    source = Source("commit", commit_id(number), date_of(number), subject or f"Commit {number}")
+    kind, commit = source.get("kind", "commit"), source.get("commit") or commit_id(number)
+    source = Source(kind, commit, date_of(number), subject or f"Commit {number}")
     save_machine(folder, {"machine": machine})
     pins = {"torch": torch, **(pins or {})}
     params = {"machine": machine, "python": "3.11", **pins}
@@ -127,6 +143,26 @@ def store_large(folder, commits, benchmarks=208):
     (folder / "benchmarks.json").write_text(json.dumps({**described, "version": 2}))
 
 
+def paired_histories(folder, random, count, slower_at=None, affected=1):
+    """Tables of 12 commits and 4 series, with errors of 0.7% to 2%, and seconds 2.5 times apart."""
+    series = [SERIES.replace("fused", f"v{number}") for number in range(4)]
+    for number in range(12):
+        more = {"relative": beside(0)} if number else {}
+        store(folder, number, [entry(one, at=number, **more) for one in series])
+    rows = load_results(folder)
+    later = ((rows["metric"] == "train_time") & (rows["position"] > 0)).to_numpy()
+    slow = (rows["position"] >= (slower_at or 12)) & (rows["variant"].cat.codes < affected)
+    for _ in range(count):
+        noise = random.uniform(0.007, 0.02, len(rows))
+        ratio = np.where(slow, 1.1, 1) * np.exp(random.normal(0, noise))
+        told = noise * random.lognormal(0, 0.25, len(rows))  # an error is an estimate too
+        yield rows.assign(
+            relative=rows["relative"].mask(later, ratio),
+            relative_noise=rows["relative_noise"].mask(later, told.astype("float32")),
+            value=rows["value"].mask(later, 1e-3 * ratio * random.choice([1, 2.5], len(rows))),
+        )
+
+
 def stepped_series(random, steps):
     """Noise of 0.5% to 5%, one-sided outliers, gaps, and steps of at least 5% and 4 sigma."""
     length, noise = random.randint(60, 300), random.uniform(0.005, 0.05)
@@ -140,3 +176,27 @@ def stepped_series(random, steps):
 
 def hits(found, planted, slack=3):
     return sum(any(abs(index - place) <= slack for index in found) for place in planted)
+
+
+SHAPES = ("trend", "curve", "wave", "week", "walk")
+
+
+def shaped_series(random, shape, step):
+    """Never level, with noise of 0.3% to 2%, and perhaps one step of 25% to 60%."""
+    length, noise = random.randint(60, 300), random.uniform(0.003, 0.02)
+    t, size = np.arange(length), random.uniform(0.2, 1)
+    logs = (
+        random.normal(0, noise, length)
+        + {
+            "trend": size * t / length,
+            "curve": size * np.tanh(6 * t / length - 3),
+            "wave": size / 5 * np.sin(2 * np.pi * t / random.choice([12, 24, 52]))
+            + 0.3 * t / length,
+            "week": size / 3 * (t % 7 > 4),
+            "walk": np.cumsum(random.normal(0, noise, length)),
+        }[shape]
+    )
+    where = [random.randint(15, length - 15)] * step
+    for index in where:
+        logs[index:] += random.choice([-1, 1]) * np.log(random.uniform(1.25, 1.6))
+    return np.exp(logs), where

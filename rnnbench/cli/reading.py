@@ -2,17 +2,22 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
+from rnnbench.cases.series import Filters
 from rnnbench.cli.arguments import MEASURING, case_options, filters_of
 from rnnbench.errors import UsageError
 from rnnbench.history import accepted
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.compare.sides import commits_named, rows_of
+from rnnbench.history.excuses import with_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding, findings_table
 from rnnbench.history.summary import summary
@@ -31,13 +36,30 @@ def _folder(arguments: Namespace) -> Path:
     return results_folder(getattr(arguments, "folder", None) or arguments.results)
 
 
-def _load(folder: Path) -> pd.DataFrame:
-    rows, problems = read_folder(folder)
+def _tell(problems: Iterable[str]) -> None:
     for problem in problems:
         print(f"rnnbench: {printable(problem)}", file=sys.stderr)
+
+
+def _load(folder: Path) -> pd.DataFrame:
+    rows, problems = read_folder(folder)
+    _tell(problems)
     if rows.empty:
         raise UsageError(f"there are no results in {folder}; `rnnbench run` measures some")
     return rows
+
+
+def _load_sides(folder: Path, base: str, head: str, filters: Filters) -> pd.DataFrame:
+    """Two commits' own files serve, unless noise must be told from the runs around them."""
+    if commits := commits_named(folder, base, head):
+        rows, problems = read_folder(folder, commits)
+        with suppress(UsageError):  # all of the results give the better message
+            chosen = filtered(rows, filters)
+            found = all(len(rows_of(chosen, "commit", name, folder)) for name in (base, head))
+            if found and chosen["metric"].notna().all():
+                _tell(problems)
+                return chosen
+    return filtered(_load(folder), filters)
 
 
 def _findings(folder: Path, rows: pd.DataFrame) -> list[Finding]:
@@ -84,7 +106,7 @@ def _write(path: Path, content: bytes, what: str) -> None:
 
 
 def compare(arguments: Namespace) -> int:
-    known = accepted.read_accepted(Path())
+    known, folder = accepted.read_accepted(Path()), _folder(arguments)
     if arguments.measure:
         from rnnbench.cli.measuring import compare_measured
 
@@ -92,12 +114,14 @@ def compare(arguments: Namespace) -> int:
     elif any(getattr(arguments, name) for name in MEASURING) or case_options(arguments):
         raise UsageError(f"{', '.join(MEASURING.values())} and a shape go with --measure")
     else:
-        folder = _folder(arguments)
-        rows = filtered(_load(folder), filters_of(arguments))
+        rows = _load_sides(folder, arguments.base, arguments.head, filters_of(arguments))
         rows = rows[rows["machine"] == arguments.machine] if arguments.machine else rows
         comparison = compare_stored(
             folder, rows, arguments.base, arguments.head, arguments.threshold, known
         )
+    if comparison.exit_status == 1 and any(entry.finding for entry in known):
+        history = read_folder(folder)[0]
+        comparison = with_accepted(comparison, _findings(folder, history), history)
     if arguments.json:
         print(wording.comparison_json(comparison))
     else:
@@ -117,8 +141,7 @@ def accept(arguments: Namespace) -> int:
 
 def merge(arguments: Namespace) -> int:
     merged = merging.merge(arguments.folders, arguments.into)
-    for problem in merged.problems:
-        print(f"rnnbench: {printable(problem)}", file=sys.stderr)
+    _tell(merged.problems)
     print(f"{counted(merged.changed, 'file')} added to or updated in {arguments.into}.")
     return int(bool(merged.problems))
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from rnnbench.cases.series import ERROR_METRICS, FILTERS, Filters, Series
+from rnnbench.cases.series import ERROR_METRICS, FILTERS, MODEL_CELL, Filters, Series
 from rnnbench.errors import UsageError
+from rnnbench.git import resolve_commit
 from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import Setup
 from rnnbench.history.table.workloads import named_shape
@@ -29,8 +30,11 @@ def point_command(folder: Path, row: pd.Series, setup: Setup) -> Command:
     """Measures a row again: its commit, with its packages."""
     if pd.isna(row["metric"]):
         return Command(asv_command(row, "run", f"{row['commit'][:12]}^!"))
-    chosen = selection(folder, row, telling(row["metric"]))
-    return Command(run_text(folder, row, setup, chosen), caution([row], [setup]))
+    found = run_command(row, setup, selection(folder, row, telling(row["metric"])))
+    if not can_build(row):
+        return found._replace(text=" ".join([found.text, *map(shlex.quote, results_flag(folder))]))
+    # A commit that the folder has already would be skipped.
+    return found._replace(text=f'{found.text} --results "$(mktemp -d)"')
 
 
 def compare_command(
@@ -57,7 +61,12 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
     chosen = {name: row[name] for name in Series._fields} | {"metric": metric}
     entry, words = entry_of(folder, row), []
     case = entry.get("case") or named_shape(row["workload"])
-    if entry.get("target") and case:  # a whole model has no case
+    if entry.get("target") and row["cell"] == MODEL_CELL:  # it brings its own inputs
+        words, chosen = (
+            ["--target", entry["target"]],
+            chosen | dict.fromkeys(Series._fields[:3], ""),
+        )
+    elif entry.get("target") and case:
         words = ["--target", entry["target"], *_case_flags(case)]
         chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
     for name, value in chosen.items():
@@ -87,31 +96,45 @@ def release(version: str) -> str:
 
 
 def pins(setup: Setup, apart_from: str = "torch") -> list[str]:
-    wanted = {name: release(v) for name, v in setup.versions.items() if name != apart_from}
+    names = sorted(setup.versions.keys() - {apart_from}, key=lambda name: (name != "torch", name))
+    wanted = {name: release(setup.versions[name]) for name in names}
     return [word for name, version in wanted.items() for word in ("--with", f"{name}=={version}")]
 
 
-def run_text(folder: Path, row: pd.Series, setup: Setup, chosen: list[str]) -> str:
-    commit = [row["commit"][:12]] * (row["source"] == "commit")
-    torch = ["--torch", release(setup.versions["torch"])] if "torch" in setup.versions else []
-    words = [*commit, *torch, *pins(setup), *chosen, *results_flag(folder)]
-    return shlex.join(["rnnbench", "run", *words])
+def can_build(row: pd.Series) -> bool:
+    """A built-in variant's commit is one of rnnbench's, which a user's repository lacks."""
+    if row["source"] != "commit":
+        return False
+    return pd.notna(row["target"]) or resolve_commit(Path(), row["commit"]) is not None
+
+
+def _torch_at_hand() -> str:
+    return next((release(found.version) for found in metadata.distributions(name="torch")), "")
+
+
+def built_with(row: pd.Series, setup: Setup) -> tuple[list[str], str]:
+    """The flags that give a commit this row's packages, and what they download."""
+    torch = release(setup.versions.get("torch", ""))
+    if row["environment"].startswith("existing-") and torch == _torch_at_hand():
+        return ["--existing", *pins(setup)], ""
+    return pins(setup, ""), f"The first time, this downloads torch {torch}".strip() + "."
+
+
+def downloads(setups: Iterable[Setup]) -> str:
+    """For a command that measures the working tree, for which the torch at hand serves."""
+    wanted = dict.fromkeys(release(setup.versions.get("torch", "")) for setup in setups)
+    names = " and ".join(own for own in wanted if own not in ("", _torch_at_hand()))
+    return f"The first time, this downloads torch {names}." * bool(names)
+
+
+def run_command(row: pd.Series, setup: Setup, chosen: list[str]) -> Command:
+    if can_build(row):
+        flags, note = built_with(row, setup)
+        return Command(shlex.join(["rnnbench", "run", row["commit"][:12], *flags, *chosen]), note)
+    note = "That run was of no commit, so this measures the working tree. "
+    note = note * (row["source"] != "commit") + downloads([setup])
+    return Command(shlex.join(["rnnbench", "run", *pins(setup, ""), *chosen]), note.strip())
 
 
 def asv_command(row: pd.Series, *words: str) -> str:
     return shlex.join(["asv", *words, "--bench", f"^{re.escape(row['benchmark'])}\\b"])
-
-
-def caution(rows: Iterable[pd.Series], setups: Iterable[Setup]) -> str:
-    """What a command that measures these rows again can't do, and what it downloads."""
-    try:
-        at_hand = release(metadata.version("torch"))
-    except metadata.PackageNotFoundError:
-        at_hand = ""
-    others = dict.fromkeys(release(setup.versions.get("torch", at_hand)) for setup in setups)
-    said = []
-    if any(row["source"] != "commit" for row in rows):
-        said.append("That run was of no commit, so this measures the working tree.")
-    if names := " and ".join(version for version in others if version != at_hand):
-        said.append(f"The first time, this downloads torch {names}.")
-    return " ".join(said)

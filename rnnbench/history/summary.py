@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.table.lines import label, series_verdicts, sorted_versions
+from rnnbench.history.table.lines import label, lacks_reference, series_verdicts, sorted_versions
 from rnnbench.history.table.workloads import series_words, shapes
 from rnnbench.units import counted, printable
 from rnnbench.verdicts import UNKNOWN
+
+_MOST_MEMBERS = 3
 
 
 def latest_run(rows: pd.DataFrame) -> pd.DataFrame:
@@ -16,7 +18,7 @@ def latest_run(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def verdict_counts(rows: pd.DataFrame) -> dict[str, int]:
-    counts = series_verdicts(rows)["verdict"].value_counts(sort=False)
+    counts = series_verdicts(rows[~lacks_reference(rows)])["verdict"].value_counts(sort=False)
     return {str(verdict): int(count) for verdict, count in counts.items() if count}
 
 
@@ -45,7 +47,9 @@ def state_sentence(rows: pd.DataFrame) -> str:
     outcome = (
         f"{', '.join(trouble)} of {total:,} series" if trouble else f"all {total:,} series {fine}"
     )
-    return f"The latest run, {what}{torch}, has {outcome}."
+    machines = latest["machine"].nunique()
+    where = torch + f" on {machines} machines" * (machines > 1)
+    return f"The latest run, {what}{where}, has {outcome}."
 
 
 def findings_sentence(findings: Sequence[Finding]) -> str:
@@ -54,15 +58,29 @@ def findings_sentence(findings: Sequence[Finding]) -> str:
     return f"{counted(len(findings), 'finding')}; {need} attention."
 
 
+def _members(finding: Finding) -> list[str]:
+    """Nothing for a single series that its title names in full."""
+    if len(finding.members) == 1 and not finding.members[0].where:
+        return []
+    lines = [
+        one.series + f" ({one.where})" * bool(one.where) + f": {one.ratio:,.2f}×" * (one.ratio > 0)
+        for one in finding.members[:_MOST_MEMBERS]
+    ]
+    more = len(finding.members) - len(lines)
+    return lines + [f"and {more:,} more; --table findings lists them"] * bool(more)
+
+
 def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> str:
+    """All findings that need attention are shown, and others up to `most`."""
     sizes = [
         counted(len(rows), "value"),
         *(counted(rows[c].nunique(), c) for c in ("commit", "machine")),
     ]
-    counts = ", ".join(
-        f"{count} {verdict}" for verdict, count in verdict_counts(latest_run(rows)).items()
-    )
-    lines = [f"{', '.join(sizes)}.", state_sentence(rows), f"Verdicts: {counts}.", ""]
+    lines = [f"{', '.join(sizes)}.", state_sentence(rows)]
+    for machine, own in latest_run(rows).groupby("machine", observed=True):
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdict_counts(own).items())
+        lines.append(f"Verdicts{f' on {machine}' * (rows['machine'].nunique() > 1)}: {counts}.")
+    lines.append("")
     if len(retried := rows[rows["failed_attempt"].notna()]):
         lines[-1:-1] = [
             f"{counted(len(retried), 'value')} kept though a later attempt failed, such as "
@@ -70,11 +88,14 @@ def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> 
             f"{retried['failed_attempt'].iloc[-1]}"
         ]
     lines.append(findings_sentence(findings) if findings else "0 findings.")
+    most = max(most, sum(finding.needs_attention for finding in findings))
     for finding in findings[:most]:
         marks = "".join(f" [{mark}]" for mark in finding.marks)
         lines += ["", f"{'!' if finding.needs_attention else '-'} {finding.title}{marks}"]
         notes = "; ".join(finding.notes), finding.subject, finding.reason, finding.accepted
-        lines += [f"    {note}" for note in (*notes, f"$ {finding.command}") if note]
+        details = [*notes, *_members(finding), "; ".join(map(str, finding.operators))]
+        details += [f"$ {command}" for command in (finding.command, finding.bisect) if command]
+        lines += [f"    {line}" for line in (*details, finding.command_note) if line]
     if len(findings) > most:
         lines += [
             "",

@@ -7,8 +7,9 @@ import pytest
 from rnnbench import load_results
 from rnnbench.cli import main
 from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.findings.find import find_findings
 from rnnbench.history.summary import state_sentence
-from tests.histories import SERIES, commit_id, entry, store, store_plain
+from tests.histories import SERIES, beside, commit_id, entry, store, store_plain
 
 BASE, HEAD = commit_id(0)[:8], commit_id(1)[:8]
 
@@ -122,3 +123,82 @@ def test_an_interpreted_kernel_is_compared_on_its_verdict_alone(tmp_path):
     assert [row.metric for row in found.rows] == ["drift"] and "not timed" in found.notes[0]
     assert replace(found, measured=True).exit_status == 0
     assert "all 1 series right" in state_sentence(rows)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [((0.004, 0.03), 0), ((5, 9), 0), ((5, 20), 1)])
+def test_a_compile_time_fails_only_far_beyond_a_busy_machine(tmp_path, seconds, status):
+    for number, value in enumerate(seconds):
+        store(tmp_path, number, [entry() | {"metrics": {"compile_time": {"value": value}}}])
+    assert compare(tmp_path) == status
+    assert len(find_findings(tmp_path, load_results(tmp_path))) == status
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [
+        ([entry("gru/a/x/float32/cpu", method="2"), entry("gru/b/x/float32/cpu", method="2")], 3),
+        ([entry("gru/a/y/float32/cpu"), entry("gru/b/y/float32/cpu")], 3),
+        ([entry("gru/a/x/float32/cpu"), entry("gru/b/x/float32/cpu", method="2")], 0),
+        ([], 0),  # a filter
+    ],
+)
+def test_edited_benchmarks_leave_the_question_open(tmp_path, head, status):
+    store(tmp_path, 0, [entry(), entry("gru/a/x/float32/cpu"), entry("gru/b/x/float32/cpu")])
+    store(tmp_path, 1, [entry(), *head])
+    assert compare(tmp_path) == status
+
+
+def test_what_inference_code_or_a_missing_reference_skips_is_no_gap(tmp_path):
+    for number in (0, 1):
+        lacking = entry("scan/reference/x/float32/cpu", verdict="unsupported")
+        store(tmp_path, number, [entry(untimed=True), lacking])
+    found = compare_stored(tmp_path, load_results(tmp_path), BASE, HEAD)
+    assert not found.not_compared and replace(found, measured=True).exit_status == 0
+
+
+def test_two_commits_are_compared_from_their_own_files(tmp_path, capsys):
+    store(tmp_path, 0, [entry()])
+    store(tmp_path, 1, [entry(relative=beside(0, 1.2))])
+    (tmp_path / "box" / f"{commit_id(2)[:8]}-env.json").write_text("damaged")
+    assert compare(tmp_path) == 1 and not capsys.readouterr().err
+    assert compare(tmp_path, BASE, "f" * 8) == 2 and f"stored: {HEAD}" in capsys.readouterr().err
+
+
+def test_each_row_says_where_it_was_measured_and_what_else_differs(tmp_path, capsys):
+    for number, seconds in enumerate((1.0, 2.0)):
+        for machine, cpu, torch in (("a", "A", "2.8.0"), ("a", "B", "2.9.0"), ("b", "A", "2.8.0")):
+            store(tmp_path, number, [entry(seconds=seconds, cpu=cpu, torch=torch)], machine)
+    compare(tmp_path)
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("REGRESSION")]
+    assert len(set(rows)) == 3 and sum("(a, B, 2 cores, torch 2.9.0)" in row for row in rows) == 1
+    store(tmp_path / "gpu", 0, [entry()])
+    store(tmp_path / "gpu", 0, [entry(SERIES.replace("cpu", "cuda"), 1.0, torch="2.8.0")])
+    compare(tmp_path / "gpu", "device=cpu", "device=cuda")
+    assert "(also torch 2.13.0+cpu → 2.8.0)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("along", ["commit", "torch"])
+@pytest.mark.parametrize(
+    ("known", "worse"),
+    [
+        ({"seconds": 2e-3}, {"seconds": 4e-3}),
+        ({"verdict": "wrong", "cause": "clipped"}, {"verdict": "error"}),
+        ({"verdict": "unsupported"}, {"verdict": "wrong"}),
+    ],
+)
+def test_an_accepted_finding_excuses_itself_and_no_more(tmp_path, monkeypatch, along, known, worse):
+    monkeypatch.chdir(tmp_path)
+    sides = [commit_id(n) if along == "commit" else f"torch=2.{n}.0" for n in range(3)]
+
+    def measured(number, state):
+        at, torch = (number, "2.0.0") if along == "commit" else (0, f"2.{number}.0")
+        store(tmp_path, at, [entry(torch=torch, **state)])
+
+    measured(0, {})
+    measured(1, known)
+    assert compare(tmp_path, *sides[:2]) == 1
+    (found,) = find_findings(tmp_path, load_results(tmp_path))
+    assert main(["accept", found.id, "--reason", "meant", "--results", str(tmp_path)]) == 0
+    assert compare(tmp_path, *sides[:2]) == 0
+    measured(2, worse)
+    assert compare(tmp_path, sides[0], sides[2]) == 1

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from rnnbench import load_results
-from rnnbench.history.accepted import FILE_NAME, accept, read_accepted
+from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
 from rnnbench.history.findings.find import find_findings
+from rnnbench.history.summary import state_sentence
 from rnnbench.store.save import Run, Source, save
 from tests.histories import SERIES, commit_id, date_of, entry, store, store_plain
 from tests.shell import ROOT, commit, git
@@ -29,9 +30,9 @@ def history(folder, levels, start=0, machine="box", **more):
 def test_many_series_with_one_cause_are_one_finding(tmp_path):
     history(tmp_path, [1.0] * 10 + [1.18] * 10)
     (found,) = findings(tmp_path)
-    assert (
-        found.title
-        == f"At commit {commit_id(10)[:8]}, lstm training on tiny got 18% slower in 12 series"
+    assert found.title == (
+        f"Since commit {commit_id(10)[:8]}, training a v6 LSTM (tiny) is 19% slower. "
+        "11 more series moved with it, by 18% at the median."
     )
     assert found.needs_attention and found.confirmed and 0.003 < found.noise < 0.02
     assert found.command.startswith(
@@ -219,7 +220,7 @@ def test_a_rounding_error_that_grows_several_times_over(tmp_path, errors, expect
         (kind, commit_id(at), urgent) for kind, at, urgent in expected
     ]
     assert all(1 < max(f.ratio, 1 / f.ratio) < math.inf for f in found)
-    assert all(f.command.endswith("--metric grad_error") for f in found)
+    assert all("--metric grad_error" in f.command for f in found)
 
 
 def test_a_wrong_results_error_is_told_by_its_verdict_alone(tmp_path):
@@ -242,5 +243,161 @@ def test_a_made_up_workload_name_is_spelled_out(tmp_path):
     series = "gru/Mine/t32-b16-i32-h64-3f4daa/float32/cpu"
     store(tmp_path, 0, [entry(series, verdict="error", target="m.py:Mine", case=case)])
     (found,) = findings(tmp_path)
-    assert "Mine gru (32 steps, batch 16, input 32, hidden 64, no bias) fails" in found.title
+    assert "Mine GRU (32 steps, batch 16, input 32, hidden 64, no bias) fails" in found.title
     assert "--target m.py:Mine --seq-len 32" in found.command and "--no-bias" in found.command
+
+
+def plain(folder, *runs, start=0, **more):
+    for number, values in enumerate(runs, start):
+        store_plain(folder, number, {name: [[v], []] for name, v in values.items()}, **more)
+
+
+@pytest.mark.parametrize("before", [1, 2, 3])
+def test_a_finding_keeps_its_commit_and_id_as_the_history_grows(tmp_path, before):
+    plain(tmp_path, *[{"time_x": 1.0}] * before, *[{"time_x": 2.0}] * 30)
+    rows = load_results(tmp_path)
+    found = [find_findings(tmp_path, rows[: before + n]) for n in (1, 2, 3, 4, 5, 7, 30)]
+    assert len({one.id for (one,) in found}) == 1
+    assert found[-1][0].start == commit_id(before) and found[-1][0].needs_attention
+
+
+def test_a_steady_creep_is_one_finding_that_keeps_its_id(tmp_path):
+    values = np.linspace(1, 1.3, 60) * np.random.RandomState(0).lognormal(0, 0.01, 60)
+    plain(tmp_path, *({"time_x": value} for value in values))
+    (found,) = findings(tmp_path)
+    assert (found.kind, found.needs_attention) == ("creeping", True)
+    assert found.ratio == pytest.approx(1.3, 0.03) and "% slower, with no single" in found.title
+    assert [f.id for f in find_findings(tmp_path, load_results(tmp_path)[5:45])] == [found.id]
+
+
+def test_the_worst_series_leads_the_title_and_sets_the_rank(tmp_path):
+    for number in range(14):
+        many = {f"time_{n}": 1.3 if number >= 5 else 1.0 for n in range(27)}
+        more = {"time_worst": 140.0 if number >= 5 else 1.0, "time_lone": 1 + 0.44 * (number >= 9)}
+        plain(tmp_path, many | more, start=number)
+    first, second = findings(tmp_path)
+    assert "time_worst is 140× slower. 27 more series" in first.title
+    assert (first.worst_series, first.worst_ratio) == ("time_worst", pytest.approx(140))
+    assert first.ratio == pytest.approx(1.3) and len(first.members) == 28
+    assert second.worst_series == "time_lone"
+
+
+def test_a_fault_names_its_environments_and_dates_and_can_be_history(tmp_path):
+    for number in (0, 48):
+        for python, value in (("2.7", None), ("3.3", None), ("3.11", 1.0)):
+            plain(tmp_path, {"time_x": value}, start=number, pins={}, python=python)
+    said = "In the runs from 2023-11-14 to 2023-11-16 on python 2.7 and python 3.3, time_x fail"
+    (found,) = findings(tmp_path)
+    assert found.title == f"{said}s." and found.needs_attention
+    plain(tmp_path, {"time_x": 1.0}, start=20_000, pins={})
+    (found,) = findings(tmp_path)
+    assert found.title == f"{said}ed. It was last measured on 2023-11-16."
+    assert not found.needs_attention and not found.recovered
+
+
+WRONG, ERROR = {"verdict": "wrong", "cause": "detached-state"}, {"verdict": "error"}
+
+
+@pytest.mark.parametrize(
+    ("states", "expected"),
+    [
+        ([{}, WRONG, {}], [(1, 2, "passed no gradient through its state. Mended at commit")]),
+        ([WRONG, {}], [(1, 1, "passed no gradient through its state. Mended at commit")]),
+        ([{}, ERROR, WRONG], [(2, None, "passes no"), (1, 2, "failed. Then, at commit")]),
+        ([{}, WRONG, ERROR, WRONG], [(1, None, "passes no"), (2, 3, "failed")]),
+        ([WRONG, ERROR, WRONG], [(None, None, "passes no"), (1, 2, "failed")]),
+        ([{}, WRONG, {}, WRONG], [(3, None, "passes no"), (1, 2, "Mended")]),
+        ([{}, WRONG, {"verdict": "inconclusive"}], [(1, None, "passes no"), (2, None, "clear")]),
+        ([{}, WRONG | {"untimed": True}], [(1, None, "passes no")]),
+    ],
+)
+def test_only_the_fault_that_is_there_now_is_current(tmp_path, states, expected):
+    for number, state in enumerate(states):
+        store(tmp_path, number, [entry(**state)])
+    found = findings(tmp_path)
+    assert [(f.start, f.ended) for f in found] == [
+        tuple("" if at is None else commit_id(at) for at in own[:2]) for own in expected
+    ]
+    assert all(own[2] in f.title for f, own in zip(found, expected))
+    assert [f.needs_attention for f in found] == [
+        own[1:] == (None, "passes no") for own in expected
+    ]
+
+
+def lose_dropout(folder, causes):
+    for torch, cause in zip(("2.7.0", "2.8.0", "2.16.0+cpu"), (None, *causes)):
+        state = {"verdict": "wrong", "cause": cause, "untimed": True} if cause else {}
+        series = [f"gru/{variant}/dropout-1/float32/cpu" for variant in ("compiled", "exported")]
+        store(folder, 0, [entry(one, torch=torch, **state) for one in series])
+
+
+@pytest.mark.parametrize("first", ["skipped-dropout", "forward-mismatch"])
+def test_one_cause_across_variants_and_metrics_is_one_finding(tmp_path, first):
+    lose_dropout(tmp_path / "old", ["forward-mismatch"] * 2)
+    lose_dropout(tmp_path / "new", [first, "skipped-dropout"])
+    (found,), (old,) = findings(tmp_path / "new"), findings(tmp_path / "old")
+    assert found.title == (
+        "Since torch 2.8, a compiled or exported GRU skips dropout between layers. "
+        "Still so in 2.16. It shows in 2 series."
+    )
+    assert found.id == old.id
+    accept(tmp_path / "new", old.acceptance("torch's"), "")
+    assert [f.accepted for f in findings(tmp_path / "new")] == ["torch's"]
+
+
+def test_released_ids_each_accept_their_own_part_of_a_cause(tmp_path):
+    for torch, verdict in (("1.13.1+cu117", "unsupported"), ("2.8.0+cu128", "wrong")):
+        state = {"verdict": verdict, "cause": "skipped-dropout" if verdict == "wrong" else None}
+        series = [f"gru/{variant}/dropout-1/float32/cpu" for variant in ("compiled", "exported")]
+        store(tmp_path, 0, [entry(one, torch=torch, **state) for one in series])
+    accept(tmp_path, Acceptance("known", "208060c8", count=1), "")
+    assert [(f.id, f.needs_attention) for f in findings(tmp_path)] == [
+        ("404250c0", True),
+        ("208060c8", False),
+    ]
+    accept(tmp_path, Acceptance("known", "404250c0", count=1), "")
+    assert [f.accepted for f in findings(tmp_path)] == ["known"]
+
+
+def test_a_clean_run_after_a_discarded_one_is_the_latest(tmp_path):
+    store(tmp_path, 0, [entry()])
+    store(tmp_path, 5, [entry(at=5, **WRONG)], kind="dirty")
+    assert findings(tmp_path)[0].title.startswith("Since the uncommitted changes of 2023-11-15")
+    store(tmp_path, 0, [entry(at=6)])
+    assert findings(tmp_path) == []
+    assert f"of commit {commit_id(0)[:8]}" in state_sentence(load_results(tmp_path))
+
+
+def test_a_reference_that_a_recurrence_lacks_is_no_finding(tmp_path):
+    for number, verdict in enumerate(("ok", "unsupported")):
+        store(tmp_path, number, [entry(), entry("scan/reference/x/float32/cpu", verdict=verdict)])
+    assert findings(tmp_path) == []
+    assert "all 1 series right" in state_sentence(load_results(tmp_path))
+
+
+def test_history_runs_along_first_parents_whatever_the_dates(tmp_path):
+    folder, made = tmp_path / "results", {}
+    (tmp_path / ".gitignore").write_text("results")
+    made["start"] = commit(tmp_path, "start")
+    git(tmp_path, "checkout", "-q", "-b", "side")
+    made |= {name: commit(tmp_path, name) for name in ("side 1", "side 2", "side 3")}
+    git(tmp_path, "checkout", "-q", "main")
+    made |= {name: commit(tmp_path, name) for name in ("main 1", "main 2")}
+    git(tmp_path, "merge", "-q", "--no-ff", "-m", "merge", "side")
+    made["merge"] = git(tmp_path, "rev-parse", "HEAD")
+    for (name, own), date in zip(made.items(), (9, 1, 3, 5, 4, 2, 0)):
+        wrong = name in ("side 2", "side 3", "merge")
+        store(folder, date, [entry(**WRONG if wrong else {})], commit=own)
+    rows = load_results(folder).drop_duplicates("commit")
+    assert list(rows["subject"]) == [
+        "start",
+        "main 1",
+        "main 2",
+        "side 1",
+        "side 2",
+        "side 3",
+        "merge",
+    ]
+    assert list(rows["depth"][rows["mainline"]]) == [0, 1, 2, 3]
+    (found,) = findings(folder)
+    assert (found.previous, found.start, found.unmeasured) == (made["main 2"], made["merge"], 0)

@@ -8,6 +8,7 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.history.table.export import to_csv, wide_table
+from rnnbench.history.table.lines import parameters_of
 from tests.histories import SERIES, commit_id, entry, store, store_plain
 from tests.shell import commit, run
 
@@ -157,3 +158,9 @@ def test_a_recurrences_ratios_are_to_stepwise_and_a_users_to_the_reference(tmp_p
     }
     assert ratios["stepwise"] == {"chunked": 0.25, "stepwise": 1.0}
     assert ratios["reference"] == {"mine": 0.1, "reference": 1.0}
+
+
+def test_parameters_stay_apart_whatever_their_text(tmp_path):
+    store_plain(tmp_path, 0, {"time_x": [[1.0], [["(3, 4)"], ["'a=1, b=2'"]]]})
+    (found,) = parameters_of(load_results(tmp_path)).values()
+    assert found == {"param1": "(3, 4)", "param2": "a=1, b=2"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rnnbench import Step, find_steps
-from tests.histories import hits, stepped_series
+from tests.histories import SHAPES, hits, shaped_series, stepped_series
 
 
 def test_a_step_has_the_index_of_its_first_value_and_both_levels():
@@ -19,7 +19,10 @@ def test_a_step_has_the_index_of_its_first_value_and_both_levels():
         [0] * 20,
         [-1, math.inf, math.nan] * 9,
         [1] * 9 + [1.02] * 9,
-        [1] * 9 + [2] * 2 + [1] * 9,
+        [1] * 9 + [2] + [1] * 9,
+        np.linspace(1, 1.3, 12),
+        np.linspace(1, 1.3, 400),
+        [1, 1, 1, 1, 1, 2, 2] * 9,
     ],
 )
 def test_no_step_in_degenerate_tiny_or_brief_changes(values):
@@ -40,3 +43,29 @@ def test_planted_steps_are_found_and_flat_series_stay_flat():
 def test_the_unit_does_not_matter(seed):
     values, _ = stepped_series(np.random.RandomState(seed), 2)
     assert [s.index for s in find_steps(values)] == [s.index for s in find_steps(values * 1e9)]
+
+
+@pytest.mark.parametrize(
+    ("values", "indexes"),
+    [
+        ([1, 1, 1] + [2] * 30, [3]),
+        ([1, 1] + [2] * 300, [2]),
+        ([1] * 90 + [2] * 2 + [1] * 90, [90, 92]),
+        ([1] * 9 + [2] * 2 + [4] * 9, [9, 11]),
+        (([1] * 20 + [2] * 20) * 3, [20, 40, 60, 80, 100]),
+    ],
+)
+def test_short_levels_are_found_where_they_begin(values, indexes):
+    noise = np.random.RandomState(0).lognormal(0, 0.01, len(values))
+    for series in (values, values * noise):
+        assert [step.index for step in find_steps(series)] == indexes
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_trends_and_seasons_are_no_stairs_and_hide_few_steps(shape):
+    random, right, false = np.random.RandomState(2), 0, 0
+    for _ in range(20):
+        values, where = shaped_series(random, shape, True)
+        indexes = [step.index for step in find_steps(values)]
+        right, false = right + hits(indexes, where), false + len(indexes) - hits(indexes, where)
+    assert right >= 14 and false <= (8 if shape == "walk" else 2)

@@ -1,6 +1,7 @@
 """Any package, machine or environment as the axis of a comparison, and findings along packages."""
 
 import json
+import shlex
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_only_rows_that_are_alike_in_all_else_pair_up(tmp_path, compare):
     ] * 2
     (found,) = [finding for finding in findings(tmp_path) if finding.axis != "commit"]
     assert (found.axis, found.kind, found.changed) == ("my-lib", "slower", ("my-lib",))
-    assert found.command == "rnnbench compare my-lib=1.0 my-lib=2.0 --machine box"
+    assert main(shlex.split(found.command)[1:]) == 1
 
 
 def test_an_unpinned_or_absent_package_is_a_side_and_no_version(tmp_path, compare):
@@ -100,11 +101,11 @@ def test_packages_that_changed_together_are_marked_and_give_one_finding(tmp_path
     status, said = compare("fla_core=0.5", "fla_core=0.6")
     assert status == 1 and said["comparisons"][0]["detail"] == "also triton 3.7 → 3.9"
     (found,) = findings(tmp_path)
-    assert found.title.startswith("From fla-core 0.5 to 0.6 (and from triton 3.7 to 3.9), mine")
+    assert found.title.startswith("Since fla-core 0.6 (with triton 3.9), a mine scan")
     first, second, last = found.command.split("; ")
     assert "--with fla-core==0.5 --with triton==3.7 --target k.py:mine" in first
     assert "--with fla-core==0.6 --with triton==3.9" in second
-    assert "--cell k.py:scan" in second and second.endswith("--interpret-triton")
+    assert "--cell k.py:scan" in second and "--interpret-triton" in second
     assert compare(*last.split()[2:])[0] == 1
 
 
@@ -117,7 +118,7 @@ def test_in_a_full_matrix_each_change_goes_to_its_own_package(tmp_path):
     assert (larger.kind, larger.changed, larger.start) == ("larger error", ("lib",), "1.10")
     assert (slower.kind, slower.changed, slower.start) == ("slower", ("torch",), "2.14.0")
     assert larger.command.startswith(
-        "rnnbench compare lib=1.9 lib=1.10 --measure --with einops==0.8"
+        "rnnbench compare lib=1.9 lib=1.10 --measure --with torch==2.1"
     )
 
 

@@ -1,6 +1,8 @@
 """From two sides' rows to a `Comparison`: what changed, and which of that is a regression."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -11,20 +13,25 @@ from rnnbench.history.accepted import Acceptance, known_fault
 from rnnbench.history.compare.comparison import (
     THRESHOLD,
     Comparison,
-    Gap,
+    Outcome,
     Paired,
     Place,
     ValuePair,
     VerdictChange,
 )
 from rnnbench.history.compare.noise import with_known_noise
+from rnnbench.history.compare.operators import OperatorChange, operator_changes
 from rnnbench.history.compare.pairs import gap, judge_pairs, pair_up
 from rnnbench.history.compare.sides import axis_of, rows_of
-from rnnbench.history.table.lines import SERIES, State, label, untimed
-from rnnbench.history.table.setups import Setup, setups_of, with_setup
+from rnnbench.history.table.lines import State, label, lacks_reference, passed_over, untimed
+from rnnbench.history.table.places import Places
+from rnnbench.history.table.samples import operators_of, read_entries
+from rnnbench.history.table.setups import setups_of, with_setup
 from rnnbench.history.table.workloads import shapes
+from rnnbench.store.entries import Entry
 from rnnbench.verdicts import FAULTY, PASSING, STATUS, UNKNOWN
 
+_ENDS = "_base", ""
 _OTHER_HARDWARE = ("device", "machine")  # may be slower, or lack a feature, and yet be right
 
 
@@ -37,51 +44,92 @@ def compare_stored(
     accepted: Sequence[Acceptance] = (),
 ) -> Comparison:
     axis, rows = axis_of(base, head), with_setup(rows)
-    sides = [rows_of(rows, axis, name, folder) for name in (base, head)]
-    pairs, gaps = pair_up(sides[0], sides[1], axis)
-    pairs = judge_pairs(with_known_noise(folder, rows, pairs), threshold)
-    return _comparison((base, head), sides, pairs, gaps, threshold, accepted)
+    sides = _Sides((base, head), [rows_of(rows, axis, name, folder) for name in (base, head)])
+    pairs = judge_pairs(with_known_noise(folder, rows, sides.pairs), threshold)
+    stored = cache(lambda file: operators_of(read_entries(folder / file)))
+
+    def operators(pair: pd.Series) -> tuple[OperatorChange, ...]:
+        keys = [(pair[f"file{e}"], pair[f"params{e}"].removeprefix("series=")) for e in _ENDS]
+        old, new = (stored(file).get((own, pair["metric"])) for file, own in keys)
+        return operator_changes(old, new)
+
+    return _comparison(sides, pairs, threshold, accepted, operators)
 
 
 def compare_measured(
     names: Sequence[str],
     tables: Sequence[pd.DataFrame],
+    entries: Sequence[Sequence[Entry]],
     paired: Paired,
     threshold: float = THRESHOLD,
     accepted: Sequence[Acceptance] = (),
 ) -> Comparison:
-    """`tables` have what BASE and HEAD have just measured, and `paired` their times in turns."""
-    sides = [with_setup(table) for table in tables]
-    pairs, gaps = pair_up(sides[0], sides[1], axis_of(*names))
-    pairs = judge_pairs(pairs, threshold, paired)
-    return _comparison(names, sides, pairs, gaps, threshold, accepted, measured=True)
+    """`tables` and `entries` are what each side has just measured, `paired` the times in turns."""
+    sides = _Sides(names, [with_setup(table) for table in tables])
+    counted = list(map(operators_of, entries))
+
+    def operators(pair: pd.Series) -> tuple[OperatorChange, ...]:
+        base, head = (own.get((label(pair), pair["metric"])) for own in counted)
+        return operator_changes(base, head, pair["ratio"])
+
+    pairs = judge_pairs(sides.pairs, threshold, paired)
+    return replace(_comparison(sides, pairs, threshold, accepted, operators), measured=True)
+
+
+class _Sides:
+    def __init__(self, names: Sequence[str], tables: Sequence[pd.DataFrame]) -> None:
+        self.names, self.axis = names, axis_of(*names)
+        self.setups = setups_of(tables[0]) | setups_of(tables[1])
+        self.shapes = shapes(tables[0]) | shapes(tables[1])
+        base, head = (
+            rows.assign(waived=passed_over(rows, PASSING), follows=passed_over(rows, FAULTY))
+            for rows in (own[~lacks_reference(own)] for own in tables)
+        )
+        self.places = Places([base, head], self.axis)
+        self.pairs, self.gaps = pair_up(base, head, self.axis, self.places)
+
+    def place(self, pair: pd.Series) -> Place:
+        base, head = (self.setups[pair[f"setup{end}"]] for end in _ENDS)
+        also = {} if self.axis == "environment" else base.differences(head)
+        if pair["commit_base"] != pair["commit"]:
+            also["commit"] = pair["commit_base"][:8], pair["commit"][:8]
+        words = [f"{name} {old} → {new}" for name, (old, new) in also.items() if name != self.axis]
+        sides = (
+            base.versions.get(self.axis, pair["commit_base"]),
+            head.versions.get(self.axis, pair["commit"]),
+        )
+        return Place(label(pair), pair["machine"], self.places.of(pair), ", ".join(words), sides)
 
 
 def _comparison(
-    names: Sequence[str],
-    sides: Sequence[pd.DataFrame],
+    sides: _Sides,
     pairs: pd.DataFrame,
-    gaps: list[Gap],
     threshold: float,
     accepted: Sequence[Acceptance],
-    measured: bool = False,
+    operators: Callable[[pd.Series], tuple[OperatorChange, ...]],
 ) -> Comparison:
-    axis = axis_of(*names)
-    strict = axis not in _OTHER_HARDWARE
+    strict, gaps = sides.axis not in _OTHER_HARDWARE, list(sides.gaps)
     idle = untimed(pairs) | untimed(pairs, "_base")
     notes = ["Kernels under Triton's interpreter are judged, and not timed"] * bool(idle.any())
-    pairs = pairs[~idle].sort_values("ratio", ascending=False, kind="stable")
-    places = _places(pairs, setups_of(sides[0]) | setups_of(sides[1]), axis)
+    # Inference code has no training step, and of a fault its verdict tells.
+    idle |= (pairs["waived"] & pairs["waived_base"]).to_numpy(bool) | pairs["follows"].to_numpy(
+        bool
+    )
     values: list[ValuePair] = []
     verdicts: dict[tuple[Place, State, State], VerdictChange] = {}  # once for all metrics
-    for pair, place in zip(pairs.to_dict("records"), places):
-        before, after = (
-            State.of(pair[f"verdict{end}"], pair[f"cause{end}"]) for end in ("_base", "")
-        )
+    for pair in (
+        pairs[~idle].sort_values("ratio", ascending=False, kind="stable").to_dict("records")
+    ):
+        before, after = (State.of(pair[f"verdict{end}"], pair[f"cause{end}"]) for end in _ENDS)
         if unjudged := _why_not_judged(pair):
-            gaps.append(gap(pair, unjudged, UNKNOWN in (before.verdict, after.verdict)))
+            lost, own = (
+                UNKNOWN in (before.verdict, after.verdict),
+                gap(pair, unjudged, sides.places),
+            )
+            gaps.append(replace(own, lost_verdict=lost, redefined=not pair["comparable"]))
             continue
-        if before != after:
+        place = sides.place(pair)
+        if not before.is_like(after):
             failing = after.verdict in FAULTY or (strict and after.verdict == "unsupported")
             excuse = known_fault(accepted, place.series, pair["torch"], after)
             detail = f"accepted: {excuse}" if excuse else _reason(pair, "")
@@ -90,21 +138,25 @@ def _comparison(
             verdicts.setdefault((place, before, after), change)
         if after.verdict in STATUS:
             if before.verdict not in PASSING:  # no regression, and yet nothing was measured
-                gaps.append(gap(pair, f"{after.verdict} on HEAD"))
+                gaps.append(gap(pair, f"{after.verdict} on HEAD", sides.places))
         elif before.verdict in STATUS:
             why = f"{before.verdict} on BASE, so there is nothing to compare it with"
-            gaps.append(gap(pair, why + _reason(pair, "_base", ": ")))
+            gaps.append(gap(pair, why + _reason(pair, "_base", ": "), sides.places))
         else:
             metric: Metric | Literal[""] = pair["metric"] if pd.notna(pair["metric"]) else ""
             numbers = pair["value_base"], pair["value"], pair["ratio"], pair["margin"]
-            slower = strict and pair["outcome"] == "slower"
-            values.append(ValuePair(place, metric, pair["unit"], *numbers, pair["outcome"], slower))
+            outcome: Outcome = pair["outcome"]
+            slower, turns = strict and outcome == "slower", bool(pair["paired"])
+            moved = operators(pair) if metric and outcome in ("slower", "faster") else ()
+            values.append(
+                ValuePair(place, metric, pair["unit"], *numbers, outcome, slower, turns, moved)
+            )
     values.sort(key=lambda value: not value.regression)
-    changes = sorted(
-        verdicts.values(), key=lambda change: (not change.regression, change.place.series)
+    changes = sorted(verdicts.values(), key=lambda own: (not own.regression, own.place.series))
+    base, head = sides.names
+    return Comparison(
+        base, head, values, changes, gaps, threshold, notes=notes, shapes=sides.shapes
     )
-    known = shapes(sides[0]) | shapes(sides[1])
-    return Comparison(names[0], names[1], values, changes, gaps, threshold, measured, notes, known)
 
 
 def _why_not_judged(pair: pd.Series) -> str:
@@ -122,22 +174,3 @@ def _why_not_judged(pair: pd.Series) -> str:
 
 def _reason(pair: pd.Series, ending: str, lead: str = "") -> str:
     return lead + pair[f"reason{ending}"] if pd.notna(pair[f"reason{ending}"]) else ""
-
-
-def _places(pairs: pd.DataFrame, setups: Mapping[str, Setup], axis: str) -> Iterator[Place]:
-    heads = [setups[name] for name in pairs["setup"].unique()]
-    varying = {name for setup in heads for name in heads[0].differences(setup)} - {axis}
-    several_machines = pairs["machine"].nunique() > 1
-    needed = [*SERIES, "metric", "machine", "setup", "setup_base", "commit", "commit_base"]
-    for pair in pairs[needed].to_dict("records"):
-        base, head = setups[pair["setup_base"]], setups[pair["setup"]]
-        also = {} if axis == "environment" else base.differences(head)
-        if pair["commit_base"] != pair["commit"]:
-            also["commit"] = pair["commit_base"][:8], pair["commit"][:8]
-        where = [f"{n} {v}" for n, v in {**head.versions, **head.others}.items() if n in varying]
-        yield Place(
-            label(pair),
-            pair["machine"],
-            ", ".join([pair["machine"]] * several_machines + where),
-            ", ".join(f"{name} {old} → {new}" for name, (old, new) in also.items() if name != axis),
-        )

@@ -1,5 +1,6 @@
 """What a comparison of two sides found."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -38,6 +39,7 @@ class Place:
     machine: str
     where: str  # the machine and the versions, as far as they tell it from the other places
     also: str  # what else differs between the sides, such as "triton 3.7.1 → 3.9.0"
+    sides: tuple[str, str] = ("", "")  # the versions that are compared, or else the commits
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ class Gap:
     metric: str
     why: str
     lost_verdict: bool = False  # then a fault may hide in it
+    where: str = ""
+    only: str = ""  # BASE or HEAD, where the other side lacks the series
+    redefined: bool = False  # the benchmark or its shape differs between the sides
 
 
 @dataclass(frozen=True)
@@ -98,4 +103,12 @@ class Comparison:
         if any(row.regression for row in self.rows):
             return 1
         unknown = any(gap.lost_verdict for gap in self.not_compared)
-        return 3 if not self.rows or unknown or (self.measured and self.not_compared) else 0
+        unanswered = not self.rows or unknown or self.mostly_edited
+        return 3 if unanswered or (self.measured and self.not_compared) else 0
+
+    @property
+    def mostly_edited(self) -> bool:
+        """A filter leaves series alone on one side. An edit does on both, or redefines them."""
+        only = Counter(gap.only for gap in self.not_compared)
+        redefined = sum(gap.redefined for gap in self.not_compared)
+        return redefined + min(only["BASE"], only["HEAD"]) > len(self.values)

@@ -7,19 +7,21 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.cases.series import ERROR_METRICS
-from rnnbench.history.steps import noise_of
+from rnnbench.history.fitting.course import noise_of
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered
 from rnnbench.history.table.samples import with_samples
 from rnnbench.verdicts import PASSING
 
 FALSE_ALARMS = 0.01  # the chance that noise alone fails a comparison, over all of its series
 UNKNOWN_NOISE = 0.10  # of a time that was measured once and has no history
-LEAST_NOISE = 0.02  # of any time
+LEAST_NOISE = 0.02  # of a time that was not taken in turns
+LEAST_PAIRED_NOISE = 0.007  # builds of the same code differ by this much
 # Right kernels that only sum in another order are up to 3.3 times apart in the recorded example.
 ERROR_GROWTH = 4.0
 OF_PRECISION = ("reduced-precision", "narrow-accumulation", "lossy-form")
 _ONE_ROUNDING = {"float64": 2**-54, "float32": 2**-25, "float16": 2**-12, "bfloat16": 2**-9}
 _USUAL_DRIFT = 2.0
+_LOAD = 2.5  # how many times slower a busy machine may be
 _NEARBY = range(-30, 31)  # the commits around a run, which show how its series scatters
 
 
@@ -67,12 +69,23 @@ def margins(pairs: pd.DataFrame, change: np.ndarray, timed: np.ndarray) -> np.nd
         known = noise[timed & np.isfinite(noise)]
         # A few rounds can agree by luck, so no series counts as quieter than the typical one.
         typical = max(LEAST_NOISE, float(np.median(known))) if len(known) else LEAST_NOISE
-        once = np.where(pairs["metric"] == "compile_time", 2 * UNKNOWN_NOISE, LEAST_NOISE)
-        noise = np.where(np.isfinite(noise), np.maximum(noise, typical), once)
+        noise = np.where(np.isfinite(noise), np.maximum(noise, typical), LEAST_NOISE)
         variance += (np.log1p(noise) / 2) ** 2
     # What the machine's own speed did in the same direction is not the code's doing.
     speed = np.log(pairs["yardstick"] / pairs["yardstick_base"]).to_numpy(float)
     same = pairs["machine"].to_numpy(object) == pairs["machine_base"].to_numpy(object)
     machine = np.nan_to_num(speed) * same  # between machines, their speed is the question
     explained = np.maximum(0, machine * np.sign(np.nan_to_num(change)))
-    return np.where(timed, sigmas_for(timed.sum()) * np.sqrt(variance) + explained, 0.0)
+    sigmas = sigmas_for(timed.sum())
+    margin = np.where(timed, sigmas * np.sqrt(variance) + explained, 0.0)
+    once = first_call_margin(np.fmin(pairs["value"], pairs["value_base"]).to_numpy(float))
+    margin = np.where(pairs["metric"] == "compile_time", once, margin)
+    errors = (pairs[f"relative_noise{end}"].to_numpy(float) for end in ("", "_base"))
+    of_turns = sigmas * np.hypot(*(np.fmax(own, LEAST_PAIRED_NOISE) for own in errors))
+    return np.where(pairs["paired"], of_turns, margin)
+
+
+def first_call_margin(seconds: np.ndarray) -> np.ndarray:
+    """A compile time is one sample, and for eager code only the first call's few milliseconds."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.fmax(np.log(_LOAD), np.log1p(1 / seconds)))

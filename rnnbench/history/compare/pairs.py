@@ -1,6 +1,7 @@
 """Puts each row of one side beside its like on the other, and says how its value moved."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from rnnbench.history.compare.comparison import Gap, Move, Paired
 from rnnbench.history.compare.noise import ERROR_GROWTH, error_sizes, margins
 from rnnbench.history.table.lines import HOST, METHOD, SERIES, label, newest, untimed, verdicts
+from rnnbench.history.table.places import Places
 from rnnbench.history.table.setups import by_setup, setups_of
 
 _MOVES: dict[str, tuple[Move, Move]] = {
@@ -34,7 +36,9 @@ def side_by_side(base: pd.DataFrame, head: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([head, base.add_suffix("_base")], axis=1)
 
 
-def pair_up(base: pd.DataFrame, head: pd.DataFrame, axis: str) -> tuple[pd.DataFrame, list[Gap]]:
+def pair_up(
+    base: pd.DataFrame, head: pd.DataFrame, axis: str, places: Places
+) -> tuple[pd.DataFrame, list[Gap]]:
     """Rows that are alike in all but `axis`, and for a series that has none, each side's newest.
 
     `rest` is what a row's setup has beside the axis.
@@ -52,16 +56,17 @@ def pair_up(base: pd.DataFrame, head: pd.DataFrame, axis: str) -> tuple[pd.DataF
             newest(alone[number], keys),
         )
         for row in extra[~untimed(extra)].to_dict("records"):
-            gaps.append(gap(row, f"with {row['rest']}, measured only on {name}"))
+            gaps.append(gap(row, f"with {row['rest']}, measured only on {name}", places))
         rows = rows[~untimed(rows)]
         for row, moved in zip(rows.to_dict("records"), _among(rows, alone[1 - number], SERIES)):
             where = f" on this machine ({row['machine']}; {row['hardware']})" if moved else ""
-            gaps.append(gap(row, f"measured only on {name}{where}"))
+            gaps.append(replace(gap(row, f"measured only on {name}{where}", places), only=name))
     return pd.concat([alike, unlike], ignore_index=True), gaps
 
 
-def gap(row: pd.Series, why: str, lost_verdict: bool = False) -> Gap:
-    return Gap(label(row), row["metric"] if pd.notna(row["metric"]) else "", why, lost_verdict)
+def gap(row: pd.Series, why: str, places: Places) -> Gap:
+    metric = row["metric"] if pd.notna(row["metric"]) else ""
+    return Gap(label(row), metric, why, where=places.of(row))
 
 
 def _rest(rows: pd.DataFrame, axis: str) -> pd.Series:
@@ -96,24 +101,41 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndar
     return (marked["_merge"] == "both").to_numpy()
 
 
+def _in_turns(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Where both have a ratio to one baseline, the values become those of the quieter run."""
+    paired = np.ones(len(pairs), bool)
+    for name in ("baseline", *HOST, *SERIES):
+        paired &= pairs[name].to_numpy(object) == pairs[f"{name}_base"].to_numpy(object)
+    paired &= (pairs["relative"] > 0) & (pairs["relative_base"] > 0)
+    ends = "", "_base"
+    seconds = np.fmin(*(pairs[f"value{end}"] / pairs[f"relative{end}"] for end in ends))
+    values = {
+        f"value{e}": pairs[f"value{e}"].mask(paired, seconds * pairs[f"relative{e}"]) for e in ends
+    }
+    return pairs.assign(paired=paired, **values)
+
+
 def judge_pairs(
     pairs: pd.DataFrame, threshold: float, paired: Paired | None = None
 ) -> pd.DataFrame:
-    """Adds `comparable`, `ratio`, `margin` and `outcome`."""
+    """Adds `comparable`, `paired`, `ratio`, `margin` and `outcome`."""
     comparable = np.ones(len(pairs), bool)
     for column in METHOD:
         ours, theirs = pairs[f"{column}_base"].astype(object), pairs[column].astype(object)
         comparable &= ((ours == theirs) | ours.isna() | theirs.isna()).to_numpy()
+    pairs = _in_turns(pairs)
     with np.errstate(all="ignore"):
         change = np.log(pairs["value"].to_numpy(float) / pairs["value_base"].to_numpy(float))
     units = pairs["unit"].to_numpy(object)
     margin = margins(pairs, change, units == "seconds")
     if paired:
         values = pairs[["value_base", "value"]].to_numpy(float, copy=True)
+        turns = pairs["paired"].to_numpy(copy=True)
         for index, pair in enumerate(pairs[[*SERIES, "metric"]].to_dict("records")):
             if found := paired.get((label(pair), pair["metric"])):
                 change[index], margin[index], values[index] = found.change, found.margin, found[2:]
-        pairs = pairs.assign(value_base=values[:, 0], value=values[:, 1])
+                turns[index] = True
+        pairs = pairs.assign(value_base=values[:, 0], value=values[:, 1], paired=turns)
     costs = pairs["metric"].isna().to_numpy() | np.isin(units, ["seconds", "bytes"])
     moved = costs & np.isfinite(change) & (abs(change) > np.maximum(margin, math.log1p(threshold)))
     growth = np.log(error_sizes(pairs) / error_sizes(pairs, "_base"))

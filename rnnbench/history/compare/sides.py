@@ -71,9 +71,20 @@ def _matching(wanted: str, stored: list[str]) -> list[str]:
     return exact or equal
 
 
+def commits_named(folder: Path, base: str, head: str) -> list[str]:
+    """How the hashes begin that these sides may stand for. Empty unless they are commits."""
+    if axis_of(base, head) != "commit":
+        return []
+    return [own for name in (base, head) for own in (_resolved(name, folder), name.lower()) if own]
+
+
+def _resolved(name: str, folder: Path) -> str | None:
+    return resolve_commit(Path(), name) or resolve_commit(folder, name)
+
+
 def _of_commit(rows: pd.DataFrame, name: str, folder: Path) -> pd.DataFrame:
     stored = rows["commit"].unique().tolist()
-    commit = resolve_commit(Path(), name) or resolve_commit(folder, name)
+    commit = _resolved(name, folder)
     found = [c for c in stored if name and c.startswith(name.lower())]
     found = [commit] if commit in stored and (not found or commit in found) else found
     if len(found) > 1:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 
 from tabulate import tabulate
 
+from rnnbench.cases.series import ROUND_METRICS
 from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
 from rnnbench.history.table.workloads import series_words
 from rnnbench.units import counted, printable, readable
@@ -22,20 +23,30 @@ def conclusion(comparison: Comparison) -> str:
     said = f"{verdict} in {counted(len(rows), 'comparison')}" if rows else "nothing was compared"
     if grown := len({v.place for v in comparison.values if v.outcome == "larger error"}):
         said += f"; rounding error grew in {counted(grown, 'series')}"
+    if rows and comparison.mostly_edited:
+        said += "; the benchmarks were edited, and most could not be compared"
     sides = comparison.base, comparison.head
     base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
     return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
 
 
 def sensitivity(comparison: Comparison) -> str:
-    margins = [value.margin for value in comparison.values if value.unit == "seconds"]
-    if not margins:
+    times = [value for value in comparison.values if value.unit == "seconds"]
+    times = [value for value in times if value.metric != "compile_time"] or times
+    if not (margins := [value.margin for value in times]):
         return "No times were compared."
     typical, worst = (max(comparison.threshold, of(margins)) for of in (statistics.median, max))
-    return (
+    said = (
         f"The smallest slowdown that could be seen is {typical:.0%} in the typical "
         f"series, and {worst:.0%} in the noisiest."
     )
+    if unpaired := sum(map(_is_unpaired, times)):
+        said += f" Unpaired, so the machine may be the cause: {counted(unpaired, 'time')}."
+    return said
+
+
+def _is_unpaired(value: ValuePair) -> bool:
+    return value.metric in ROUND_METRICS and not value.paired
 
 
 def place_words(comparison: Comparison, place: Place) -> str:
@@ -54,12 +65,14 @@ def other_differences(comparison: Comparison) -> list[str]:
 def gap_lines(comparison: Comparison) -> list[str]:
     by_reason = defaultdict(list)
     for gap in comparison.not_compared:
-        by_reason[gap.why].append(gap.series)
+        by_reason[gap.why, gap.where].append(gap.series)
     lines = []
-    for why, names in by_reason.items():
+    for (why, where), names in by_reason.items():
         first, *rest = dict.fromkeys(names)
         more = f" and {len(rest):,} more" * bool(rest)
-        lines.append(f"{series_words(first, comparison.shapes)}{more}: {why}")
+        lines.append(
+            f"{series_words(first, comparison.shapes)}{more}{f' ({where})' * bool(where)}: {why}"
+        )
     return lines
 
 
@@ -88,7 +101,17 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
         for change in comparison.verdicts
         if change.detail
     )
-    lists = {"Details": [*details, *comparison.notes], "Not compared": gap_lines(comparison)}
+    values = [
+        (f"{place_words(comparison, v.place)} {v.metric}".strip(), v) for v in comparison.values
+    ]
+    details |= dict.fromkeys(f"{name}: accepted: {v.accepted}" for name, v in values if v.accepted)
+    lists = {
+        "Details": [*details, *comparison.notes],
+        "Operators that changed most": [
+            f"{name}: {'; '.join(map(str, v.operators))}" for name, v in values if v.operators
+        ],
+        "Not compared": gap_lines(comparison),
+    }
     for heading, lines in lists.items():
         if (more := len(lines) - _MOST_ROWS) > 0:
             lines[_MOST_ROWS:] = [f"… and {more:,} more; --json lists them"]
@@ -98,11 +121,13 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
 
 
 def _cells(row: VerdictChange | ValuePair) -> list[str]:
+    also = f" (also {row.place.also})" * bool(row.place.also)
     if isinstance(row, VerdictChange):
-        return ["verdict", "", "", "", f"{row.base} → {row.head}"]
+        return ["verdict", "", "", "", f"{row.base} → {row.head}{also}"]
     ratio = f"{row.ratio:.2f}" + f" ± {row.margin:.2f}" * bool(row.margin)
     values = (readable(value, row.unit) for value in (row.base, row.head))
-    return [row.metric, *values, ratio * math.isfinite(row.ratio), row.outcome]
+    marks = ", unpaired" * _is_unpaired(row) + ", accepted" * bool(row.accepted) + also
+    return [row.metric, *values, ratio * math.isfinite(row.ratio), row.outcome + marks]
 
 
 def _inert_markdown(text: object) -> str:
@@ -119,7 +144,7 @@ def comparison_json(comparison: Comparison) -> str:
         "summary": f"{conclusion(comparison)} {sensitivity(comparison)}",
         "comparisons": [_members(row) for row in comparison.rows],
         "not_compared": [
-            {"series": gap.series, "metric": gap.metric, "why": gap.why}
+            {"series": gap.series, "metric": gap.metric, "where": gap.where, "why": gap.why}
             for gap in comparison.not_compared
         ],
         "notes": [*other_differences(comparison), *comparison.notes],
@@ -135,6 +160,7 @@ def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
     else:
         metric, unit, outcome = row.metric, row.unit, row.outcome
         numbers = row.base, row.head, row.ratio, row.margin
+        details = [f"accepted: {row.accepted}"] * bool(row.accepted) + details
     finite = (number if math.isfinite(number) else None for number in numbers)
     return {
         "series": place.series,
@@ -146,4 +172,9 @@ def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
         "outcome": outcome,
         "regression": row.regression,
         "detail": "; ".join(details),
+        "paired": isinstance(row, ValuePair) and row.paired,
+        "operators": [
+            {name: None if value != value else value for name, value in one._asdict().items()}
+            for one in (row.operators if isinstance(row, ValuePair) else ())
+        ],
     }

@@ -1,14 +1,11 @@
 """Which events of one kind began at the same commit."""
 
-import math
 from collections import defaultdict
 
-from rnnbench.history.findings.events import Located
+from rnnbench.history.findings.events import Group
 
 _STEADY = 0.003  # a series with less noise than this places its steps exactly
 _CLEAR = 8  # and so does a step of this many times its noise, outliers aside
-
-Group = list[Located]
 
 
 def by_place(group: Group) -> list[Group]:
@@ -35,5 +32,5 @@ def _may_stray(members: Group, cluster: Group) -> bool:
     steps = [one.event for one in members]
     if not all(step.ratio > 0 and step.noise > _STEADY for step in steps):
         return False
-    faint = all(abs(math.log(step.ratio)) < _CLEAR * step.noise for step in steps)
+    faint = all(step.size < _CLEAR * step.noise for step in steps)
     return faint or 5 * len(members) <= len(cluster)

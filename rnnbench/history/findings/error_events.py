@@ -27,6 +27,7 @@ def error_events(rows: pd.DataFrame) -> Iterator[Event]:
             if any(not grew and 1 / _NEAR < own[index] / old < _NEAR for old in left):
                 continue  # the way back is the same story
             left += [level] * bool(grew)
+            high = np.flatnonzero(own >= _NEAR * level)
             exact = level == own[index - 1] and values[row] > 0 and values[previous] > 0
             yield Event(
                 "larger error" if grew else "smaller error",
@@ -34,7 +35,8 @@ def error_events(rows: pd.DataFrame) -> Iterator[Event]:
                 previous,
                 float(values[row] / values[previous] if exact else own[index] / level),
                 worse=bool(grew),
-                recovered=bool(grew and own[-1] < _NEAR * level),
+                last=int(line[-1]),
+                end=int(line[high[-1] + 1]) if grew and high[-1] + 1 < len(line) else None,
             )
 
 

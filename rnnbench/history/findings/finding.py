@@ -26,6 +26,7 @@ COLUMNS = [
     *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
     *("machines", "series", "reason", "accepted", "command"),
     *("worst_ratio", "worst_series", "ended", "last_measured", "unpaired", "operators", "bisect"),
+    "command_note",
 ]
 
 

@@ -1,100 +1,63 @@
-"""The command that shows a finding again."""
+"""The commands that show a finding again, and that find its commit."""
 
-import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from rnnbench.cases.series import ERROR_METRICS, Series
+from rnnbench.cases.series import Series
+from rnnbench.git import resolve_commit
+from rnnbench.history import commands
+from rnnbench.history.commands import Command
 from rnnbench.history.findings.events import Event
-from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import Setup
-from rnnbench.history.table.workloads import named_shape
-from rnnbench.store.entries import Shape
-
-_DEFAULTS = {"dtype": "float32", "device": "cpu"}
-
-
-def case_flags(options: Shape) -> list[str]:
-    flags = []
-    for name, value in options.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            flags.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            flags += [
-                f"--{flag}",
-                ",".join(map(str, value)) if isinstance(value, list) else str(value),
-            ]
-    return flags
-
-
-def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
-    """The arguments of `run` or `compare --measure` that pick this row's series."""
-    chosen = {name: row[name] for name in Series._fields} | {"metric": metric}
-    entry, words = entry_of(folder, row), []
-    case = entry.get("case") or named_shape(row["workload"])
-    if entry.get("target") and case:  # a whole model has no case
-        words = ["--target", entry["target"], *case_flags(case)]
-        chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
-    for name, value in chosen.items():
-        words += [f"--{name}", value] * (value not in ("", _DEFAULTS.get(name)))
-    return words + ["--interpret-triton"] * bool(row["interpreted"])
 
 
 def run_command(folder: Path, row: pd.Series, setup: Setup) -> str:
-    """Measures the working tree as this row was measured."""
-    if pd.isna(row["metric"]):
-        return _asv(row, "run", f"{row['commit'][:12]}^!")
-    return _run(setup, selection(folder, row, _telling(row["metric"])))
+    return commands.point_command(folder, row, setup).text
 
 
-def change_command(
-    folder: Path, event: Event, rows: Sequence[pd.Series], setups: Mapping[str, Setup]
-) -> str:
-    """`rows` are of the series, of the run before the change, and of the run that has it."""
-    row, axis = rows[0], event.axis
-    old, new = (setups[side["setup"]] for side in rows[1:])
-    if axis == "commit":
-        sides = [side["commit"][:12] for side in rows[1:]]
-    else:
-        sides = [f"{axis}={_release(setup.versions[axis])}" for setup in (old, new)]
+def _chosen(folder: Path, event: Event, row: pd.Series) -> list[str]:
+    metric = commands.telling(row["metric"]) if event.turn else row["metric"]
+    return [*commands.selection(folder, row, metric), *commands.results_flag(folder)]
+
+
+def along_commits(
+    folder: Path, event: Event, row: pd.Series, sides: tuple[pd.Series, pd.Series], setup: Setup
+) -> tuple[Command, str]:
+    """The comparison and the bisection of `row`'s series, between the commits of `sides`."""
+    base, head = (side["commit"][:12] for side in sides)
     if pd.isna(row["metric"]):
-        stored = shlex.join(["rnnbench", "compare", *sides, "--machine", row["machine"]])
-        return _asv(row, "continuous", *sides) if axis == "commit" else stored
-    chosen = selection(folder, row, _telling(row["metric"]) if event.turn else row["metric"])
-    if axis == "commit" and not all(side["source"] == "commit" for side in rows[1:]):
-        return _run(new, chosen)
-    if axis == "commit" or old.upgrades(new) == [axis]:
-        pins = _pins(new, "torch" if axis == "commit" else axis)
-        return shlex.join(["rnnbench", "compare", *sides, "--measure", *pins, *chosen])
-    # Each side needs its own versions of several packages, which only `run` can be told.
+        again = commands.asv_command(row, "continuous", base, head)
+        return Command(again), commands.asv_command(row, "find", f"{base}..{head}") * bool(
+            event.size
+        )
+    chosen = _chosen(folder, event, row)
+    if not all(side["source"] == "commit" for side in sides):
+        filters = {name: [row[name]] for name in Series._fields}
+        return commands.compare_command(folder, base, head, filters, row["machine"]), ""
+    flags, note = commands.built_with(row, setup)
+    again = shlex.join(["rnnbench", "compare", base, head, "--measure", *flags, *chosen])
+    return Command(again, note), shlex.join(["rnnbench", "bisect", base, head, *flags, *chosen])
+
+
+def along_versions(
+    folder: Path, event: Event, before: pd.Series, row: pd.Series, setups: Mapping[str, Setup]
+) -> Command:
+    axis, old, new = event.axis, setups[before["setup"]], setups[row["setup"]]
+    base, head = (f"{axis}={commands.release(setup.versions[axis])}" for setup in (old, new))
+    if pd.isna(row["metric"]):
+        return commands.compare_command(folder, base, head, machine=row["machine"])
+    chosen = _chosen(folder, event, row)
+    # `--measure` takes the working tree, and one version of each other package.
+    checked_out = resolve_commit(Path(), "HEAD")
+    moved_on = resolve_commit(Path(), row["commit"]) not in (None, checked_out)
+    if old.upgrades(new) == [axis] and not moved_on:
+        words = ["rnnbench", "compare", base, head, "--measure", *commands.pins(new, axis), *chosen]
+        return Command(shlex.join(words), commands.downloads([old, new]))
+    runs = [commands.run_command(*side, chosen) for side in ((before, old), (row, new))]
     names = ["cell", "dtype", "device"] if "--target" in chosen else Series._fields
-    filters = [word for name in names for word in (f"--{name}", row[name])]
-    stored = shlex.join(["rnnbench", "compare", *sides, *filters])
-    return "; ".join([_run(old, chosen), _run(new, chosen), stored])
-
-
-def _telling(metric: str) -> str:
-    """All errors come from one check, and drift is the one that decides its verdict."""
-    return "drift" if metric in ERROR_METRICS else metric
-
-
-def _release(version: str) -> str:
-    return version.partition("+")[0]
-
-
-def _pins(setup: Setup, apart_from: str) -> list[str]:
-    pins = {name: _release(v) for name, v in setup.versions.items() if name != apart_from}
-    return [word for name, version in pins.items() for word in ("--with", f"{name}=={version}")]
-
-
-def _run(setup: Setup, chosen: list[str]) -> str:
-    torch = ["--torch", _release(setup.versions["torch"])] if "torch" in setup.versions else []
-    return shlex.join(["rnnbench", "run", *torch, *_pins(setup, "torch"), *chosen])
-
-
-def _asv(row: pd.Series, *words: str) -> str:
-    return shlex.join(["asv", *words, "--bench", f"^{re.escape(row['benchmark'])}\\b"])
+    stored = commands.compare_command(folder, base, head, {name: [row[name]] for name in names})
+    notes = dict.fromkeys(run.note for run in runs if run.note)
+    return Command("; ".join(own.text for own in (*runs, stored)), " ".join(notes))

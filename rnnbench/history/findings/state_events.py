@@ -13,7 +13,9 @@ from rnnbench.history.table.lines import (
     SERIES,
     TRACK,
     State,
+    lacks_reference,
     numbered,
+    passed_over,
     split_lines,
     untimed,
     verdicts,
@@ -27,7 +29,7 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
     state = pd.factorize(2 * state + ours)[0]  # a missing verdict is unknown only for our rows
     examples = rows.iloc[pd.Series(state).drop_duplicates().index]
     names = list(map(State.of, verdicts(examples), examples["cause"]))
-    known = np.array([name.verdict != UNKNOWN for name in names])[state] & ~untimed(rows)
+    known = np.array([name.verdict != UNKNOWN for name in names])[state] & ~says_nothing(rows)
     version, shape = (rows[name].cat.codes.to_numpy() for name in METHOD)
     position, asked = rows["position"].to_numpy(), rows["asked"].cat.codes.to_numpy()
     selections = [*rows["asked"].cat.categories, ""]  # no selection has the code -1
@@ -41,7 +43,11 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
         turns = (np.flatnonzero(np.diff(state[judged])) + 1).tolist()
         states = [names[state[judged[at]]] for at in [0, *turns]]
         places = [(int(judged[at]), int(judged[at - 1])) for at in turns]
-        for event in turn_events(states, places):
+        standing = states[0].verdict in FAULTY and states[0].is_like(states[-1])
+        standing &= not any(state.verdict in PASSING for state in states)
+        for event in turn_events(states, places, int(judged[-1])):
+            if standing and event.after and event.after.is_like(states[0]):
+                continue
             pair = [event.row, event.previous or 0]
             redefined = len(set(version[pair])) > 1 or len(set(shape[pair]) - {-1}) > 1
             yield replace(event, changed=("benchmark version", "code")) if redefined else event
@@ -57,27 +63,37 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
         if len(without) and whole[last] and verdict != "unsupported":
             start, sure = int(without[position[without].argmin()]), len(without) > 1
             yield Event("stopped being measured", last, last, confirmed=sure, start=start)
-        if not turns and verdict in FAULTY and (ours[last] or not len(later)):
-            yield Event("fault", int(judged[-1]), None, after=states[-1], changed=(), worse=True)
+        if standing:
+            span = int(judged[0]), int(judged[-1])
+            yield Event("fault", span[1], None, after=states[0], changed=(), worse=True, span=span)
 
 
-def turn_events(states: list[State], turns: list[tuple[int, int]]) -> Iterator[Event]:
+def says_nothing(rows: pd.DataFrame) -> np.ndarray:
+    """Which rows are skipped for a reason that is no news, or that another row tells."""
+    return np.asarray(untimed(rows) | lacks_reference(rows) | passed_over(rows, FAULTY))
+
+
+def turn_events(states: list[State], turns: list[tuple[int, int]], last: int) -> Iterator[Event]:
     """`turns` has the row and the row before it for each change between two of `states`."""
-    returns = set()
-    for number, (row, previous) in enumerate(turns):
-        before, after = states[number : number + 2]
-        if UNKNOWN in (before.verdict, after.verdict):
+    told, lasts = set(), [*(previous for _, previous in turns), last]
+    for number, (row, previous) in enumerate(turns, 1):
+        before, after = states[number - 1 : number + 1]
+        if number in told or before.is_like(after) or UNKNOWN in (before.verdict, after.verdict):
             continue
-        if (
-            number in returns
-            or before == after
-            or (before.verdict, after.verdict) == ("unsupported", "ok")
-        ):
+        if (before.verdict, after.verdict) == ("unsupported", "ok"):
             continue
-        event = verdict_event(before, after, row, previous)
-        if event.worse and before in states[number + 2 :]:
-            event = replace(event, recovered=True)
-            returns.add(states.index(before, number + 2) - 1)  # the way back is the same story
-        elif event.worse and states[-1].verdict in PASSING:
-            event = replace(event, recovered=True)
-        yield event
+        passing = [n for n, state in enumerate(states) if state.verdict in PASSING]
+        event = verdict_event(before, after, row, previous, min(passing, default=number) < number)
+        if not event.worse:
+            mended = before.verdict in FAULTY and after.verdict in PASSING
+            yield replace(event, end=row, then=after) if mended else event
+            continue
+        # Until it passes again, a return to the same fault is the same story, as is the way back.
+        stop = next((n for n in passing if n > number), len(states))
+        again = [n for n in range(number, stop) if states[n].is_like(after)]
+        told |= {*again, stop}
+        later = range(again[-1] + 1, len(states))
+        end = next((n for n in later if states[n].verdict not in ("inconclusive", UNKNOWN)), None)
+        if end is not None:
+            event = replace(event, end=turns[end - 1][0], then=states[end])
+        yield replace(event, last=lasts[again[-1]])

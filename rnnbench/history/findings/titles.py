@@ -1,72 +1,112 @@
-"""A finding in one sentence."""
+"""A finding in plain sentences: since when, what, and whether it is still so."""
 
-from collections.abc import Mapping, Sequence
+import re
+import statistics
 
-from rnnbench.history.findings.events import Event, Located
+import pandas as pd
+
+from rnnbench.history.commands import release
+from rnnbench.history.findings.events import Group
 from rnnbench.history.findings.finding import Finding
+from rnnbench.history.findings.locate import History
+from rnnbench.history.findings.phrases import change_words, size_words, state_words, subject_words
 from rnnbench.history.table.lines import sorted_versions
-from rnnbench.history.table.workloads import workload_words
-from rnnbench.store.entries import Shape
 from rnnbench.units import counted
+from rnnbench.verdicts import PASSING
 
-_ACTIVITIES = {"train_time": "training", "inference_time": "inference", "compile_time": "compiling"}
+_MOST_PLACES = 3
 
 
 def title(
-    finding: Finding,
-    group: Sequence[Located],
-    shapes: Mapping[str, Shape],
-    also: Mapping[str, tuple[str, str]],
+    finding: Finding, group: Group, history: History, around: tuple[pd.Series, pd.Series]
 ) -> str:
-    """`also` has the old and the new version of each package that changed beside the axis."""
-    where = f"At commit {finding.start[:8]}"
+    """`group` has the worst first. `around` are the rows before it and where it began."""
+    worst, event, rows = group[0], group[0].event, history.rows
+    past = finding.recovered or bool(finding.last_measured)
+    since = _since(finding, history, *around)
+    if not event.turn:
+        did = change_words(event, rows["unit"].iloc[event.row], past)
+        named, opening = [worst], f"{'From' if past else 'Since'} {since}"
+    else:
+        alike = [one for one in group if one.state.is_like(worst.state)]
+        named = [
+            one for one in alike if one.place == worst.place and (past or not one.event.recovered)
+        ]
+        state = next((one.state for one in named if not one.state.is_vague), worst.state)
+        did = state_words(state, past) if event.after else change_words(event, "", past)
+        opening = (
+            f"{'From' if past else 'Since'} {since}" if finding.start else _always(group, history)
+        )
+        if (
+            event.before and event.end == event.row
+        ):  # it is the end of a fault that was always there
+            opening, did = f"Before {since}", state_words(event.before, True)
+    said = [f"{opening}, {subject_words(named, history.shapes)} {did}."]
+    said += [_outcome(finding, group, history), _others(finding, group)]
+    return " ".join(filter(None, said))
+
+
+def _short(version: str) -> str:
+    return re.sub(r"^(\d+\.\d+)\.0$", r"\1", release(version))
+
+
+def _run_words(row: pd.Series) -> str:
+    loose = {"dirty": "the uncommitted changes of", "none": "the run of"}.get(row["source"])
+    return f"{loose} {row['date']:%Y-%m-%d %H:%M} UTC" if loose else f"commit {row['commit'][:8]}"
+
+
+def _since(finding: Finding, history: History, before: pd.Series, start: pd.Series) -> str:
     if finding.axis != "commit":
-        others = ", ".join(f"{name} {old} to {new}" for name, (old, new) in also.items())
-        where = f"From {finding.axis} {finding.previous} to {finding.start}"
-        where += f" (and from {others})" * bool(others)
-    elif not finding.start:
-        versions = sorted_versions(one.torch for one in group if one.torch)
-        span = " to ".join(dict.fromkeys(versions[:1] + versions[-1:]))
-        where = f"On torch {span}" if versions else "In every run"
-    elif finding.unmeasured > 0:
-        where = f"Between commits {finding.previous[:8]} and {finding.start[:8]}"
-    happened = _happened(group[0].event, finding.ratio)
-    return f"{where}, {_subject(group, shapes)} {happened} in {counted(finding.count, 'series')}"
+        also = history.setups[before["setup"]].differences(history.setups[start["setup"]])
+        others = ", ".join(
+            f"{n} {_short(new)}" for n, (_, new) in also.items() if n != finding.axis
+        )
+        return f"{finding.axis} {_short(finding.start)}" + f" (with {others})" * bool(others)
+    if finding.kind == "creeping":
+        return f"about {_run_words(start)}"
+    if finding.unmeasured > 0:
+        return f"a commit in {finding.previous[:8]}..{finding.start[:8]}"
+    return _run_words(start)
 
 
-def _happened(event: Event, ratio: float) -> str:
-    if event.before and event.after:
-        return f"went from {event.before} to {event.after}"
-    if event.after:
-        return "fails" if str(event.after) == "error" else f"is {event.after}"
-    if not ratio > 0:
-        return event.kind
-    factor = max(ratio, 1 / ratio)
-    size = f"{abs(ratio - 1) if event.kind != 'faster' else factor - 1:.0%}"
-    size = size if factor < 2 else f"{factor:,.{int(factor < 100)}f}×"
-    return {
-        "slower": f"got {size} slower",
-        "faster": f"got {size} faster",
-        "more memory": f"took {size} more memory",
-        "less memory": f"took {size} less memory",
-        "larger error": f"got a {size} larger rounding error",
-        "smaller error": f"got a {size} smaller rounding error",
-    }.get(event.kind, f"went {size} {'up' if ratio > 1 else 'down'}")
+def _always(group: Group, history: History) -> str:
+    """Where and when a fault that was always there has been seen."""
+    dates = history.rows["date"].iloc[[row for one in group for row in one.event.span or ()]]
+    days = list(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
+    places = sorted({one.where for one in group} - {""})
+    if all(place == f"torch {one.torch}" for one in group if (place := one.where)):
+        places = list(map(_short, sorted_versions(one.torch for one in group if one.torch)))
+        places = [f"torch {', '.join(places)}"] * bool(places)
+    if len(places) > _MOST_PLACES:
+        places[_MOST_PLACES:] = [f"{len(places) - _MOST_PLACES} more"]
+    when = f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}"
+    return f"In the runs {when}" + f" on {' and '.join(places)}" * bool(places)
 
 
-def _subject(group: Sequence[Located], shapes: Mapping[str, Shape]) -> str:
-    """What the series have in common."""
-    shared = {
-        key: {getattr(one, key) for one in group}
-        for key in ("benchmark", "cell", "variant", "workload", "metric")
-    }
-    one = {key: next(iter(values)) for key, values in shared.items() if len(values) == 1}
-    if not group[0].metric:
-        return one.get("benchmark") or counted(len(shared["benchmark"]), "benchmark")
-    variants = " and ".join(sorted(shared["variant"])) if len(shared["variant"]) <= 2 else ""
-    activity = "" if group[0].event.turn else _ACTIVITIES.get(one.get("metric", ""), "")
-    words = " ".join(filter(None, [variants, one.get("cell"), activity])) or "several variants"
-    if "workload" not in one:
-        return words
-    workload = workload_words(one["workload"], shapes)
-    return f"{words} ({workload})" if ", " in workload else f"{words} on {workload}"
+def _outcome(finding: Finding, group: Group, history: History) -> str:
+    event, rows = group[0].event, history.rows
+    if finding.last_measured:
+        return f"It was last measured on {finding.last_measured}."
+    if finding.ended:
+        where = f"in {finding.axis} {_short(finding.ended)}"
+        if finding.axis == "commit":
+            where = f"at {_run_words(rows[rows['commit'] == finding.ended].iloc[0])}"
+        then = {one.event.then for one in group}
+        if other := [state for state in then if state and state.verdict not in PASSING]:
+            who = "it" if len(then) == 1 else "some of it"
+            return f"Then, {where}, {who} {state_words(max(other), True)} instead."
+        return f"{'Mended' if finding.regression or event.turn else 'Undone'} {where}."
+    if finding.axis == "commit" or not finding.regression:
+        return ""
+    newest = history.place(finding.axis, rows.iloc[event.newest])
+    return f"Still so in {_short(newest)}." * (newest != finding.start)
+
+
+def _others(finding: Finding, group: Group) -> str:
+    if finding.count == 1:
+        return ""
+    if group[0].event.turn:
+        return f"It shows in {counted(finding.count, 'series')}."
+    rest = statistics.median(member.ratio for member in finding.members[1:])
+    size = size_words(rest, finding.kind == "faster") + " at the median" * (finding.count > 2)
+    return f"{counted(finding.count - 1, 'more series')} moved with it, by {size}."

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import ROUND_METRICS
 from rnnbench.history.compare.comparison import THRESHOLD, WORSE
 from rnnbench.history.compare.noise import with_known_noise
 from rnnbench.history.compare.pairs import judge_pairs, side_by_side
 from rnnbench.history.findings.events import Event
-from rnnbench.history.findings.state_events import turn_events
-from rnnbench.history.table.lines import HOST, SERIES, State, numbered, untimed
+from rnnbench.history.findings.state_events import says_nothing, turn_events
+from rnnbench.history.table.lines import HOST, SERIES, State, numbered
 from rnnbench.history.table.setups import Setup, setups_of, upgrade_paths
 
 
@@ -35,7 +36,9 @@ def version_events(folder: Path, rows: pd.DataFrame) -> Iterator[Event]:
         by_row = {pair["row"]: pair for pair in chain}
         states = [State.of(chain[0]["verdict_base"], chain[0]["cause_base"])]
         states += [State.of(pair["verdict"], pair["cause"]) for pair in chain]
-        turns = turn_events(states, [(pair["row"], pair["row_base"]) for pair in chain])
+        turns = turn_events(
+            states, [(pair["row"], pair["row_base"]) for pair in chain], chain[-1]["row"]
+        )
         for event in (*turns, *_levels(chain)):
             pair = by_row[event.row]
             others = setups[pair["setup_base"]].differences(setups[pair["setup"]]).keys() - {axis}
@@ -47,7 +50,7 @@ def _steps(rows: pd.DataFrame, setups: dict[str, Setup]) -> pd.DataFrame:
     """For each series on each host, which is a `line`, the two rows around each of its upgrades."""
     slim = rows[["setup", "position"]].assign(
         line=numbered(rows, HOST + SERIES), row=rows.index, ours=rows["metric"].notna()
-    )[~untimed(rows)]
+    )[~says_nothing(rows)]
     measured = slim.drop_duplicates(["line", "setup"]).astype({"setup": object})
     families = measured.groupby("line")["setup"].agg(frozenset)
     by_setup = dict(list(slim.groupby("setup", observed=True)))
@@ -74,23 +77,27 @@ def _around(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 
 def _levels(chain: list[pd.Series]) -> Iterator[Event]:
-    returns = set()
+    returns: set[int | None] = set()
     for number, pair in enumerate(chain):
         if pair["outcome"] == "same" or number in returns:
             continue
         size, worse = math.log(pair["ratio"]), pair["outcome"] in WORSE
-        later = enumerate(chain[number + 1 :], number + 1)
+        left = size + np.nancumsum([np.log(later["ratio"]) for later in chain[number + 1 :]])
         back = next(
-            (n for n, p in later if p["value"] <= pair["value_base"] * math.exp(0.25 * size)), None
+            (n for n, own in enumerate(left, number + 1) if worse and own <= size / 4), None
         )
-        if worse and back is not None:
-            returns.add(back)
+        returns.add(back)
+        errors = pair["relative_noise"], pair["relative_noise_base"]
         yield Event(
             pair["outcome"],
             pair["row"],
             pair["row_base"],
             pair["ratio"],
-            float(np.fmax(pair["noise"], pair["noise_base"])) / 2,
-            recovered=worse and back is not None,
+            math.hypot(*errors)
+            if pair["paired"]
+            else np.fmax(pair["noise"], pair["noise_base"]) / 2,
             worse=worse,
+            last=chain[-1]["row"],
+            end=None if back is None else chain[back]["row"],
+            unpaired=pair["metric"] in ROUND_METRICS and not pair["paired"],
         )

@@ -1,46 +1,52 @@
 """The order, subject and link of commits: from git where it knows them, else from their dates."""
 
-import re
-from collections.abc import Iterable
+import math
 from pathlib import Path
 
 import pandas as pd
 
-from rnnbench.git import ask_git, commit_url
-
-
-def hash_lines(commits: Iterable[str]) -> str:
-    """Stored text reaches git only where it is a hash."""
-    return "\n".join(commit for commit in commits if re.fullmatch(r"[0-9a-f]{40,64}", commit))
+from rnnbench.git import commit_url
+from rnnbench.history.table.ancestry import Ancestry
 
 
 def describe_commits(folder: Path, files: pd.DataFrame) -> pd.DataFrame:
-    """One row per commit, oldest first. `depth` counts git's commits, measured or not."""
+    """One row per commit, oldest first. `depth` counts git's first parents, measured or not."""
     by_commit = files.sort_values("measured_at").groupby("commit", sort=False)
-    commits = by_commit[["date", "measured_at", "subject", "link"]].first()
-    commits = commits.astype({"subject": object, "link": object}).assign(depth=float("nan"))
-    hashes = hash_lines(commits.index)
-    listing = (
-        "rev-list",
-        "--date-order",
-        "--reverse",
-        "--ignore-missing",
-        "--format=%H %s",
-        "--stdin",
-    )
-    for repository in (folder, Path()) if hashes else ():
-        lines = (ask_git(repository, *listing, text_in=hashes) or "").split("\n")[1::2]
-        found = {
-            line.partition(" ")[0]: (depth, line.partition(" ")[2])
-            for depth, line in enumerate(lines)
-        }
-        if known := [commit for commit in found if commit in commits.index]:
-            commits.loc[known, "depth"] = [found[commit][0] for commit in known]
-            commits.loc[known, "subject"] = [found[commit][1] for commit in known]
-            if url := commit_url(repository):
-                commits.loc[known, "link"] = [url + commit for commit in known]
-            # A rebase leaves dates out of order; no commit may sort before its parent.
-            commits.loc[known, "date"] = commits.loc[known, "date"].cummax()
-            break
-    commits = commits.sort_values(["date", "depth", "measured_at"], kind="stable")
+    commits = by_commit[["date", "measured_at", "subject", "link", "source"]].first()
+    commits = commits.astype({"subject": object, "link": object, "date": float})
+    commits = commits.assign(depth=math.nan, rank=math.nan, mainline=True)
+    git = Ancestry.read(folder, commits.index.tolist())
+    if known := [commit for commit in git.parents if commit in git.measured]:
+        known.sort(key=lambda commit: git.joined.get(commit, math.inf))
+        commits.loc[known, "rank"] = range(len(known))
+        commits.loc[known, "depth"] = [git.depths[commit] for commit in known]
+        commits.loc[known, "subject"] = [git.subjects[commit] for commit in known]
+        commits.loc[known, "mainline"] = [commit in git.branches[0].commits for commit in known]
+        if url := commit_url(git.repository):
+            commits.loc[known, "link"] = [url + commit for commit in known]
+        commits.loc[known, "date"] = _rising_dates(git, known, commits["date"].to_dict())
+    commits = commits.sort_values(["date", "rank", "measured_at"], kind="stable")
+    commits = _overtaken_first(commits, by_commit["last_measured"].max())
     return commits.assign(position=range(len(commits)))
+
+
+def _rising_dates(git: Ancestry, known: list[str], dates: dict[str, float]) -> list[float]:
+    """A rebase or a merge leaves dates out of order, and no commit may sort before its parent."""
+    rising, latest = {}, 0.0
+    for commit in filter(git.joined.__contains__, known):
+        rising[commit] = latest = max(latest, dates[commit])
+    for commit, parents in git.parents.items():
+        rising[commit] = max(rising.get(own, dates.get(own, 0.0)) for own in [commit, *parents])
+    return [rising[commit] for commit in known]
+
+
+def _overtaken_first(commits: pd.DataFrame, last_measured: pd.Series) -> pd.DataFrame:
+    """A run of uncommitted changes or of another branch isn't the latest once the tip had one."""
+    loose = commits["source"].isin(["dirty", "none"])
+    if not len(main := commits.index[commits["mainline"] & ~loose]):
+        return commits
+    tip, last_measured = commits.index.get_loc(main[-1]), last_measured.loc[commits.index]
+    overtaken = last_measured < last_measured.iloc[tip]
+    commits = commits.assign(mainline=commits["mainline"] & ~(loose & overtaken))
+    places = [tip - 0.5 if old and at > tip else at for at, old in enumerate(overtaken)]
+    return commits.iloc[sorted(range(len(places)), key=places.__getitem__)]

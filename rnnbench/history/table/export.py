@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from rnnbench.history.table.levels import with_levels
 from rnnbench.history.table.lines import baselines, newest, sorted_versions, verdicts
 from rnnbench.history.table.setups import with_setup
 
@@ -36,7 +37,8 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
     """A row per series and metric: each setup's newest value, verdict and ratio to its baseline."""
-    rows = with_setup(rows)
+    rows = with_levels(with_setup(rows))
+    rows = rows.assign(value=rows["level"])
     ours = rows["metric"].notna().any()
     case = [
         "machine",
@@ -56,6 +58,8 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
     for setup in sorted_versions(latest["setup"]):
         own, name = latest[latest["setup"] == setup], f"torch {setup}" if ours else setup
         columns = own[keys].assign(**{name: own["value"], f"{name} verdict": own["verdict"]})
+        if latest["paired"].any():
+            columns[f"{name} paired"] = own["paired"]
         compared = set(latest["baseline"]) & set(latest["variant"])
         for baseline in sorted({"fused", *compared}) if ours else ():
             theirs = own[case].merge(own[own["variant"] == baseline], "left", case)["value"]

@@ -12,13 +12,16 @@ from packaging.version import InvalidVersion, Version
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import ERROR_METRICS, FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.verdicts import STORED_VERDICTS, UNKNOWN, Verdict, with_cause
+from rnnbench.verdicts import FAULTY, PASSING, STORED_VERDICTS, UNKNOWN, Verdict, with_cause
 
 SERIES = ["benchmark", "params"]
 HOST = ["machine", "hardware"]
 TRACK = [*HOST, "setup"]  # what must stay the same for commits to be compared
 METHOD = ["version", "shape"]  # points of different methods are never joined
 
+
+_VAGUE = ("forward-mismatch", "backward-mismatch", "")
+_NAMED_LATER = ("skipped-dropout",)  # causes for which stored results may have a vague one
 
 _Stored = Verdict | Literal["unknown"]
 
@@ -36,6 +39,21 @@ class State(NamedTuple):
 
     def __str__(self) -> str:
         return with_cause(*self)
+
+    @property
+    def as_released(self) -> "State":
+        """As results and ids that are older than its cause have it."""
+        return self._replace(cause=_VAGUE[0]) if self.cause in _NAMED_LATER else self
+
+    def is_like(self, other: "State") -> bool:
+        """Whether they are the same, or one merely names the fault that the other has."""
+        causes = {self.cause, other.cause}
+        renamed = bool(causes & {*_NAMED_LATER}) and bool(causes & {*_VAGUE})
+        return self.verdict == other.verdict and (len(causes) == 1 or renamed)
+
+    @property
+    def is_vague(self) -> bool:
+        return self.cause in _VAGUE
 
 
 def numbered(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
@@ -122,6 +140,22 @@ def untimed(rows: pd.DataFrame, ending: str = "") -> np.ndarray:
     return (rows[f"interpreted{ending}"] & skipped).to_numpy()
 
 
+def passed_over(rows: pd.DataFrame, judged: tuple[str, ...] = (*PASSING, *FAULTY)) -> np.ndarray:
+    """Which rows are skipped, though the same run gave their series one of these verdicts."""
+    skipped = ((rows["status"] == "skipped") & rows["metric"].notna()).to_numpy()
+    if not skipped.any():
+        return skipped
+    run = numbered(rows, ["file", "params"])
+    has_one = np.zeros(run.max() + 1, bool)
+    has_one[run[rows["verdict"].isin(judged).to_numpy()]] = True
+    return skipped & has_one[run]
+
+
+def lacks_reference(rows: pd.DataFrame) -> np.ndarray:
+    """Which rows stand for the reference of a recurrence that has none."""
+    return ((rows["variant"] == "reference") & (rows["status"] == "skipped")).to_numpy()
+
+
 def baselines(rows: pd.DataFrame) -> pd.Series:
     """For each row, the variant to which its ratios refer."""
     own = rows["target"].notna() | (rows["variant"] == "reference")
@@ -144,7 +178,7 @@ def series_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
     ranked = rows.assign(
         verdict=pd.Categorical(verdicts(rows), STORED_VERDICTS, ordered=True),
         series=[label(row) for row in rows[[*SERIES, "metric"]].to_dict("records")],
-        counts=~untimed(rows),
+        counts=~(untimed(rows) | passed_over(rows)),
     )
     ranked = ranked.sort_values(["counts", "verdict"], kind="stable")
     return ranked.drop_duplicates(["file", "series"], keep="last").sort_values(

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import pandas as pd
 from rnnbench.errors import one_line
 from rnnbench.history.table.asked import asked_text
 from rnnbench.history.table.commits import describe_commits
+from rnnbench.history.table.lines import HOST, METHOD, SERIES, numbered
+from rnnbench.history.table.notes import NUMBERS, OF_ENTRY, OF_METRIC, Noted, Notes
 from rnnbench.history.table.result_file import (
     STATUSES,
     Catalogue,
@@ -24,7 +27,6 @@ from rnnbench.history.table.result_file import (
 )
 from rnnbench.history.table.samples import with_samples
 from rnnbench.history.table.setups import packages_text
-from rnnbench.store.entries import Environment
 from rnnbench.store.records import Record, parse_record
 from rnnbench.units import counted
 
@@ -35,7 +37,7 @@ COLUMNS = (
     *("kernel", "noise", "note", "yardstick", "hardware", "shape", "measured_at"),
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
-    *("relative", "relative_noise", "baseline", "parameters"),
+    *("relative", "relative_noise", "baseline", "parameters", "mainline"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -49,22 +51,6 @@ _OF_SERIES = (
     "device",
     "metric",
     "parameters",
-)
-_OF_RECORD = (
-    "verdict",
-    "cause",
-    "reason",
-    "kernel",
-    "note",
-    "shape",
-    "failed_attempt",
-    "target",
-    "case",
-    "interpreted",
-    "baseline",
-    "torch",
-    "hardware",
-    "source",
 )
 _OF_FILE = ("machine", "environment", "commit", "file", "asked", "packages", "variables")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
@@ -82,26 +68,32 @@ def load_results(path: str | os.PathLike[str], *, samples: bool = False) -> pd.D
     return with_samples(Path(path), rows) if samples else rows
 
 
-def result_paths(folder: Path) -> list[Path]:
-    found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    return sorted(path for path in found if path.suffix.lower() in (".json", ".jsonl"))
+def result_paths(folder: Path, starts: tuple[str, ...] = ("",)) -> list[Path]:
+    found = (
+        Path(root, name)
+        for root, _, names in os.walk(folder)
+        for name in names
+        if name.lower().endswith((".json", ".jsonl")) and name.startswith(starts)
+    )
+    return sorted(found, key=str)
 
 
 @dataclass
 class _File:
     facts: dict[str, Any]
     values: Values
-    # For rnnbench's rows: a position in _Reader.notes, or -1; and noise, yardstick and time.
-    notes: np.ndarray | None = None
-    numbers: np.ndarray | None = None
+    noted: Noted | None = None  # for a file with rnnbench's rows
 
 
-def read_folder(folder: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and a sentence for each file that could not be read."""
+def read_folder(folder: Path, commits: Iterable[str] = ("",)) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and a sentence for each file that could not be read.
+
+    Files are named after their commits, and only those that may be of `commits` are read.
+    """
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no results folder {folder}; `rnnbench run` makes one")
     reader = _Reader(folder)
-    for path in result_paths(folder):
+    for path in result_paths(folder, tuple(commit[:8] for commit in commits)):
         if path.suffix.lower() == ".json" and path.name not in ("benchmarks.json", "machine.json"):
             try:
                 reader.files.append(reader.read(path))
@@ -116,10 +108,10 @@ class _Reader:
         self.folder = folder
         self.files: list[_File] = []
         self.problems: list[str] = []
-        self.notes: dict[tuple[Any, ...], int] = {}  # each combination of _OF_RECORD
         self._machines: dict[Path, Any] = {}
         listed = self._optional(folder / "benchmarks.json")
         self.catalogue = Catalogue({n: b for n, b in listed.items() if isinstance(b, dict)})
+        self.notes = Notes(self.catalogue)
 
     def _optional(self, path: Path) -> dict[str, Any]:
         try:
@@ -160,16 +152,12 @@ class _Reader:
             "subject": None,
             "link": None,
             "asked": None,
+            "source": None,
         }
+        facts["last_measured"] = facts["measured_at"]
         file = _File(facts, self.catalogue.read(results))
         if "rnn.track_" in "".join(results):
-            record = self._record(path)
-            lost = self._annotate(file, record, text(params.get("torch")) or None)
-            if record and lost:
-                self.problems.append(
-                    f"{path.with_suffix('.jsonl')} is cut short: the verdict is unknown for "
-                    f"{counted(lost, 'value')}; `rnnbench merge` repairs it from an intact copy"
-                )
+            self._annotate(file, path, text(params.get("torch")) or None)
         return file
 
     def _record(self, beside: Path) -> Record | None:
@@ -186,71 +174,19 @@ class _Reader:
             self.problems.append(f"{path} is damaged at line {damaged[0]}; the rest was read")
         return record
 
-    def _annotate(self, file: _File, record: Record | None, torch: str | None) -> int:
-        """Returns the number of values of which the record says nothing."""
-        facts, told = file.facts, {}
-        attempts = {a.key: a.reason for a in record.failed_attempts} if record else {}
-        hardware, source = facts["hardware"], (record.source or None) if record else None
-        if record:
-            facts["subject"], facts["link"] = record.subject or None, record.link or None
-            facts["asked"] = asked_text(record.asked) or None
-        for entry in record.entries if record else ():
-            environment = entry["environment"]
-            where = environment.get("torch", torch), _hardware(environment) or hardware, source
-            case = entry.get("case")
-            subject = (
-                entry.get("target"),
-                orjson.dumps(case).decode() if case and isinstance(case, dict) else None,
-                bool(entry.get("interpret_triton")),
+    def _annotate(self, file: _File, path: Path, torch: str | None) -> None:
+        record, facts, values = self._record(path), file.facts, file.values
+        file.noted = self.notes.read(values.series, record or Record(""), torch, facts["hardware"])
+        if not record:
+            return
+        facts["subject"], facts["link"] = record.subject or None, record.link or None
+        facts["asked"], facts["source"] = asked_text(record.asked) or None, record.source or None
+        facts["last_measured"] = file.noted.measured_at.max(initial=0) or facts["measured_at"]
+        if lost := int(np.sum(file.noted.undescribed & (values.status == STATUSES.index("ok")))):
+            self.problems.append(
+                f"{path.with_suffix('.jsonl')} is cut short: the verdict is unknown for "
+                f"{counted(lost, 'value')}; `rnnbench merge` repairs it from an intact copy"
             )
-            for metric, own in entry["metrics"].items():
-                verdict = own.get("verdict", entry["verdict"])
-                cause = entry.get("cause") if verdict == entry["verdict"] else None
-                reason = own.get("reason", entry.get("reason")) or None
-                relative = own.get("relative", {})
-                note = (
-                    verdict,
-                    cause,
-                    reason,
-                    entry.get("kernel"),
-                    own.get("note"),
-                    own.get("shape", entry.get("shape")),
-                    attempts.get((entry["series"], entry["method"], metric)),
-                )
-                number = self.notes.setdefault(
-                    (*note, *subject, relative.get("baseline"), *where), len(self.notes)
-                )
-                key = metric, f"series={entry['series']}", entry["method"]
-                told[key] = (
-                    number,
-                    own.get("noise"),
-                    own.get("yardstick"),
-                    entry.get("measured_at"),
-                    relative.get("ratio"),
-                    relative.get("noise"),
-                )
-        bare = self.notes.setdefault(_bare_note(torch, hardware, source), len(self.notes))
-        rows = []
-        for number in file.values.series.tolist():
-            series = self.catalogue.series[number]
-            key = series.get("metric"), series["params"], series["version"]
-            rows.append(told.get(key) or (bare if key[0] else -1, None, None, None, None, None))
-        table = np.array(rows, float).reshape(-1, 6)
-        file.notes, file.numbers = table[:, 0].astype(np.int32), table[:, 1:]
-        return int(np.sum((file.notes == bare) & (file.values.status == STATUSES.index("ok"))))
-
-
-def _bare_note(*where: str | None) -> tuple[str | None, ...]:
-    """`_OF_RECORD` for a row that no record describes, with only its last members."""
-    return (None,) * (len(_OF_RECORD) - len(where)) + where
-
-
-def _hardware(environment: Environment) -> str:
-    if "cpu" not in environment:
-        return ""
-    threads = environment.get("threads", 1)
-    parts = [environment["cpu"], f"{environment.get('cores')} cores", environment.get("gpu")]
-    return ", ".join(str(part) for part in [*parts, f"{threads} threads" * (threads != 1)] if part)
 
 
 def _spread(values: list[Any], where: np.ndarray) -> pd.Categorical:
@@ -265,7 +201,16 @@ def _spread(values: list[Any], where: np.ndarray) -> pd.Categorical:
 def _table(reader: _Reader) -> pd.DataFrame:
     facts = pd.DataFrame(
         [file.facts for file in reader.files],
-        columns=[*_OF_FILE, "date", "measured_at", "hardware", "subject", "link"],
+        columns=[
+            *_OF_FILE,
+            "date",
+            "measured_at",
+            "last_measured",
+            "hardware",
+            "subject",
+            "link",
+            "source",
+        ],
     )
     commits = describe_commits(reader.folder, facts).loc[facts["commit"]]
     order = np.argsort(commits["position"].to_numpy(), kind="stable")
@@ -282,19 +227,16 @@ def _table(reader: _Reader) -> pd.DataFrame:
         joined("series", np.int32).astype(np.intp),
         np.repeat(np.arange(len(files)), sizes),
     )
-    # Rows without a record take their notes from their file; those notes follow the records'.
-    notes = [*reader.notes, *(_bare_note(None, hardware, None) for hardware in facts["hardware"])]
-    of_note = of_file + len(reader.notes)
+    # Rows without a record take their notes from their file.
+    of_note = each_row([reader.notes.bare(None, own, None) for own in facts["hardware"]], np.intp)
     measured_at = each_row(facts["measured_at"], np.int64)
-    noise, yardstick = np.full((2, len(series)), np.nan, np.float32)
-    ratios = np.full((2, len(series)), np.nan)
-    for file, stop, size in zip(files, np.cumsum(sizes), sizes):
-        if file.notes is not None and file.numbers is not None:
-            span, known = slice(stop - size, stop), np.isfinite(file.numbers[:, 2])
-            of_note[span][file.notes >= 0] = file.notes[file.notes >= 0]
-            noise[span], yardstick[span] = file.numbers[:, :2].T
-            ratios[:, span] = file.numbers[:, 3:].T
-            measured_at[span][known] = file.numbers[known, 2]
+    numbers = np.full((len(NUMBERS), len(series)), np.nan)
+    for file, start, size in zip(files, np.cumsum(sizes) - sizes, sizes):
+        if noted := file.noted:
+            span = slice(start, start + size)
+            np.copyto(of_note[span], noted.notes, where=noted.notes >= 0)
+            np.copyto(measured_at[span], noted.measured_at, where=noted.measured_at > 0)
+            numbers[:, start + noted.timed[:, 0].astype(int)] = noted.timed[:, 1:].T
     columns: dict[str, Any] = {
         "value": joined("value", float),
         "status": _spread(list(STATUSES), joined("status", np.int8)),
@@ -302,18 +244,39 @@ def _table(reader: _Reader) -> pd.DataFrame:
         "measured_at": _times(measured_at),
         "position": each_row(commits["position"], np.int32),
         "depth": each_row(commits["depth"], np.float32),
-        "noise": noise,
-        "relative": ratios[0],
-        "relative_noise": ratios[1],
-        "yardstick": yardstick,
+        "mainline": each_row(commits["mainline"], bool),
     }
+    for name, own in zip(NUMBERS, numbers):
+        columns[name] = own.astype(float if name == "relative" else np.float32)
     columns |= {n: _spread([s.get(n) for s in reader.catalogue.series], series) for n in _OF_SERIES}
     columns |= {n: _spread(list(facts[n]), of_file) for n in _OF_FILE}
     columns |= {n: _spread(list(commits[n]), of_file) for n in ("subject", "link")}
-    told = {name: [note[i] for note in notes] for i, name in enumerate(_OF_RECORD)}
+    told = {
+        name: [note[i] for note in reader.notes.known]
+        for i, name in enumerate(OF_METRIC + OF_ENTRY)
+    }
     columns["interpreted"] = np.array(told.pop("interpreted"), bool)[of_note]
     columns |= {name: _spread(values, of_note) for name, values in told.items()}
-    return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
+    rows = pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
+    return _with_baselines(rows)
+
+
+def _with_baselines(rows: pd.DataFrame) -> pd.DataFrame:
+    """A baseline stores no ratio of its own. It is 1 where a like row names its build."""
+    names = rows["baseline"].cat.categories
+    if names.empty:
+        return rows
+    stems = [Path(name).stem for name in rows["file"].cat.categories]
+    build = names.get_indexer(stems)[rows["file"].cat.codes]
+    named = rows["baseline"].cat.codes.to_numpy(copy=True)
+    asking = (build >= 0) & (named < 0) & (rows["value"] > 0).to_numpy()
+    near = np.flatnonzero(asking | (named >= 0))
+    keys = [*HOST, *SERIES, *METHOD]
+    pair = numbered(rows[keys].iloc[near], keys) * len(names) + np.where(asking, build, named)[near]
+    found = near[asking[near] & np.isin(pair, pair[~asking[near]])]
+    named[found] = build[found]
+    rows.loc[found, "relative"], rows.loc[found, "relative_noise"] = 1.0, 0.0
+    return rows.assign(baseline=pd.Categorical.from_codes(named, names, validate=False))
 
 
 def _times(milliseconds: np.ndarray) -> Any:

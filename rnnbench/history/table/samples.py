@@ -1,15 +1,16 @@
 """What the table leaves in the files: raw samples, intervals and whole record entries."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import orjson
 import pandas as pd
 
 from rnnbench.history.table.result_file import Catalogue, as_format_2
-from rnnbench.store.entries import Entry
+from rnnbench.store.entries import Entry, Operators
 from rnnbench.store.records import parse_record
 
 _STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}
@@ -65,7 +66,7 @@ def _cells(
 
 def read_entries(result_file: Path) -> list[Entry]:
     try:
-        return parse_record(result_file.with_suffix(".jsonl").read_bytes())[0].entries
+        return parse_record(result_file.with_suffix(".jsonl").read_bytes(), orjson.loads)[0].entries
     except (OSError, ValueError):  # loading has named it already
         return []
 
@@ -77,3 +78,13 @@ def entry_of(folder: Path, row: pd.Series) -> Entry:
         if same and row["metric"] in entry["metrics"]:
             return entry
     return {}
+
+
+def operators_of(entries: Iterable[Entry]) -> dict[tuple[str, str], Operators]:
+    """By series and metric."""
+    return {
+        (entry["series"], metric): own["operators"]
+        for entry in entries
+        for metric, own in entry["metrics"].items()
+        if "operators" in own
+    }

@@ -64,7 +64,8 @@ def measure_pair(sides: Sequence[Bench], question: Question, settings: Settings)
     for key, (change, error, *typical) in estimates.items():
         paired[key] = InTurns(change, sigmas_for(len(keys)) * error, *typical)
     names, times = (question.base, question.head), {(s, str(m)): t for (s, m), t in paired.items()}
-    found = compare_measured(names, tables, times, question.threshold, question.accepted)
+    entries = [side.measurements.of(compared) for side in sides]
+    found = compare_measured(names, tables, entries, times, question.threshold, question.accepted)
     gaps = [*found.not_compared, *_too_noisy(times, limit)]
     verdicts = _entry_pairs(sides, compared)
     if set(settings.metrics) & set(ERROR_METRICS):

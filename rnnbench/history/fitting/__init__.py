@@ -1,0 +1,1 @@
+"""What the logarithms of one series do: levels, slopes, seasons and outliers."""

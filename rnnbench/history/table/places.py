@@ -1,0 +1,30 @@
+"""Words for where a row was measured, as far as they tell it from the other rows."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from rnnbench.history.table.lines import HOST
+from rnnbench.history.table.setups import ABSENT, setups_of
+
+
+class Places:
+    def __init__(self, tables: Sequence[pd.DataFrame], apart_from: str = "") -> None:
+        """`apart_from` is what the reader is told anyway: a package, or the machine."""
+        hosts, self._facts = set(), dict[str, dict[str, str]]()
+        for rows in tables:
+            hosts |= set(rows[HOST].drop_duplicates().itertuples(index=False))
+            self._facts |= {n: {**s.versions, **s.others} for n, s in setups_of(rows).items()}
+        every = list(self._facts.values())
+        names = {n for own in every for n in own if apart_from not in (n, "environment")}
+        self._varying = sorted(n for n in names if len({own.get(n) for own in every}) > 1)
+        machines = {machine for machine, _ in hosts}
+        self._machines = len(machines) > 1 and apart_from != "machine"
+        self._hardware = len(hosts) > len(machines) and apart_from != "device"
+        self._names = len({repr(sorted(own.items())) for own in every}) < len(every)
+
+    def of(self, row: pd.Series) -> str:
+        facts = self._facts[row["setup"]]
+        words = [row["machine"]] * self._machines + [row["hardware"]] * self._hardware
+        words += [f"{name} {facts.get(name, ABSENT)}" for name in self._varying]
+        return ", ".join(filter(None, words + [row["setup"]] * self._names))
