@@ -5,7 +5,7 @@ from functools import partial
 
 from fla.ops import gated_delta_rule, gla, hgrn
 
-from rnnbench.recurrences.built_in import built_in
+from rnnbench import built_in
 
 # --cell linear_scan
 chunk_hgrn = partial(hgrn.chunk_hgrn, output_final_state=True)

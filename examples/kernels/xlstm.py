@@ -5,7 +5,7 @@ from functools import partial
 
 from mlstm_kernels.torch import chunkwise
 
-from rnnbench.recurrences.built_in import built_in
+from rnnbench import built_in
 
 
 def _call(kernel, q, k, v, i, f, initial_state=None):

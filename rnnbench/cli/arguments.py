@@ -54,9 +54,8 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--timeout",
         type=_seconds,
-        default=300.0,
         metavar="SECONDS",
-        help="for one case; 300 by default",
+        help="for one case, 300 by default; for a recurrence's whole sweep, 1800",
     )
     _add_interpreting(check)
     _add_case(check)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnbench.cases import exchange
-from rnnbench.cases.case import Case
+from rnnbench.cases.case import CELLS, Case
 from rnnbench.cases.formats import format_of
 from rnnbench.cli.apart import DiedError, apart
 from rnnbench.cli.arguments import case_of, case_options, cell_of
@@ -53,7 +53,8 @@ def _check_target(arguments: Namespace) -> tuple[list[Report], dict[str, str], s
     reports: list[Report] = []
     skipped, speed, case = {}, "", None
     try:
-        for item in apart(check_target, arguments, arguments.timeout):
+        usual = 300 if arguments.case or arguments.cell in CELLS else 1800
+        for item in apart(check_target, arguments, arguments.timeout or usual):
             if isinstance(item, Case):
                 case = item
             elif isinstance(item, Report):

@@ -32,7 +32,7 @@ def check(
     dtype: str | torch.dtype | None = None,
     load: Load | None = None,
 ) -> Report:
-    """Hold an implementation's outputs and gradients against the exact answer to `case`.
+    """Compare an implementation's outputs and gradients with the exact answer to `case`.
 
     For a `Case`, `impl` is a variant's name, a layer module, a cell module, or a function
     `impl(x, state, weights) -> (output, state)`. For a module with parameter names of its own,

@@ -8,8 +8,8 @@ import torch
 
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.errors import UsageError
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.pairing import paired
+from rnnbench.judge.programs import AgainstReference
 from rnnbench.judge.report import Report, worst_of
 from rnnbench.judge.running.binding import name_of
 from rnnbench.judge.running.devices import describe_environment
@@ -40,7 +40,7 @@ def check_model(
     if not (how.as_given or any(map(is_inexact, given.tensors().values()))):
         raise BadLossError("no parameter or input needs a gradient, so there is none to check")
     return _reported(
-        program, given, lambda: Contest.of(program, None, given, how).judged(given, how)
+        program, given, lambda: AgainstReference.of(program, None, given, how).judged(given, how)
     )
 
 
@@ -51,7 +51,7 @@ def compare_models(
     loss: Loss | None = None,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Hold `candidate`, in its own dtype and on its own device, against `reference` in float64.
+    """Compare `candidate`, in its own dtype and on its own device, with `reference` in float64.
 
     Parameters pair up by name, else by order, and must hold the same values.
     """
@@ -64,13 +64,13 @@ def compare_models(
     def compare() -> Report:
         if (void := _void(ours, theirs, reference is candidate, modules)) is not None:
             return void
-        contest = Contest.of(theirs, moving(ours, given), given, How())
+        comparison = AgainstReference.of(theirs, moving(ours, given), given, How())
         # It may raise, or take another path, only for the inputs as they were given.
-        plain = contest.subject.program.run(given, as_given := How(as_given=True))
-        report = contest.judged(given, How())
+        plain = comparison.subject.program.run(given, as_given := How(as_given=True))
+        report = comparison.judged(given, How())
         if not report or not plain.gradients or plain.gradients.keys() == _gradients(report):
             return report
-        return worst_of([report, contest.answer(given, as_given)])
+        return worst_of([report, comparison.answer(given, as_given)])
 
     return _reported(theirs, given, compare, ours.device)
 

@@ -9,15 +9,15 @@ from rnnbench.judge.causes.of_programs import explained
 from rnnbench.judge.causes.of_recurrences import with_cause
 from rnnbench.judge.discrepancy import Discrepancy, Results, beyond
 from rnnbench.judge.exact.floor import Floor
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.laws.trying import located, try_law
+from rnnbench.judge.programs import AgainstReference
 from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.running.failures import as_reference
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
-from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.traits import Surveyed
 from rnnbench.judge.trials import (
     Sweep,
     Trial,
@@ -34,30 +34,30 @@ _SHORT, _LONG = 128, 513
 
 
 def judged_at(sweep: Sweep, size: Size) -> Report:
-    contest, layout, how = sweep.contest, sweep.layout, sweep.how
+    comparison, layout, how = sweep.comparison, sweep.layout, sweep.how
     shorter = [n for n in sweep.recurrence.seq_lens or [_SHORT] if n <= _LONG]
-    if size.seq_len > _LONG and shorter and contest.reference:
+    if size.seq_len > _LONG and shorter and comparison.reference:
         short = size._replace(seq_len=min(shorter, key=lambda n: abs(n - _SHORT)))
-        return contest.noted(_at_length(sweep, contest.reference, size, short), how)
+        return comparison.noted(_at_length(sweep, comparison.reference, size, short), how)
     inputs = layout.draws.draw(size)
-    report = _with_own_errors(contest.with_guards(inputs, how), contest, inputs, how)
+    report = _with_own_errors(comparison.with_guards(inputs, how), comparison, inputs, how)
     report = report if report.verdict == "ok" else located(report, layout, size)
     if report.verdict == "wrong" and size.seq_len <= _LONG:
         report = _with_cause(sweep, size, report)
-    if report and (size.seq_len <= _LAWS_UP_TO or contest.reference is None):
-        laws = [try_law(cause, contest.subject, layout, size, how) for cause in LAWS]
+    if report and (size.seq_len <= _LAWS_UP_TO or comparison.reference is None):
+        laws = [try_law(cause, comparison.subject, layout, size, how) for cause in LAWS]
         report = replace(worst_of([report, *laws]), tensors=report.tensors, limit=report.limit)
-    return contest.noted(report, how)
+    return comparison.noted(report, how)
 
 
 def _with_cause(sweep: Sweep, size: Size, report: Report) -> Report:
     trial = Trial(size, answered, sweep.how)
     require_sound_reference(sweep, trial)
-    return with_cause(report, sweep.contest, sweep.layout, size, sweep.inputs(trial), sweep.how)
+    return with_cause(report, sweep.comparison, sweep.layout, size, sweep.inputs(trial), sweep.how)
 
 
-def _at_length(sweep: Sweep, reference: Known, size: Size, short: Size) -> Report:
-    contest, how = sweep.contest, sweep.how
+def _at_length(sweep: Sweep, reference: Surveyed, size: Size, short: Size) -> Report:
+    comparison, how = sweep.comparison, sweep.how
     few, inputs = (sweep.layout.draws.draw(own) for own in (short, size))
     first = _floor(sweep, reference, few)
     first.measure(
@@ -66,7 +66,10 @@ def _at_length(sweep: Sweep, reference: Known, size: Size, short: Size) -> Repor
     early = sweep.run(Trial(short, guarded, how))
     if early.cause in _OF_GUARDS:
         return located(early, sweep.layout, short)
-    floor, own = _floor(sweep, reference, inputs), contest.subject.program.run(inputs, how).results
+    floor, own = (
+        _floor(sweep, reference, inputs),
+        comparison.subject.program.run(inputs, how).results,
+    )
     if _comparable(own, floor.exact):
         with np.errstate(all="ignore"):
             tensors = floor.measure({**dict.fromkeys(floor.exact), **own}, 0)
@@ -81,13 +84,15 @@ def _at_length(sweep: Sweep, reference: Known, size: Size, short: Size) -> Repor
             found, where = _with_cause(sweep, short, early), Where.of(size.seq_len, off[0])
             return replace(found, tensors=tensors, limit=floor.limit, where=where, off=None)
     untried = {} if early.checked else {"guards": f"it does not run at length {short.seq_len}"}
-    report = contest.answer(inputs, how).noting(early.checked, untried)
+    report = comparison.answer(inputs, how).noting(early.checked, untried)
     if report.verdict == "wrong":
-        report = explained(_with_own_errors(report, contest, inputs, how), contest, inputs, how)
+        report = explained(
+            _with_own_errors(report, comparison, inputs, how), comparison, inputs, how
+        )
     return report if report.verdict == "ok" else located(report, sweep.layout, size)
 
 
-def _floor(sweep: Sweep, reference: Known, inputs: Inputs) -> Floor:
+def _floor(sweep: Sweep, reference: Surveyed, inputs: Inputs) -> Floor:
     with as_reference():
         exact = reference.run_wide(inputs, sweep.how)
     return Floor(reference, inputs, sweep.how, exact, narrowest(sweep.precision, reference.casts))
@@ -103,14 +108,16 @@ def _not_finite(results: Results) -> list[str]:
     return [n for n, v in results.items() if v is not None and not np.isfinite(v).all()]
 
 
-def _with_own_errors(report: Report, contest: Contest, inputs: Inputs, how: How) -> Report:
+def _with_own_errors(
+    report: Report, comparison: AgainstReference, inputs: Inputs, how: How
+) -> Report:
     """A verdict may rest on a run in float64 or on finite differences. A benchmark records the
     relative errors of the run that it times.
     """
     if not report.tensors:
         return report
-    exact = (contest.reference or contest.subject).run_wide(inputs, how).results
-    own, tensors = contest.subject.program.run(inputs, how).results, dict(report.tensors)
+    exact = (comparison.reference or comparison.subject).run_wide(inputs, how).results
+    own, tensors = comparison.subject.program.run(inputs, how).results, dict(report.tensors)
     for name, value in exact.items():
         if value is not None and name in tensors:
             with np.errstate(all="ignore"):

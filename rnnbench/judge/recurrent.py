@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import Layout
+from rnnbench.judge.programs import AgainstReference
 from rnnbench.judge.running.binding import name_of
 from rnnbench.judge.running.borrow import converted
 from rnnbench.judge.running.draws import Axes, Draws, Size, axes_of
@@ -70,10 +70,10 @@ def _placing(draws: Draws, program: Program) -> Draws:
     return replace(draws, on_host=on_host)
 
 
-def contest_for(
+def comparison_for(
     impl: Any, draws: Draws, dtype: torch.dtype | None, how: How
-) -> tuple[Contest, Layout, Contest | None]:
-    """Also, for code with dropout or batch statistics, a contest in its own mode."""
+) -> tuple[AgainstReference, Layout, AgainstReference | None]:
+    """Also, for code with dropout or batch statistics, a comparison in its own mode."""
     plain = None if draws.recurrence.reference is impl else draws.recurrence.reference
     draws.require_state_keyword(impl, "implementation")
     draws.require_state_keyword(plain, "reference")
@@ -82,21 +82,23 @@ def contest_for(
     reference = plain and _program(plain, draws, dtype)
     draws = _placing(draws, subject)
     inputs = draws.draw(draws.probes[0])
-    contest, training = Contest.of(subject, reference, inputs, how), None
-    if any(k and (k.random or k.batch_statistics) for k in (contest.subject, contest.reference)):
-        training = Contest(contest.subject)
+    comparison, training = AgainstReference.of(subject, reference, inputs, how), None
+    if any(
+        k and (k.random or k.batch_statistics) for k in (comparison.subject, comparison.reference)
+    ):
+        training = AgainstReference(comparison.subject)
         subject = replace(subject, evaluating=True)
         reference = reference and replace(reference, evaluating=True)
-        contest = Contest.of(subject, reference, inputs, how)
-    layout = Layout(draws, _output_axes(contest, draws, how))
+        comparison = AgainstReference.of(subject, reference, inputs, how)
+    layout = Layout(draws, _output_axes(comparison, draws, how))
     if draws.recurrence.padding in ("left", "right"):
-        contest = replace(contest, seen=layout.real_steps)
-    return contest, layout, training
+        comparison = replace(comparison, seen=layout.real_steps)
+    return comparison, layout, training
 
 
-def _output_axes(contest: Contest, draws: Draws, how: How) -> dict[str, Axes]:
+def _output_axes(comparison: AgainstReference, draws: Draws, how: How) -> dict[str, Axes]:
     """A reference is asked where there is one: the implementation may be wrong about its shapes."""
-    known, allowed = contest.reference or contest.subject, draws.recurrence.seq_lens
+    known, allowed = comparison.reference or comparison.subject, draws.recurrence.seq_lens
 
     def found(sizes: list[Size]) -> dict[str, Axes]:
         runs = [known.run_wide(draws.draw(size), replace(how, backward=False)) for size in sizes]
@@ -105,7 +107,7 @@ def _output_axes(contest: Contest, draws: Draws, how: How) -> dict[str, Axes]:
 
     if not allowed or len(allowed) > 1:
         return found(draws.probes)
-    if contest.reference:
+    if comparison.reference:
         with suppress(Exception):  # it usually takes other lengths too
             return found(draws.probes)
     # With one length alone, an axis that happens to be as long can't be told from time.

@@ -75,5 +75,5 @@ def _in_regime(sweep: Sweep, explain: bool) -> Report:
 
 def _overflows(sweep: Sweep, trial: Trial) -> bool:
     """Whether the cast makes an input infinite, as float16 does with a log-gate of -1e30."""
-    dtype, given = sweep.contest.subject.program.dtype, sweep.inputs(trial).tensors().values()
+    dtype, given = sweep.comparison.subject.program.dtype, sweep.inputs(trial).tensors().values()
     return any(not torch.equal(t.isinf(), converted(t, None, dtype).isinf()) for t in given)

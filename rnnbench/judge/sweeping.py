@@ -12,12 +12,11 @@ import torch
 
 from rnnbench.cases.formats import format_of
 from rnnbench.errors import UsageError
-from rnnbench.judge.holding import with_kernel
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import has_state
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.laws.trying import located, try_law
 from rnnbench.judge.one_size import judged_at
+from rnnbench.judge.programs import AgainstReference
 from rnnbench.judge.regimes import with_regimes
 from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.binding import name_of
@@ -56,13 +55,13 @@ def check_recurrence(
         if report.verdict == "error":
             return replace(report, reason=f"{report.reason}.{hint}", where=Where.of(length))
         return report
-    contest, layout, how, precision = sweep.contest, sweep.layout, sweep.how, sweep.precision
+    comparison, layout, how, precision = sweep.comparison, sweep.layout, sweep.how, sweep.precision
     passed: list[Report] = []
     for trial in _trials(sweep, precision.name != "float16"):
         report = sweep.run(trial)
         if report.verdict in FAILED:
             report = failure(sweep, trial, report)
-            return _finished(sweep, contest.noted(worst_of([*passed, report]), how))
+            return _finished(sweep, comparison.noted(worst_of([*passed, report]), how))
         if (
             report.verdict == "inconclusive"
             and precision.narrow
@@ -72,14 +71,12 @@ def check_recurrence(
             # 16 bits run out at some length in most recurrences. That says nothing of the code.
             report = Report("ok").noting([], {f"length {trial.size.seq_len}": report.reason})
         passed.append(located(report, layout, trial.size) if report.verdict != "ok" else report)
-    report = _unless_empty(contest.noted(worst_of(passed), how))
+    report = _unless_empty(comparison.noted(worst_of(passed), how))
     return _finished(sweep, with_regimes(sweep, report))
 
 
 def _finished(sweep: Sweep, report: Report) -> Report:
     """With its dtype and its kernel, and with what a brief sweep leaves out."""
-    launches = sweep.contest.subject.program.launches
-    report = with_kernel(report, launches) if launches.kernel else report
     if sweep.is_brief:
         left_out = [f"length {n}" for n in LENGTHS if n not in sweep.lengths]
         left_out.append(f"the laws past length {_brief_laws(sweep)}")
@@ -90,7 +87,7 @@ def _finished(sweep: Sweep, report: Report) -> Report:
 
 def _brief_laws(sweep: Sweep) -> int:
     """The longest at which a brief sweep tries the laws. A reference shows most of what they do."""
-    return 65 if sweep.contest.reference is None else 9
+    return 65 if sweep.comparison.reference is None else 9
 
 
 def _unless_empty(report: Report) -> Report:
@@ -132,8 +129,8 @@ def _trials(sweep: Sweep, room_for_large: bool) -> Iterator[Trial]:
     usual = min(lengths, key=lambda length: abs(length - 9))
     stateful = has_state(layout.draws.draw(layout.draws.probes[0]))
 
-    def law(cause: Any, contest: Contest, size: Size, _: Inputs, how: How) -> Report:
-        return try_law(cause, contest.subject, layout, size, how)
+    def law(cause: Any, comparison: AgainstReference, size: Size, _: Inputs, how: How) -> Report:
+        return try_law(cause, comparison.subject, layout, size, how)
 
     for length in lengths:
         if length not in sweep.lengths:  # which shrink once a kernel turns up

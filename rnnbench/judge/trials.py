@@ -10,11 +10,11 @@ from rnnbench.cases.formats import Format
 from rnnbench.errors import UsageError
 from rnnbench.judge.causes.of_programs import explained
 from rnnbench.judge.causes.of_recurrences import with_cause
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import Layout, without_state
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.laws.trying import located, try_law
-from rnnbench.judge.recurrent import contest_for
+from rnnbench.judge.programs import AgainstReference
+from rnnbench.judge.recurrent import comparison_for
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.draws import Draws, Size
 from rnnbench.judge.running.failures import BadReferenceError, failure_report
@@ -34,7 +34,7 @@ FAILED = ("wrong", "error")
 @dataclass(frozen=True)
 class Trial:
     size: Size
-    judge: Callable[[Contest, Size, Inputs, How], Report]
+    judge: Callable[[AgainstReference, Size, Inputs, How], Report]
     how: How
     stateless: bool = False
     optional: str = ""  # what is listed as not checked if the code refuses it
@@ -42,10 +42,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sweep:
-    contest: Contest
+    comparison: AgainstReference
     layout: Layout
     how: How
-    training: Contest | None  # as it is, where `contest` is in evaluation mode for the laws' sake
+    training: (
+        AgainstReference | None
+    )  # as it is, where `comparison` is in evaluation mode for the laws' sake
     given: Recurrence  # by the caller, before any regime
     regime: str = ""
 
@@ -54,8 +56,10 @@ class Sweep:
         cls, impl: Any, recurrence: Recurrence, device: torch.device, dtype: torch.dtype | None
     ) -> "Sweep":
         how = How(backward=recurrence.gradients, inference=not recurrence.gradients)
-        contest, layout, training = contest_for(impl, Draws(recurrence, impl, device), dtype, how)
-        return cls(contest, layout, how, training, recurrence)
+        comparison, layout, training = comparison_for(
+            impl, Draws(recurrence, impl, device), dtype, how
+        )
+        return cls(comparison, layout, how, training, recurrence)
 
     @property
     def recurrence(self) -> Recurrence:
@@ -64,7 +68,7 @@ class Sweep:
     @property
     def is_brief(self) -> bool:
         """Whether it leaves out the costliest trials, as for an interpreted kernel it must."""
-        interpreted = self.contest.subject.program.launches.kernel == INTERPRETED
+        interpreted = self.comparison.subject.program.launches.kernel == INTERPRETED
         return interpreted and not self.recurrence.seq_lens
 
     @property
@@ -74,7 +78,7 @@ class Sweep:
     @property
     def precision(self) -> Format:
         draws = self.layout.draws
-        return self.contest.subject.program.precision(draws.draw(draws.probes[0]))
+        return self.comparison.subject.program.precision(draws.draw(draws.probes[0]))
 
     def size(self, length: int) -> Size:
         return Size(length, 3 if length < 40 and not self.is_brief else 2, ragged=True)
@@ -82,21 +86,25 @@ class Sweep:
     def in_regime(self, name: str) -> "Sweep":
         """Without the floors that were found so far: other inputs round otherwise."""
         draws = replace(self.layout.draws, recurrence=self.recurrence.in_regime(name))
-        subject, reference = self.contest.subject, self.contest.reference
-        contest = replace(
-            self.contest,
+        subject, reference = self.comparison.subject, self.comparison.reference
+        comparison = replace(
+            self.comparison,
             subject=subject.becoming(subject.program),
             reference=reference and reference.becoming(reference.program),
         )
-        return Sweep(contest, replace(self.layout, draws=draws), self.how, None, self.given, name)
+        return Sweep(
+            comparison, replace(self.layout, draws=draws), self.how, None, self.given, name
+        )
 
     def inputs(self, trial: Trial) -> Inputs:
         inputs = self.layout.draws.draw(trial.size)
         return without_state(inputs) if trial.stateless else inputs
 
-    def run(self, trial: Trial, contest: Contest | None = None) -> Report:
+    def run(self, trial: Trial, comparison: AgainstReference | None = None) -> Report:
         try:
-            return trial.judge(contest or self.contest, trial.size, self.inputs(trial), trial.how)
+            return trial.judge(
+                comparison or self.comparison, trial.size, self.inputs(trial), trial.how
+            )
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
@@ -107,12 +115,12 @@ class Sweep:
         return report
 
 
-def answered(contest: Contest, _: Size, inputs: Inputs, how: How) -> Report:
-    return contest.answer(inputs, how)
+def answered(comparison: AgainstReference, _: Size, inputs: Inputs, how: How) -> Report:
+    return comparison.answer(inputs, how)
 
 
-def guarded(contest: Contest, _: Size, inputs: Inputs, how: How) -> Report:
-    return contest.with_guards(inputs, how)
+def guarded(comparison: AgainstReference, _: Size, inputs: Inputs, how: How) -> Report:
+    return comparison.with_guards(inputs, how)
 
 
 def failure(sweep: Sweep, trial: Trial, report: Report) -> Report:
@@ -126,9 +134,9 @@ def failure(sweep: Sweep, trial: Trial, report: Report) -> Report:
             report = again if again.verdict == "wrong" else report
         report = located(report, layout, trial.size)
     if report.verdict == "wrong" and sweep.regime:  # its logic has passed, so ask only about bounds
-        report = explained(report, sweep.contest, inputs, trial.how)
+        report = explained(report, sweep.comparison, inputs, trial.how)
     elif report.verdict == "wrong":
-        report = with_cause(report, sweep.contest, layout, trial.size, inputs, trial.how)
+        report = with_cause(report, sweep.comparison, layout, trial.size, inputs, trial.how)
     return replace(report, details={**report.details, "reproduce": _snippet(sweep, trial, report)})
 
 
@@ -151,7 +159,7 @@ def _shrunk(sweep: Sweep, trial: Trial, report: Report) -> tuple[Trial, Report]:
 
 def require_sound_reference(sweep: Sweep, trial: Trial) -> None:
     """A broken reference never makes the implementation wrong."""
-    if (reference := sweep.contest.reference) is None:
+    if (reference := sweep.comparison.reference) is None:
         return
     size = trial.size._replace(ragged=False, batch=max(3, min(trial.size.batch, MANY_ROWS)))
     if not sweep.recurrence.seq_lens:
@@ -159,7 +167,7 @@ def require_sound_reference(sweep: Sweep, trial: Trial) -> None:
     exact = reference.becoming(replace(reference.program, dtype=torch.float64))
     exact = exact.becoming(replace(exact.program, always_wide=True))
     reports = [try_law(cause, exact, sweep.layout, size, sweep.how) for cause in LAWS]
-    reports.append(sweep.run(replace(trial, judge=guarded), Contest(exact)))
+    reports.append(sweep.run(replace(trial, judge=guarded), AgainstReference(exact)))
     for report in reports:
         if report.verdict == "wrong":
             fix = _FIXES.get(report.cause or "", "Mend the reference first.")
@@ -177,7 +185,7 @@ def _snippet(sweep: Sweep, trial: Trial, report: Report) -> str:
     if report.cause in LAWS and not allowed:
         lengths = list(range(1, 3)) + lengths + [trial.size.seq_len - 1]
     lengths = [n for n in allowed if n <= lengths[0]] if allowed else sorted(set(lengths) - {0})
-    program = sweep.contest.subject.program
+    program = sweep.comparison.subject.program
     options = f", dtype={program.dtype}" * bool(program.dtype)
     options += f", device={str(program.device)!r}" * (program.device.type != "cpu")
     name = built_in_name(sweep.given)

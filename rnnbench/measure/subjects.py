@@ -71,7 +71,7 @@ def prepare(plan: Plan, series: Series, device: torch.device) -> Ready:
 def _reference(recurrence: Recurrence) -> Callable[..., Any]:
     if recurrence.reference is None:
         raise NotImplementedError("this recurrence has no reference")
-    # As another object, it is held against itself in float64, and not against finite differences.
+    # As another object, it is compared with itself in float64, and not with finite differences.
     return partial(recurrence.reference)
 
 

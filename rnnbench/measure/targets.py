@@ -14,6 +14,7 @@ from torch import nn
 from rnnbench.cases.case import CELLS, Case
 from rnnbench.cases.variant_names import FORMS
 from rnnbench.errors import UsageError, one_line
+from rnnbench.judge.running.triton_interpreter import INSTALL
 from rnnbench.measure.plan import names_file
 from rnnbench.recurrences.built_in import built_in
 from rnnbench.recurrences.recurrence import Recurrence
@@ -49,6 +50,8 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
     try:
         found = _import_file(root / place, reuse) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+            raise UsageError(f"can't import {place}: it needs Triton; {INSTALL}") from error
         raise UsageError(
             f"can't import {place}: {one_line(error)}. Fix that, or install what it needs and list "
             "it in requirements.txt; a target is file.py:name or package.module:name"

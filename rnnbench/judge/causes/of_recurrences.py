@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from rnnbench.judge.causes.of_programs import VAGUE, explained
+from rnnbench.judge.comparing import compare
 from rnnbench.judge.discrepancy import largest
-from rnnbench.judge.holding import hold
-from rnnbench.judge.judging import Contest
 from rnnbench.judge.laws.parts import Layout, has_state, zero_state
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.laws.trying import try_law
+from rnnbench.judge.programs import AgainstReference
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.running.nests import Inputs, copy_of_cache, is_opaque
@@ -19,22 +19,27 @@ from rnnbench.judge.running.program import How, Outputs, Returned
 
 
 def with_cause(
-    report: Report, contest: Contest, layout: Layout, size: Size, inputs: Inputs, how: How
+    report: Report,
+    comparison: AgainstReference,
+    layout: Layout,
+    size: Size,
+    inputs: Inputs,
+    how: How,
 ) -> Report:
     """The most specific cause that fits."""
     if report.cause not in (*VAGUE, "state-handoff", "non-finite"):
         return report
     for experiment in (_ignored_state, _cut_in_time) if report.cause != "non-finite" else ():
         with suppress(Exception):  # an experiment that the code refuses shows nothing
-            if (found := experiment(report, contest, layout, size, inputs, how)) is not None:
+            if (found := experiment(report, comparison, layout, size, inputs, how)) is not None:
                 return found
-    if (found := explained(report, contest, inputs, how)).cause not in VAGUE:
+    if (found := explained(report, comparison, inputs, how)).cause not in VAGUE:
         return found
     # Any wrong gradient may differ between pieces and the whole, so only values count for those.
     telling = how if report.cause == "forward-mismatch" else replace(how, backward=False)
-    for cause in LAWS if contest.reference else ():
+    for cause in LAWS if comparison.reference else ():
         for own in dict.fromkeys([size, _with_room(size, layout)]):
-            law = try_law(cause, contest.subject, layout, own._replace(ragged=False), telling)
+            law = try_law(cause, comparison.subject, layout, own._replace(ragged=False), telling)
             if law.verdict == "wrong":
                 return replace(report, cause=cause, reason=f"{law.reason} {report.reason}")
     return report
@@ -48,16 +53,21 @@ def _with_room(size: Size, layout: Layout) -> Size:
 
 
 def _ignored_state(
-    report: Report, contest: Contest, layout: Layout, size: Size, inputs: Inputs, how: How
+    report: Report,
+    comparison: AgainstReference,
+    layout: Layout,
+    size: Size,
+    inputs: Inputs,
+    how: How,
 ) -> Report | None:
-    known, values = contest.subject, replace(how, backward=False)
+    known, values = comparison.subject, replace(how, backward=False)
     call = known.program.call
-    if report.cause == "forward-mismatch" and contest.reference and has_state(inputs):
-        plain = contest.reference.program
-        zeroed = contest.reference.becoming(
+    if report.cause == "forward-mismatch" and comparison.reference and has_state(inputs):
+        plain = comparison.reference.program
+        zeroed = comparison.reference.becoming(
             replace(plain, call=lambda own: plain.call(zero_state(own)))
         )
-        ignored = bool(hold(known, zeroed, inputs, values))
+        ignored = bool(compare(known, zeroed, inputs, values))
     elif report.cause == "state-handoff" and "values agree" not in report.reason:
 
         def after(own: Inputs, zero: bool) -> Outputs:
@@ -73,7 +83,7 @@ def _ignored_state(
             known.becoming(replace(known.program, call=lambda own, zero=zero: after(own, zero)))  # type: ignore[misc]
             for zero in (False, True)
         )
-        ignored = bool(hold(kept, zeroed, inputs, values, only_sameness=True))
+        ignored = bool(compare(kept, zeroed, inputs, values, only_sameness=True))
     else:
         return None
     reason = "The result is what a zero initial state would give."
@@ -81,12 +91,17 @@ def _ignored_state(
 
 
 def _cut_in_time(
-    report: Report, contest: Contest, layout: Layout, size: Size, inputs: Inputs, how: How
+    report: Report,
+    comparison: AgainstReference,
+    layout: Layout,
+    size: Size,
+    inputs: Inputs,
+    how: How,
 ) -> Report | None:
     """An output that depends on earlier steps, and sends them no gradient at all."""
     if report.cause == "forward-mismatch" or not how.backward:
         return None
-    allowed, known = layout.draws.recurrence.seq_lens, contest.subject
+    allowed, known = layout.draws.recurrence.seq_lens, comparison.subject
     size = Size(max(allowed) if allowed else 2 * size.seq_len + 9, 2)
     inputs, other = (layout.draws.draw(size._replace(seed=seed)) for seed in (0, 7))
 

@@ -14,10 +14,10 @@ from rnnbench.judge.exact.differences import against_differences
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How, Program, cotangents
-from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.traits import Surveyed
 
 
-def against_own_differences(known: Known, inputs: Inputs, how: How) -> Report:
+def against_own_differences(known: Surveyed, inputs: Inputs, how: How) -> Report:
     report = _at_best_precision(known, inputs, how)
     if report or not (names := _updating_themselves(known.program, inputs, how)):
         return report
@@ -42,7 +42,7 @@ def _updating_themselves(program: Program, inputs: Inputs, how: How) -> frozense
     return frozenset(name.rpartition(".")[0] for name in changed)
 
 
-def _at_best_precision(known: Known, inputs: Inputs, how: How) -> Report:
+def _at_best_precision(known: Surveyed, inputs: Inputs, how: How) -> Report:
     precision = known.program.precision(inputs)
     if known.widest is None and precision.narrow:
         reason = f"Finite differences need float32 at least, and {known.hidden}. Give a reference."
@@ -62,7 +62,7 @@ def _at_best_precision(known: Known, inputs: Inputs, how: How) -> Report:
     return report if coarse.verdict == "inconclusive" else coarse
 
 
-def _by_differences(known: Known, inputs: Inputs, how: How, name: str, careful: bool) -> Report:
+def _by_differences(known: Surveyed, inputs: Inputs, how: How, name: str, careful: bool) -> Report:
     """Unless `careful`, it saves time by building no graph, which most code doesn't mind."""
     program, run = known.program, known.run_wide(inputs, how, careful)
     given = cotangents({n: np.shape(v) for n, v in run.outputs.items()}, how)  # type: ignore[arg-type]
@@ -98,7 +98,7 @@ def _is_mask(values: np.ndarray) -> bool:
     return bool((values == np.rint(values)).all() and values.any())
 
 
-def _padding_rows(known: Known) -> dict[str, int]:
+def _padding_rows(known: Surveyed) -> dict[str, int]:
     """The `padding_idx` of each embedding that has one, by the name of its weight."""
     tables = (
         m for m in known.program.module.modules() if isinstance(m, (nn.Embedding, nn.EmbeddingBag))

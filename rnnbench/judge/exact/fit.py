@@ -1,4 +1,4 @@
-"""Holds a result against the oracle, under a hypothesis, within the rounding floor."""
+"""Compares a result with the oracle, under a hypothesis, within the rounding floor."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

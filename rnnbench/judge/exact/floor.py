@@ -13,7 +13,7 @@ from rnnbench.judge.running.modes import Rounding
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
 from rnnbench.judge.running.session import Run
-from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.traits import Surveyed
 
 _DRAWS_BEFORE_ACCUSING = 3
 
@@ -34,7 +34,7 @@ def scales_of(results: Results, least: float) -> dict[str, float]:
 class Floor:
     """It starts at the last rounding alone, and is found in earnest only where that won't do."""
 
-    def __init__(self, known: Known, inputs: Inputs, how: How, exact: Run, precision: Format):
+    def __init__(self, known: Surveyed, inputs: Inputs, how: How, exact: Run, precision: Format):
         self.known, self.inputs, self.how = known, inputs, how
         self.exact, self.precision, self.limit = exact.results, precision, limit_for(precision)
         self.scales = scales_of(exact.outputs, 1e-9) | scales_of(exact.gradients, 1e-9)
@@ -91,7 +91,7 @@ class Floor:
         return [n for n, floor in self.floors.items() if floor > 0.1 * self.scales[n] + smallest]
 
 
-def noise_of(known: Known, floor: Floor, own: Run, draw: int) -> dict[str, float]:
+def noise_of(known: Surveyed, floor: Floor, own: Run, draw: int) -> dict[str, float]:
     """How far the error of `known` changes on nearby inputs. Rounding does; a fault stays.
 
     This needs no view of the arithmetic, so it serves for a kernel.

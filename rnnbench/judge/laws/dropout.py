@@ -41,7 +41,7 @@ def judge_training(subject: Subject, plain: Problem) -> Report | None:
 
 
 def _misapplied(subject: Subject, plain: Problem, samples: list[Any], fit: Fit) -> Diagnosis | None:
-    """Hold the outputs under many masks against the oracle's under masks of its own."""
+    """Compare the outputs under many masks with the oracle's under masks of its own."""
     case, exact = subject.case, plain.trace.outputs
     first_layer = slice(case.directions)
     moved = largest(samples[0]["h_n"][first_layer] - exact["h_n"][first_layer])

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_packed_sequence
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.judge.causes.of_recurrences import with_cause
-from rnnbench.judge.recurrent import contest_for
+from rnnbench.judge.recurrent import comparison_for
 from rnnbench.judge.report import Report
 from rnnbench.judge.running.binding import bind
 from rnnbench.judge.running.calling import Subject
@@ -51,10 +51,10 @@ def broken_law(report: Report, subject: Subject, arrays: Arrays) -> Report:
     )
     impl, how = partial(layer, subject), How(backward=False, inference=True)
     draws = Draws(recurrence, impl, subject.device)
-    contest, layout, _ = contest_for(impl, draws, subject.dtype, how)
+    comparison, layout, _ = comparison_for(impl, draws, subject.dtype, how)
     size = _LARGEST._replace(
         seq_len=min(case.seq_len, _LARGEST.seq_len), batch=min(case.batch, _LARGEST.batch)
     )
-    if contest.answer(given := layout.draws.draw(size), how):
+    if comparison.answer(given := layout.draws.draw(size), how):
         return report
-    return with_cause(report, contest, layout, size, given, how)
+    return with_cause(report, comparison, layout, size, given, how)

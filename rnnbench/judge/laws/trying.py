@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rnnbench.errors import UsageError
-from rnnbench.judge.holding import hold
+from rnnbench.judge.comparing import compare
 from rnnbench.judge.laws.guards import NotTriedError
 from rnnbench.judge.laws.parts import Layout
 from rnnbench.judge.laws.sequences import LAWS, Pair
@@ -11,11 +11,11 @@ from rnnbench.judge.report import Report, Where, worst_of
 from rnnbench.judge.running.draws import Size
 from rnnbench.judge.running.failures import OtherShapesError, failure_report
 from rnnbench.judge.running.program import How
-from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.traits import Surveyed
 from rnnbench.verdicts import Cause
 
 
-def try_law(cause: Cause, known: Known, layout: Layout, size: Size, how: How) -> Report:
+def try_law(cause: Cause, known: Surveyed, layout: Layout, size: Size, how: How) -> Report:
     """A law that can't be tried is listed as not checked."""
     reports = [Report("ok")]
     try:
@@ -35,13 +35,13 @@ def try_law(cause: Cause, known: Known, layout: Layout, size: Size, how: How) ->
     return worst_of(reports)
 
 
-def _agreement(known: Known, pair: Pair, how: How) -> Report:
+def _agreement(known: Surveyed, pair: Pair, how: How) -> Report:
     plain, changed = (
         known.becoming(replace(known.program, call=c)) for c in (pair.plain, pair.changed)
     )
     values = replace(how, backward=False)
     try:
-        report = hold(changed, plain, pair.inputs, values, only_sameness=True)
+        report = compare(changed, plain, pair.inputs, values, only_sameness=True)
     except OtherShapesError as error:
         if not pair.gradients:  # a row alone may rightly lose an axis; steps in pieces may not
             raise
@@ -49,7 +49,7 @@ def _agreement(known: Known, pair: Pair, how: How) -> Report:
     if not (report and pair.gradients and how.backward):
         return report
     try:
-        report = hold(changed, plain, pair.inputs, how, only_sameness=True)
+        report = compare(changed, plain, pair.inputs, how, only_sameness=True)
     except RuntimeError as error:  # as when a cache is changed in place
         return report.noting([], {"state-handoff: gradients": failure_report(error).reason})
     return replace(report, reason=f"The values agree. {report.reason}" * (not report))

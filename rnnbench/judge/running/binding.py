@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,6 +36,8 @@ class Bound:
 
 
 def name_of(impl: Any) -> str:
+    if isinstance(impl, partial):
+        return name_of(impl.func)
     return impl if isinstance(impl, str) else getattr(impl, "__name__", type(impl).__name__)
 
 

@@ -19,7 +19,7 @@ from rnnbench.judge.running.session import Run, to_arrays
 
 
 @dataclass(frozen=True)
-class Known:
+class Surveyed:
     """A program, with what is known of it."""
 
     program: Program
@@ -68,7 +68,7 @@ class Known:
                 return self.program.run(inputs, self.wide(how))
         return self.program.run(inputs, self.wide(how, careful=True))
 
-    def becoming(self, program: Program) -> "Known":
+    def becoming(self, program: Program) -> "Surveyed":
         """For another program that is made of this one."""
         return replace(self, program=program, floors={}, latest=[])
 
@@ -85,7 +85,7 @@ def with_backward(program: Program, inputs: Inputs, how: How) -> Program:
     return program
 
 
-def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -> Known:
+def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -> Surveyed:
     """Raises what the program raises in its own dtype, or `as_exact`, in float64."""
     asked = how
     if as_exact:
@@ -115,7 +115,7 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
             _require_backward(program, inputs, how)
         narrow = program.precision(inputs).narrow and _runs(program, inputs, how, torch.float32)
         why = f"it does not run in float64 ({one_line(error)})"
-        return Known(program, torch.float32 if narrow else None, unseen=why, random=random)
+        return Surveyed(program, torch.float32 if narrow else None, unseen=why, random=random)
     facts = (
         mode.narrowest,
         mode.uses > 0,
@@ -127,7 +127,7 @@ def survey(program: Program, inputs: Inputs, how: How, as_exact: bool = False) -
     kept = (t for part in program.module.modules() for t in [*part.buffers(), *vars(part).values()])
     kinds = (program.dtype or t.real.dtype for t in kept if isinstance(t, Tensor) and is_inexact(t))
     constants = narrowest(mode.constants, *map(format_of, kinds))
-    return Known(program, torch.float64, *facts, constants, latest=[(inputs, asked, wide)])
+    return Surveyed(program, torch.float64, *facts, constants, latest=[(inputs, asked, wide)])
 
 
 def _require_backward(program: Program, inputs: Inputs, how: How) -> None:

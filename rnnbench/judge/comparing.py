@@ -1,4 +1,4 @@
-"""Holds one program against another, or against itself in float64. It asks two questions.
+"""Compares one program with another, or with itself in float64. It asks two questions.
 
 Is it the same function? That is answered in float64, where a fast form loses nothing. And how much
 does it lose to rounding? That is answered in its own dtype.
@@ -20,7 +20,7 @@ from rnnbench.judge.running.modes import Formats
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import How
 from rnnbench.judge.running.session import Run
-from rnnbench.judge.running.traits import Known
+from rnnbench.judge.running.traits import Surveyed
 from rnnbench.judge.running.triton_interpreter import Launches
 from rnnbench.verdicts import Verdict
 
@@ -29,8 +29,8 @@ _NOISE_LIMIT = 4.0  # an error of rounding alone is about as large as its change
 
 
 @np.errstate(all="ignore")
-def hold(
-    subject: Known, reference: Known, inputs: Inputs, how: How, only_sameness: bool = False
+def compare(
+    subject: Surveyed, reference: Surveyed, inputs: Inputs, how: How, only_sameness: bool = False
 ) -> Report:
     """`reference` may be `subject` itself, which leaves only the second question."""
     if only_sameness and not subject.hidden:
@@ -42,10 +42,10 @@ def hold(
     if own.mutated:
         return Report("wrong", "mutated-input", f"The call changed {', '.join(own.mutated)}.")
     careful = bool(subject.program.launches.kernel)  # a second try would cost more than the care
-    report = _hold(subject, reference, inputs, how, own, careful)
+    report = _compare(subject, reference, inputs, how, own, careful)
     hasty = not (careful or (subject.casts_backward and reference.casts_backward))
     if report.verdict == "wrong" and hasty:
-        report = _hold(subject, reference, inputs, how, own, careful=True)
+        report = _compare(subject, reference, inputs, how, own, careful=True)
     if only_sameness and report.verdict == "convention":  # two ways to call it round differently
         report = Report("ok")
     if report.cause == "non-finite" and (names := sorted(subject.program.launches.overreading)):
@@ -61,8 +61,8 @@ def with_kernel(report: Report, launches: Launches, otherwise: str = "native") -
     return report.noting([], {"autotuning": why} if launches.untuned else {})
 
 
-def _hold(
-    subject: Known, reference: Known, inputs: Inputs, how: How, own: Run, careful: bool
+def _compare(
+    subject: Surveyed, reference: Surveyed, inputs: Inputs, how: How, own: Run, careful: bool
 ) -> Report:
     alone = reference is subject
     with as_reference(not alone):
@@ -94,13 +94,15 @@ def _hold(
     return _noisy(subject, floor, own, report) if subject.program.launches.kernel else report
 
 
-def _same(subject: Known, reference: Known, inputs: Inputs, how: How, careful: bool) -> Report:
+def _same(
+    subject: Surveyed, reference: Surveyed, inputs: Inputs, how: How, careful: bool
+) -> Report:
     wide, exact = (known.run_wide(inputs, how, careful) for known in (subject, reference))
     return _sameness(subject, reference, inputs, how, _like(wide, exact), exact)
 
 
 def _sameness(
-    subject: Known, reference: Known, inputs: Inputs, how: How, wide: Run, exact: Run
+    subject: Surveyed, reference: Surveyed, inputs: Inputs, how: How, wide: Run, exact: Run
 ) -> Report:
     # A constant may have been rounded on one side, so no finer than float32 unless all is float64.
     asked = narrowest(subject.program.precision(inputs), subject.casts, reference.casts)
@@ -160,12 +162,12 @@ def _is_vague(tensor: Discrepancy, floor: Floor, name: str, same: bool) -> bool:
     return is_blurred(tensor, floor.sizes[name], floor.precision)
 
 
-def _rounding(subject: Known, floor: Floor, own: Run, wide: Run, exact: Run) -> Report:
+def _rounding(subject: Surveyed, floor: Floor, own: Run, wide: Run, exact: Run) -> Report:
     """It is the same function. Does the reference's rounding explain its error, or its own?"""
     if subject is floor.known:
         return _verdict(floor, own, exact, same=True)
     its_floor = Floor(subject, floor.inputs, floor.how, wide, floor.precision)
-    # A form that has lost digits on earlier inputs is not held against the reference's floor anew.
+    # A form that has lost digits on earlier inputs is not compared with the reference's floor anew.
     tensors = floor.measure(own.results, 0 if subject.floors else 1)
     if not beyond(tensors, floor.limit):
         return _verdict(floor, own, exact, same=True)
@@ -179,7 +181,7 @@ def _rounding(subject: Known, floor: Floor, own: Run, wide: Run, exact: Run) -> 
     return lossy
 
 
-def _noisy(subject: Known, floor: Floor, own: Run, report: Report) -> Report:
+def _noisy(subject: Surveyed, floor: Floor, own: Run, report: Report) -> Report:
     """`report`, unless a kernel's own rounding explains its error, as a chunked form's may."""
     why = "Its error changes with the last digits of its inputs, as rounding does."
     if not (lossy := _lossy(floor, report.tensors, why)):
@@ -206,7 +208,7 @@ def _lossy(floor: Floor, tensors: Mapping[str, Discrepancy], why: str) -> Report
     return Report(verdict, "lossy-form", reason, tensors, floor.limit, details=details, where=where)
 
 
-def _narrower(subject: Known, floor: Floor, own: Run, exact: Run, same: bool) -> Report | None:
+def _narrower(subject: Surveyed, floor: Floor, own: Run, exact: Run, same: bool) -> Report | None:
     """Whether it computed in a narrower format than that of its tensors, and is right in that."""
     used = Formats()
     subject.program.run(floor.inputs, replace(floor.how, mode=used))  # type: ignore[arg-type]

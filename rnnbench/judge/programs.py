@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from rnnbench.judge.causes.of_programs import explained
+from rnnbench.judge.comparing import compare, with_kernel
 from rnnbench.judge.exact.derivatives import against_own_differences
-from rnnbench.judge.holding import hold
 from rnnbench.judge.pairing import different_weights, paired, with_output_names
 from rnnbench.judge.path import Judged
 from rnnbench.judge.report import Report
@@ -17,22 +17,24 @@ from rnnbench.judge.running.modes import Unclamped
 from rnnbench.judge.running.nests import Inputs
 from rnnbench.judge.running.program import BadLossError, How, Outputs, Program
 from rnnbench.judge.running.session import Session
-from rnnbench.judge.running.traits import Known, survey
+from rnnbench.judge.running.traits import Surveyed, survey
 
 _WITHOUT_CUDNN = "Checked without cuDNN, whose RNNs have no backward pass in evaluation mode."
 
 
 @dataclass(frozen=True)
-class Contest(Judged[Inputs]):
+class AgainstReference(Judged[Inputs]):
     """An implementation, and its reference if it has one."""
 
-    subject: Known
-    reference: Known | None = None
+    subject: Surveyed
+    reference: Surveyed | None = None
     # What of the outputs counts, where some of it is padding.
     seen: Callable[[Inputs], Callable[[Outputs], Outputs]] | None = None
 
     @classmethod
-    def of(cls, subject: Program, reference: Program | None, inputs: Inputs, how: How) -> "Contest":
+    def of(
+        cls, subject: Program, reference: Program | None, inputs: Inputs, how: How
+    ) -> "AgainstReference":
         known = survey(subject, inputs, how)
         names = list(known.program.run(inputs, replace(how, backward=False)).outputs)
         if not names:
@@ -53,7 +55,7 @@ class Contest(Judged[Inputs]):
     def session(self, inputs: Inputs, how: How) -> AbstractContextManager[Session]:
         return self.subject.program.session(inputs, how)
 
-    def under(self, unclamped: Unclamped) -> "Contest":
+    def under(self, unclamped: Unclamped) -> "AgainstReference":
         program = replace(self.subject.program, modes=unclamped.modes)
         return replace(self, subject=self.subject.becoming(program))
 
@@ -71,7 +73,7 @@ class Contest(Judged[Inputs]):
             for name, leaf in subject.program.leaves(inputs).items()
         )
         tried = ["values"] * (reference is not None) + ["gradients"] * learns
-        rounding = hold(subject, reference or subject, inputs, how).noting(tried)
+        rounding = compare(subject, reference or subject, inputs, how).noting(tried)
         yield rounding
         if learns and unpaired and rounding.cause not in ("mutated-input", "non-finite"):
             yield against_own_differences(subject, inputs, how).noting(["finite differences"])
@@ -93,4 +95,5 @@ class Contest(Judged[Inputs]):
             unchecked["float64"] = f"{self.subject.hidden}, so it is judged in its own dtype"
         if not programs[0].cudnn:
             report = replace(report, reason=f"{report.reason} {_WITHOUT_CUDNN}".strip())
-        return report.noting([], unchecked)
+        launches = programs[0].launches
+        return (with_kernel(report, launches) if launches.kernel else report).noting([], unchecked)
