@@ -189,11 +189,10 @@ def _snippet(sweep: Sweep, trial: Trial, report: Report) -> str:
     options = f", dtype={program.dtype}" * bool(program.dtype)
     options += f", device={str(program.device)!r}" * (program.device.type != "cpu")
     name = built_in_name(sweep.given)
-    recurrence = f"built_in({name!r})" if name else "recurrence"
+    recurrence = f"rnnbench.built_in({name!r})" if name else "recurrence"
     recurrence += f".in_regime({sweep.regime!r})" * bool(sweep.regime)
     return (
-        "import dataclasses, rnnbench, torch\n"
-        + "from rnnbench.recurrences.built_in import built_in\n" * bool(name)
-        + f"smallest = dataclasses.replace({recurrence}, seq_lens={lengths})\n"
+        f"import dataclasses, rnnbench{', torch' * bool(program.dtype)}\n"
+        f"smallest = dataclasses.replace({recurrence}, seq_lens={lengths})\n"
         f"rnnbench.check(impl, smallest{options}).assert_ok()"
     )

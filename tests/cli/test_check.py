@@ -126,3 +126,12 @@ def test_the_python_examples_in_the_docs_run():
     names = {}
     for block in blocks:
         exec(block, names)
+
+
+def test_the_readme_shows_the_report_that_its_lines_print(capsys):
+    code, shown = re.findall(
+        r"```(?:python|text)\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    )
+    exec(code, {})
+    printed, shown = (re.sub(r"drift \S+", "", text) for text in (capsys.readouterr().out, shown))
+    assert printed.startswith(shown.removesuffix("  …\n"))
