@@ -1,15 +1,18 @@
-"""The history layer's figures on generated results, beside asv.
+"""The history layer's figures on generated results, beside asv. All but `publish` are CPU time.
 
-python -m scripts.history [steps] [load] [publish] [--real FOLDER]
+python -m scripts.history [steps] [paired] [own] [load] [publish] [--real FOLDER]
 
 With --real, steps are also planted in the noise of that asv results folder.
 """
 
 import argparse
+import io
 import json
+import resource
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import chdir, redirect_stdout
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -20,17 +23,29 @@ import orjson
 from asv.results import iter_results
 from asv.step_detect import detect_steps
 
+from rnnbench.cli import main
+from rnnbench.history.findings.find import find_findings
 from rnnbench.history.steps import find_steps
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, split_lines
 from rnnbench.history.table.load import load_results
 from rnnbench.history.table.setups import with_setup
-from tests.histories import date_of, hits, stepped_series, store_large
+from tests.histories import (
+    SHAPES,
+    commit_id,
+    date_of,
+    hits,
+    paired_histories,
+    shaped_series,
+    stepped_series,
+    store_large,
+    store_own,
+)
 from tests.shell import asv, git, rnnbench, run
 
 FILES = 1500  # of 1,664 values each
 
 
-def generate(folder: Path, files: int = FILES) -> Path:
+def generate(folder: Path, files: int = FILES, fill: Callable[..., None] = store_large) -> Path:
     """A project with that many commits, and results for each."""
     folder.mkdir()
     git(folder, "init", "-q", "-b", "main")
@@ -40,17 +55,25 @@ def generate(folder: Path, files: int = FILES) -> Path:
     (folder / "asv.conf.json").write_text(
         json.dumps({"version": 1, "project": "x", "repo": ".", "branches": ["main"]})
     )
-    store_large(folder / "results", git(folder, "rev-list", "--reverse", "main").split())
+    fill(folder / "results", git(folder, "rev-list", "--reverse", "main").split())
     return folder
 
 
-def best_of(repeats: int, *calls: Callable[[], Any]) -> list[float]:
-    """Wall seconds, taken in turns."""
+def cpu_seconds() -> float:
+    """Of this process, and of those that it waited for."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def best_of(
+    repeats: int, *calls: Callable[[], Any], clock: Callable[[], float] = cpu_seconds
+) -> list[float]:
+    """Seconds, taken in turns."""
     times = np.zeros((repeats, len(calls)))
     for index in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = clock()
         calls[index[1]]()
-        times[index] = time.perf_counter() - start
+        times[index] = clock() - start
     return list(times.min(axis=0))
 
 
@@ -71,9 +94,42 @@ def load(project: Path) -> None:
     print(f"  asv's reader: {theirs / parsing:.1f} times orjson")
 
 
+def own(scratch: Path) -> None:
+    """On rnnbench's own format."""
+    small, large = (generate(scratch / str(count), count, store_own) for count in (10, 1000))
+
+    def compare(project: Path) -> None:
+        with chdir(project), redirect_stdout(io.StringIO()):
+            assert main(["compare", "HEAD~1", "HEAD"]) == 0
+
+    def parse() -> None:
+        for path in (large / "results").rglob("*.json*"):
+            for line in path.read_bytes().splitlines():
+                orjson.loads(line)
+
+    few, many = best_of(3, partial(compare, small), partial(compare, large))
+    print(f"compare, after imports: {few:.2f} s on 10 commits, {many:.2f} s on 1,000")
+    ours, parsing = best_of(2, partial(load_results, large / "results"), parse)
+    print(
+        f"loading 1,000 commits: {ours:.1f} s, {ours / parsing:.1f} times orjson's {parsing:.1f} s"
+    )
+
+
+def paired(scratch: Path) -> None:
+    for number, (at, affected) in enumerate([(None, 0), (1, 1), (6, 1), (10, 1), (10, 4)]):
+        folder, right, false = scratch / f"paired-{number}", 0, 0
+        for rows in paired_histories(folder, np.random.RandomState(number), 100, at, affected):
+            found = [
+                (f.kind, f.start) == ("slower", commit_id(at)) for f in find_findings(folder, rows)
+            ]
+            right, false = right + any(found), false + (not all(found))
+        what = f"{affected} of 4 series 10% slower from commit {at + 1}" if at else "no change"
+        print(f"{what}: found in {right} of 100 histories, a false finding in {false}")
+
+
 def publish(project: Path) -> None:
     report = partial(rnnbench, "report", "--table", "findings", cwd=project)
-    ours, theirs = best_of(1, report, partial(asv, "publish", cwd=project))
+    ours, theirs = best_of(1, report, partial(asv, "publish", cwd=project), clock=time.perf_counter)
     listed = len(json.loads((project / "html/regressions.json").read_bytes())["regressions"])
     found = len(report().stdout.splitlines()) - 1
     print(
@@ -100,6 +156,9 @@ def steps(real: Path | None) -> None:
         f1 = 2 * right / sum(len(own) + len(planted) for own, (_, planted) in zip(found, series))
         false = np.mean([len(detect(stepped_series(random, 0)[0])) for _ in range(600)])
         print(f"{name}: F1 {f1:.3f}, {false:.3f} false steps per flat series")
+        for shape in SHAPES:
+            shaped = [shaped_series(random, shape, True) for _ in range(50)]
+            print(f"  on a {shape}: {_scored(shaped, detect)}")
         if real:
             _planted_in(real, detect)
 
@@ -108,29 +167,39 @@ def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
     rows, random = with_setup(load_results(real)), np.random.RandomState(7)
     values = rows["value"].to_numpy()
     lines = [
-        line for line in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(line) >= 40
+        own for own in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(own) >= 40
     ]
-    right = extra = 0
-    for line in lines:
-        series, index = values[line].copy(), random.randint(10, len(line) - 10)
-        series[index:] *= random.uniform(1.2, 1.5) ** random.choice([-1, 1])
-        found = detect(series)
-        right, extra = right + hits(found, [index]), extra + len(found) - hits(found, [index])
-    print(
-        f"  in {len(lines)} real series: {right / len(lines):.1%} found, "
-        f"{extra / len(lines):.3f} extra each"
-    )
+    for sizes in ((1.05, 1.2), (1.2, 1.5)):
+        planted = []
+        for line in lines:
+            series, index = values[line].copy(), random.randint(10, len(line) - 10)
+            series[index:] *= random.uniform(*sizes) ** random.choice([-1, 1])
+            planted.append((series, [index]))
+        print(f"  factors of {sizes} in {len(lines)} real series: {_scored(planted, detect)}")
+
+
+def _scored(
+    series: list[tuple[np.ndarray, list[int]]], detect: Callable[[np.ndarray], list[int]]
+) -> str:
+    """Each has one step."""
+    found = [detect(values) for values, _ in series]
+    right = sum(hits(own, planted) for own, (_, planted) in zip(found, series))
+    extra = sum(map(len, found)) - right
+    return f"{right / len(series):.1%} found, {extra / len(series):.3f} extra each"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["steps", "load", "publish"])
+    parser.add_argument("parts", nargs="*", default=["steps", "paired", "own", "load", "publish"])
     parser.add_argument("--real", type=Path)
     arguments = parser.parse_args()
     if "steps" in arguments.parts:
         steps(arguments.real)
-    if {"load", "publish"} & set(arguments.parts):
-        with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (paired, own):
+            if part.__name__ in arguments.parts:
+                part(Path(scratch))
+        if {"load", "publish"} & set(arguments.parts):
             large = generate(Path(scratch, "large"))
             if "load" in arguments.parts:
                 load(generate(Path(scratch, "tenth"), FILES // 10))

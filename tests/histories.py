@@ -143,6 +143,42 @@ def store_large(folder, commits, benchmarks=208):
     (folder / "benchmarks.json").write_text(json.dumps({**described, "version": 2}))
 
 
+def store_own(folder, commits, count=150):
+    """rnnbench's own format with all that a run stores. Later commits are copies of the second."""
+    random = np.random.RandomState(0)
+
+    def numbers(size):
+        return [float(f"{value:.4g}") for value in random.lognormal(-7, 0.1, size)]
+
+    def timed(operators, paired):
+        calls = {
+            f"aten::operator_{n}": [int(random.randint(1, 200)), 0.052] for n in range(operators)
+        }
+        own = {"value": 1e-3, "noise": 0.03, "yardstick": 1e-4, "number": 4, "operators": calls}
+        own |= {"rounds": [numbers(8) for _ in range(3)], "yardsticks": numbers(3)}
+        return own | ({"relative": beside(0, 1.01, commit=commits[0])} if paired else {})
+
+    for number, commit in enumerate(commits[:2]):
+        entries = []
+        for index in range(count):
+            own = entry(f"lstm/v{index}/tiny/float32/cpu", grad_error=2e-7, memory=1e5)
+            own["metrics"] |= {"train_time": timed(20, number), "output_error": {"value": 1e-7}}
+            tensors = {f"grad_weight_{n}": numbers(3) for n in range(8)}
+            along = {"along_time": {"stride": 2, "output": numbers(12), "grad_x": numbers(12)}}
+            own |= {"shape": f"{index:06x}", "kernel": "native"}
+            own["report"] = {"limit": 16.0, "tensors": tensors, "details": along}
+            entries += [
+                own,
+                own | {"method": "2", "metrics": {"inference_time": timed(10, number)}},
+            ]
+        store(folder, number, entries, commit=commit)
+    for path in list(folder.glob(f"box/{commits[1][:8]}-*")):
+        for number, commit in enumerate(commits[2:], 2):
+            text = path.read_text().replace(commits[1], commit)
+            text = text.replace(str(date_of(1)), str(date_of(number)))
+            path.with_name(commit[:8] + path.name[8:]).write_text(text)
+
+
 def paired_histories(folder, random, count, slower_at=None, affected=1):
     """Tables of 12 commits and 4 series, with errors of 0.7% to 2%, and seconds 2.5 times apart."""
     series = [SERIES.replace("fused", f"v{number}") for number in range(4)]

@@ -48,7 +48,7 @@ class _Excuses:
 
     def _holds_at_head(self, finding: Finding, place: Place) -> bool:
         if finding.axis != self.axis or self.axis in COLUMN_AXES[1:] or not finding.start:
-            return not finding.ended
+            return self.axis != "commit" and not finding.ended  # between commits, it is new
         head = self._order(place.sides[1])
         ended = bool(finding.ended) and self._order(finding.ended) <= head
         return bool(self._order(finding.start) <= head and not ended)

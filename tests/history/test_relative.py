@@ -7,7 +7,10 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.cli import main
+from rnnbench.history.compare.compare import compare_measured
+from rnnbench.history.compare.comparison import InTurns
 from rnnbench.history.compare.operators import operator_changes
+from rnnbench.history.compare.wording import comparison_text
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.table.export import wide_table
 from rnnbench.history.table.levels import with_levels
@@ -98,7 +101,13 @@ def test_the_operators_that_changed_most_are_shown(tmp_path, capsys):
         assert said in out or json.loads(out)["comparisons"][0]["operators"][0]["head_calls"] == 128
 
 
-def test_just_measured_operators_have_their_share_of_the_time():
+def test_just_measured_operators_have_their_share_of_the_time(tmp_path):
     base, head = {"mm": [4, 0.2], "add": [9, 0.8]}, {"mm": [4, 0.6], "add": [9, 0.4]}
-    assert list(map(str, operator_changes(base, head, 2))) == ["mm: 4 calls, 20% → 60% of the time"]
+    entries = [[entry(operators=own)] for own in (base, head)]
+    for number, own in enumerate(entries):
+        store(tmp_path / str(number), number, own)
+    tables = [load_results(tmp_path / name) for name in "01"]
+    turns = {(SERIES, "train_time"): InTurns(np.log(2), 0.02, 1e-3, 2e-3)}
+    said = comparison_text(compare_measured(["a", "b"], tables, entries, turns))
+    assert "train_time: mm: 4 calls, 20% → 60% of the time\n" in said and "npaired" not in said
     assert str(operator_changes({"mm": [1]}, {"mm": [2]}, 2)[0]) == "mm: 1 → 2 calls"

@@ -1,9 +1,11 @@
 """`load_results`: any asv results folder as one table."""
 
+import gc
 import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,14 +95,28 @@ def read_folder(folder: Path, commits: Iterable[str] = ("",)) -> tuple[pd.DataFr
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no results folder {folder}; `rnnbench run` makes one")
     reader = _Reader(folder)
-    for path in result_paths(folder, tuple(commit[:8] for commit in commits)):
-        if path.suffix.lower() == ".json" and path.name not in ("benchmarks.json", "machine.json"):
+    with _no_collecting():
+        for path in result_paths(folder, tuple(commit[:8] for commit in commits)):
+            if path.suffix.lower() != ".json" or path.name in ("benchmarks.json", "machine.json"):
+                continue
             try:
                 reader.files.append(reader.read(path))
             except _UNREADABLE as error:
                 why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
                 reader.problems.append(f"{path} was not read: {why}")
     return _table(reader), reader.problems
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Parsed JSON has no cycles, and searching it for some costs as much as parsing it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _Reader:

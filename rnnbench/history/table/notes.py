@@ -64,13 +64,15 @@ class Notes:
             text = orjson.dumps(case).decode() if case and isinstance(case, dict) else None
             rest = told("kernel"), told("target"), text, bool(told("interpret_triton")), *where
             judged = entry["verdict"], told("reason") or None, told("shape")
-            usual = known.setdefault((*judged, None, None, None, told("cause"), *rest), len(known))
-            rows, at = places.get(name, {}), entry.get("measured_at") or 0
+            usual, rows, at = -1, places.get(name, {}), entry.get("measured_at") or 0
             for metric, own in entry["metrics"].items():
                 if (row := rows.get(metric)) is None:
                     continue
                 times[row] = at
                 if len(own) == 1 and "value" in own and not attempts:
+                    if usual < 0:
+                        plain = *judged, None, None, None, told("cause"), *rest
+                        usual = known.setdefault(plain, len(known))
                     notes[row] = usual
                     continue
                 verdict, paired = own.get("verdict", judged[0]), own.get("relative")
