@@ -1,22 +1,63 @@
 """The page's whole state, which lives in its address."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
 from urllib.parse import parse_qsl, urlencode
 
 import pandas as pd
 
-Address = Mapping[str, str]
+from rnnbench.history.table.setups import Setup
+
+ANY = "all"
 
 
-def parse(search: str | None) -> Address:
-    return dict(parse_qsl((search or "").removeprefix("?")))
+class Address:
+    """What a link gives, and what a view makes of it.
+
+    Defaults follow the newest results. So each choice is noted in `settled`, and the browser
+    puts that in its address bar: a link from there keeps its meaning.
+    """
+
+    def __init__(self, search: str = "") -> None:
+        self.given = dict(parse_qsl(search.removeprefix("?")))
+        self.settled: dict[str, str] = {}
+        self._refused: dict[str, str] = {}
+
+    def take(self, name: str) -> str:
+        self.settled[name] = self.given.get(name, "")
+        return self.settled[name]
+
+    def choose(self, name: str, options: Collection[str], default: str, fixed: bool = False) -> str:
+        """A `fixed` default is the same whatever the results, so the address can leave it out."""
+        value = self.given.get(name, default)
+        if value not in options and value != default:
+            self.refuse(name, f"this shows {default}" if default else "it is left out")
+            value = default
+        self.settled[name] = "" if fixed and value == default else value
+        return value
+
+    def refuse(self, name: str, instead: str) -> None:
+        self._refused[name] = f"The link has {name}={self.given[name]}, which is not here: {instead}."
+
+    def notices(self) -> list[str]:
+        unused = [name for name in self.given if name not in self.settled | self._refused]
+        return [
+            *self._refused.values(),
+            *(f"The link has {name}={self.given[name]}, which has no use here." for name in unused),
+        ]
+
+    def link(self, **changes: str) -> str:
+        return link(**self.settled | changes)
 
 
-def link(**values: Any) -> str:
+def link(**values: object) -> str:
     return "?" + urlencode(
         {key: value for key, value in values.items() if isinstance(value, str) and value}
     )
+
+
+def version_name(package: str) -> str:
+    """The name under which the address holds a package's version."""
+    return package if package == "torch" else f"with.{package}"
 
 
 def series_link(row: pd.Series) -> str:
@@ -26,3 +67,22 @@ def series_link(row: pd.Series) -> str:
 
 def point_link(row: pd.Series) -> str:
     return f"{series_link(row)}&{link(commit=row['commit'], setup=row['setup'])[1:]}"
+
+
+def finding_link(name: str) -> str:
+    return link(view="finding", id=name)
+
+
+def trend_link(
+    row: pd.Series, setup: Setup, along: str, parameters: dict[str, str], mark: str = ""
+) -> str:
+    """Trends with this row's series in it. `parameters` are those of another project's row."""
+    chosen = {version_name(name): own for name, own in setup.versions.items() if name != along}
+    if pd.notna(row["metric"]):
+        chosen |= {name: row[name] for name in ("cell", "workload", "dtype", "device")}
+        chosen |= {"set": "rnn", "metric": row["metric"] * (row["metric"] != "drift")}
+    else:
+        chosen = {"setup": setup.name} if along == "commit" else chosen
+        chosen |= {"set": "other", "benchmark": row["benchmark"]}
+        chosen |= {f"p.{name}": value for name, value in parameters.items()}
+    return link(view="trends", machine=row["machine"], x=along, **chosen, mark=mark)

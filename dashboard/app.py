@@ -1,9 +1,10 @@
 """The Dash app. Its callbacks only wire the address to the views."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import dash_mantine_components as dmc
 import flask
@@ -13,12 +14,15 @@ from rnnbench.errors import UsageError
 from rnnbench.units import counted
 
 from . import parts, theme
-from .address import Address, link, parse
+from .address import Address, link
 from .live import Live, Snapshot
-from .views import compare, data, detail, length, matrix, overview, tradeoff, trends
+from .views import compare, data, detail, finding, length, matrix, overview, series, tradeoff, trends
 
+# A view with no title has no tab: it belongs to the overview.
 VIEWS: dict[str, tuple[str, Callable[[Snapshot, Address], list[Any]]]] = {
     "overview": ("Overview", overview.view),
+    "finding": ("", finding.view),
+    "series": ("", series.view),
     "trends": ("Trends", trends.view),
     "matrix": ("Verdicts", matrix.view),
     "tradeoff": ("Speed and error", tradeoff.view),
@@ -28,39 +32,47 @@ VIEWS: dict[str, tuple[str, Callable[[Snapshot, Address], list[Any]]]] = {
     "detail": ("Detail", detail.view),
 }
 _FOR_RNNS = ("matrix", "tradeoff", "length")
+_MOST_NOTICES = 10
 # Nothing may come from another host.
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'"
 
 
-def notices(snapshot: Snapshot) -> list[Any]:
-    if not snapshot.notices:
-        return []
-    listed = [
-        html.Li(text.replace(f"{snapshot.folder}{os.sep}", "")) for text in snapshot.notices[:10]
-    ]
-    title = html.Strong(f"{counted(len(snapshot.notices), 'notice')}; everything else is shown")
-    return [html.Div([title, html.Ul(listed)], className="notice", role="status")]
+def _notices(snapshot: Snapshot, of_link: list[str]) -> Any:
+    boxes = [html.P(text, className="notice") for text in of_link[:_MOST_NOTICES]]
+    if snapshot.notices:
+        texts = [text.replace(f"{snapshot.folder}{os.sep}", "") for text in snapshot.notices]
+        title = html.Summary(f"{counted(len(texts), 'notice')}; everything else is shown")
+        listed = html.Ul([html.Li(text) for text in texts[:200]])
+        boxes.append(html.Details([title, listed], className="notice", open=len(texts) < 3))
+    return html.Div(boxes, role="status")
 
 
-def page(snapshot: Snapshot, address: Address) -> tuple[list[Any], list[Any]]:
-    """The navigation and the content."""
-    offered = [
-        name for name in VIEWS if snapshot.has_rnns or snapshot.rows.empty or name not in _FOR_RNNS
+def _offered(snapshot: Snapshot) -> list[str]:
+    return [n for n in VIEWS if snapshot.has_rnns or snapshot.rows.empty or n not in _FOR_RNNS]
+
+
+def _tabs(snapshot: Snapshot, name: str, visited: Mapping[str, str]) -> list[Any]:
+    """Each leads back to where the user left it."""
+    return [
+        html.A(
+            VIEWS[other][0],
+            id=f"tab-{other}",
+            href=link(**Address(visited.get(other, "")).given | {"view": other}),
+            className="here" * (other == (name if VIEWS[name][0] else "overview")),
+            disable_n_clicks=True,
+            **parts.attributes(aria_current="page" * (other == name)),
+        )
+        for other in _offered(snapshot)
+        if VIEWS[other][0] and (other != "detail" or other in visited)
     ]
-    name = address.get("view", "") if address.get("view") in offered else "overview"
-    tabs = [
-        dcc.Link(VIEWS[other][0], href=link(view=other), className="here" * (other == name))
-        for other in offered
-        if other != "detail" or name == "detail"
-    ]
-    if snapshot.rows.empty:
-        content = [
-            html.H1("No results yet."),
-            parts.advice("They appear here as soon as they are measured:", "rnnbench run"),
-        ]
-    else:
-        content = VIEWS[name][1](snapshot, address)
-    return tabs, [*notices(snapshot), *content]
+
+
+def _content(snapshot: Snapshot, address: Address, name: str) -> list[Any]:
+    if not snapshot.rows.empty:
+        return VIEWS[name][1](snapshot, address)
+    address.settled |= address.given
+    advice = parts.advice("They appear here as soon as they are measured:", "rnnbench run")
+    return [html.H1("No results yet."), advice]
 
 
 def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask:
@@ -68,7 +80,7 @@ def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask
     if not Path(folder).is_dir():
         raise UsageError(f"there is no results folder {folder}")
     os.environ["DASH_DISABLE_VERSION_CHECK"] = "true"
-    live, prefix = Live(Path(folder)), f"/{prefix.strip('/')}/".replace("//", "/")
+    live, prefix = Live(Path(folder).absolute()), f"/{prefix.strip('/')}/".replace("//", "/")
     app = Dash(
         __name__,
         title="rnnbench",
@@ -80,8 +92,9 @@ def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask
         enable_mcp=False,
     )
     stores = [dcc.Store(name) for name in ("address", "revision", "shown", "request")]
-    header = html.Header([html.Span("rnnbench", className="brand"), html.Nav(id="tabs")])
-    waiting = html.Main(html.P("Reading the results…", className="muted"), id="page")
+    header = html.Header([parts.go("rnnbench", "?", className="brand"), html.Nav(id="tabs")])
+    early = dcc.Graph(style={"display": "none"})  # the browser loads plotly in the meantime
+    waiting = html.Main([html.P("Reading the results…", className="muted"), early], id="page")
     shell = [
         dcc.Location("url", refresh=False),
         dcc.Interval("poll", 1500),
@@ -91,14 +104,14 @@ def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask
         waiting,
     ]
     app.layout = dmc.MantineProvider(
-        shell, theme={"fontFamily": theme.FONT}, forceColorScheme="light"
+        shell, theme={"fontFamily": theme.FONT}, defaultColorScheme="auto"
     )
     _wire(app, live)
     server: flask.Flask = app.server
 
     @server.get("/rows.csv")
     def download() -> flask.Response:
-        chunks = data.csv_chunks(live.snapshot(), flask.request.args.to_dict())
+        chunks = data.csv_chunks(live.snapshot(), Address(urlencode(flask.request.args.to_dict())))
         return flask.Response(
             chunks,
             mimetype="text/csv",
@@ -134,22 +147,24 @@ def _wire(app: Dash, live: Live) -> None:
         Input("address", "data"),
     )
     def show(asked: dict[str, Any]) -> Any:
-        snapshot = live.snapshot()
-        tabs, content = page(snapshot, parse(asked["search"]))
-        # The key makes the browser build the grid and the charts anew, rather than patch them.
-        return (
-            tabs,
-            html.Div(content, key=f"{asked['search']}{snapshot.revision}"),
-            snapshot.revision,
-        )
+        snapshot, address = live.snapshot(), Address(asked["search"])
+        name = address.choose("view", _offered(snapshot), "overview", fixed=True)
+        content = html.Div(_content(snapshot, address, name), id=f"view-{name}")
+        # After a choice on the page, those that no longer go with it just give way.
+        of_link = [] if asked.get("chosen") else address.notices()
+        settled = asked["search"] if of_link else address.link()
+        shown = {"asked": asked["search"], "settled": settled, "revision": snapshot.revision}
+        tabs = _tabs(snapshot, name, asked.get("visited", {}) | {name: settled})
+        return tabs, [_notices(snapshot, of_link), content], shown
 
     @app.callback(
         Output("revision", "data"),
         Output("progress", "children"),
         Input("poll", "n_intervals"),
         State("shown", "data"),
+        State("revision", "data"),
     )
-    def poll(_: int, shown: int | None) -> Any:
+    def poll(_: int, shown: dict[str, Any] | None, told: int | None) -> Any:
         snapshot = live.snapshot()
         bar = dmc.Progress(
             value=5 + 95 * live.progress,
@@ -158,7 +173,7 @@ def _wire(app: Dash, live: Live) -> None:
             animated=True,
             **{"aria-label": "Working out findings"},
         )
-        stale = shown not in (None, snapshot.revision)
+        stale = shown is not None and snapshot.revision not in (shown["revision"], told)
         return snapshot.revision if stale else no_update, bar if snapshot.findings is None else None
 
     @app.callback(
@@ -168,7 +183,7 @@ def _wire(app: Dash, live: Live) -> None:
         prevent_initial_call=True,
     )
     def rows(asked: dict[str, Any]) -> Any:
-        found = data.block(live.snapshot(), parse(asked["search"]), max(0, int(asked["start"])))
+        found = data.block(live.snapshot(), Address(asked["search"]), max(0, int(asked["start"])))
         return found, counted(found["rowCount"], "row")
 
     def in_browser(name: str, *wiring: Any, **options: Any) -> None:
@@ -179,14 +194,8 @@ def _wire(app: Dash, live: Live) -> None:
     in_browser(
         "address", Output("address", "data"), Input("url", "href"), Input("revision", "data")
     )
+    in_browser("arrive", Input("shown", "data"), **later)
     in_browser("choose", Input(selects, "value"), State(selects, "id"), **later)
     in_browser("openPoint", Input(charts, "clickData"), State(charts, "figure"), **later)
-    in_browser("openRow", Input("grid", "cellDoubleClicked"), **later)
-    in_browser(
-        "requestRows",
-        Output("request", "data"),
-        Output("download", "href"),
-        Input("grid", "getRowsRequest"),
-        **later,
-    )
-    in_browser("refocus", Input("page", "children"), **later)
+    in_browser("keepLabels", Input(charts, "relayoutData"), **later)
+    in_browser("requestRows", Output("request", "data"), Input("grid", "getRowsRequest"), **later)

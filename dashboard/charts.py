@@ -18,32 +18,12 @@ from .address import point_link
 _LEAST = 0.01  # where a drift of 0 is drawn
 
 
-def tradeoff_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row per variant that was timed and judged, fastest first."""
-    values = rows.astype({"metric": object}).pivot_table(
-        "value", "variant", "metric", observed=True
-    )
-    values = values.reindex(columns=["train_time", "grad_error", "memory"]).dropna(
-        subset=["train_time", "grad_error"]
-    )
-    table = (
-        rows[rows["metric"] == "grad_error"]
-        .join(values, on="variant", how="inner")
-        .sort_values("train_time")
-    )
-    correct = table["verdict"].isin(PASSING)
-    baseline = baselines(table)
-    theirs = baseline.map(dict(zip(table["variant"], table["train_time"])))
-    speedup = (theirs / table["train_time"]).where(baseline != table["variant"])
-    return table.assign(best=correct & (correct.cumsum() == 1), baseline=baseline, speedup=speedup)
-
-
 def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
     divisor, symbol = scale_for(table["train_time"].median(), "seconds")
     positive = table["grad_error"][table["grad_error"] > 0]
     errors = table["grad_error"].clip(positive.min() / 10 if len(positive) else 1e-17, 10)
     sizes = (12 + 20 * np.sqrt(table["memory"] / table["memory"].max())).fillna(12)
-    traces, notes, numbers = [], [], theme.variant_numbers(table["variant"])
+    traces, numbers = [], theme.variant_numbers(table["variant"])
     for row, error, size in zip(table.to_dict("records"), errors, sizes):
         look = theme.marker(numbers[row["variant"]]) | (
             {} if row["verdict"] in PASSING else {"symbol": "x"}
@@ -61,38 +41,23 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
                 "x": [x],
                 "y": [error],
                 "name": name,
+                "legendgroup": row["variant"],
+                "showlegend": True,
                 "marker": {
                     **look,
                     "size": size,
-                    "opacity": 0.85,
-                    "line": {"color": "white", "width": 1},
+                    "opacity": 0.75,
+                    "line": {"width": 0},
                 },
                 "meta": point_link(row),
                 "hovertext": f"<b>{name}</b>: {theme.plain(row['verdict'])}<br>{' · '.join(facts)}",
                 "hoverinfo": "text",
             }
         )
-        if row["best"]:
-            place = {
-                "x": np.log10(x),
-                "y": np.log10(error),
-                "ax": 30,
-                "ay": -52,
-                "standoff": size / 2,
-            }
-            notes.append(
-                {
-                    "text": f"fastest correct: <b>{name}</b>",
-                    "font": {"color": theme.INK},
-                    "arrowwidth": 1,
-                    **place,
-                }
-            )
     low, high = np.log10([errors.min(), errors.max()])
     return theme.figure(
         traces,
-        440,
-        annotations=notes,
+        380,
         showlegend=True,
         xaxis=theme.axis(
             f"training step ({symbol})",
@@ -107,58 +72,6 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
             range=(low - 0.7, high + 0.9),
             dtick=1,
             exponentformat="e",
-        ),
-    )
-
-
-def ratio_chart(comparison: Comparison, shown: Sequence[ValuePair]) -> theme.Figure:
-    """Each ratio, and how far noise could move it."""
-    rows, threshold = sorted(shown, key=lambda row: row.ratio), comparison.threshold
-    colours = {"same": theme.PALETTE[7]} | {str(move): theme.PALETTE[5] for move in WORSE}
-    names = [
-        theme.plain(
-            f"{place_words(comparison, row.place)} · {metric_words(row.metric)}".strip("· ")
-        )
-        for row in rows
-    ]
-    spread = {
-        "array": [row.ratio * row.margin for row in rows],
-        "arrayminus": [row.ratio - row.ratio / (1 + row.margin) for row in rows],
-    }
-    trace = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": [row.ratio for row in rows],
-        "y": list(range(len(rows))),
-        "marker": {
-            "color": [colours.get(row.outcome, theme.PALETTE[0]) for row in rows],
-            "size": 9,
-        },
-        "error_x": {**spread, "symmetric": False, "color": theme.MUTED, "thickness": 1, "width": 0},
-        "hovertext": [f"{n}<br>{row.ratio:.2f}× · {row.outcome}" for n, row in zip(names, rows)],
-        "hoverinfo": "text",
-    }
-    band = {
-        "type": "rect",
-        "x0": 1 / (1 + threshold),
-        "x1": 1 + threshold,
-        "yref": "paper",
-        "y0": 0,
-        "y1": 1,
-    }
-    return theme.figure(
-        [trace],
-        80 + 22 * len(rows),
-        shapes=[{**band, "fillcolor": theme.GRID, "line": {"width": 0}, "layer": "below"}],
-        xaxis=theme.axis(
-            "HEAD / BASE", type="log", tickformat=".3~g", ticksuffix="×", minorloglabels="complete"
-        ),
-        yaxis=theme.axis(
-            tickvals=trace["y"],
-            ticktext=names,
-            showgrid=False,
-            range=(-1, len(rows)),
-            tickfont={"size": 11},
         ),
     )
 
@@ -206,6 +119,8 @@ def time_chart(profile: dict[str, Any], limit: float) -> theme.Figure:
             "type": "scatter",
             "mode": "lines+markers",
             "name": theme.plain(name),
+            "legendgroup": name,
+            "showlegend": True,
             "x": [profile["stride"] * span for span in range(len(profile[name]))],
             "y": [max(_LEAST, drift) for drift in profile[name]],
             "marker": theme.marker(10 * number),

@@ -11,62 +11,89 @@ from dash import html
 from rnnbench.cases.workloads import DEFAULT_LENGTH
 from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.history.table.setups import ABSENT, setups_of, stored_versions, versions_of
-from rnnbench.history.table.workloads import shapes, workload_words
+from rnnbench.history.table.workloads import workload_words
 from rnnbench.units import metric_words
 
-from .address import Address
+from . import parts, terms
+from .address import ANY, Address, version_name
+from .live import Snapshot
 
-ANY = "all"
 _USUAL = {"dtype": ["float32"], "device": ["cpu"], "workload": [DEFAULT_LENGTH]}
+_SEARCHED = 12  # a picker with more options than this takes typing
+_WIDEST = 560
 
 
 class Controls:
-    """Each choice reads its value from the address, and offers only what the earlier ones leave."""
+    """Each choice reads its value from the address, and offers only what the earlier ones leave.
 
-    def __init__(self, address: Address, rows: pd.DataFrame) -> None:
-        self.address, self.rows = address, rows
-        self.named: list[str] = []  # what was chosen of a series, in words
-        self._kept: dict[str, list[str]] = {}
-        self._selects: list[Any] = []
+    `rows` are some of the snapshot's current ones, and by default all of them.
+    """
 
-    def option(self, name: str, label: str, options: Mapping[str, str], default: str = "") -> str:
+    def __init__(
+        self, snapshot: Snapshot, address: Address, rows: pd.DataFrame | None = None
+    ) -> None:
+        self.address, self.shapes = address, snapshot.shapes
+        self.rows = snapshot.current if rows is None else rows
+        self.named: list[tuple[str, str]] = []  # what was chosen of a series, and what it means
+        self.kept: dict[str, list[str]] = {}
+        self._pickers: list[Any] = []
+
+    def option(
+        self,
+        name: str,
+        label: str,
+        options: Mapping[str, str],
+        default: str = "",
+        fixed: bool = False,
+    ) -> str:
         fallback = default if default in options else next(iter(options), "")
-        value = self.address.get(name, "")
-        value = value if value in options else fallback
+        value = self.address.choose(name, options, fallback, fixed)
         if len(options) > 1:
-            width = min(380, 64 + 7.6 * max(len(label), *map(len, options.values())))
-            select = dmc.Select(
-                id={"param": name, "was": value},
-                label=label,
-                value=value,
-                data=[{"value": key, "label": text} for key, text in options.items()],
-                allowDeselect=False,
-                searchable=len(options) > 30,
-                limit=200,
-                w=width,
-                maw="100%",
-                className=f"param-{name}",
-            )
-            self._selects.append(select)
+            self._pickers.append(self._picker(name, label, options, value))
         return value
+
+    def _picker(self, name: str, label: str, options: Mapping[str, str], value: str) -> Any:
+        shown = options[value]
+        select = dmc.Select(
+            id={"param": name, "was": value},
+            label=label,
+            value=value,
+            data=[{"value": key, "label": text} for key, text in options.items()],
+            allowDeselect=False,
+            searchable=len(options) > _SEARCHED,
+            selectFirstOptionOnChange=len(options) > _SEARCHED,
+            openOnFocus=False,
+            filter={"function": "matching"},
+            nothingFoundMessage="Nothing matches",
+            comboboxProps={"width": "max-content", "position": "bottom-start"},
+            size="xs",
+            w=min(_WIDEST, max(96, 48 + 7.4 * max(len(label), len(shown)))),
+            maw="100%",
+        )
+        own = terms.name_meaning(name, value, self.shapes) or terms.meaning(shown)
+        tip = "\n".join(filter(None, [terms.meaning(label), f"{shown}: {own}" * bool(own)]))
+        facts = parts.attributes(data_tip=tip, data_focus=f"param-{name}", data_shown=shown)
+        # A name that doesn't fit loses its start, which is what names share. A hash comes first.
+        ending = " ending" * (len(shown) > 40 and name in ("benchmark", "machine", "setup"))
+        return html.Div(select, id=f"picker-{name}", className=f"picker{ending}", **facts)
 
     def narrow(self, column: str, *preferred: str, optional: bool = False) -> str:
         """Keeps one value of a column: by default a `preferred` one, or else the commonest."""
         present = choices(self.rows, column)
-        known = shapes(self.rows) if column == "workload" else {}
+        known = self.shapes if column == "workload" else {}
         names = {n: workload_words(n, known) if n in known else n for n in present if n}
-        default = next(
-            (name for name in [*preferred, *_USUAL.get(column, ())] if name in present), ""
-        )
-        if optional and len(present) > 1:
-            names, default = {ANY: ANY} | names, ANY
-        elif present and not default:
-            default = self.rows[column].mode().iloc[0]
         label = "Environment" if column == "setup" else column.capitalize()
-        value = self.option(column, label, names, default)
-        if value in present and (len(present) > 1 or not optional):
+        if optional and len(present) < 2:
+            value = self.address.choose(column, present, ANY, fixed=True)
+        elif optional:
+            value = self.option(column, label, {ANY: ANY} | names, fixed=True)
+        else:
+            usual = [name for name in [*preferred, *_USUAL.get(column, ())] if name in present]
+            value = self.option(column, label, names, [*usual, *self.rows[column].mode(), ""][0])
+        if value in names:
             self.keep(column, [value])
-            self.named += [names[value]] * (column not in ("machine", "setup"))
+            if column not in ("machine", "setup"):
+                self.named.append((names[value], terms.name_meaning(column, value, self.shapes)))
         return value
 
     def metric(self, offered: list[str]) -> str:
@@ -87,45 +114,47 @@ class Controls:
         self.keep("setup", [name for name, setup in setups if package in setup.versions])
 
     def narrow_versions(self, axis: str = "", optional: bool = False) -> None:
-        """Keeps one version of each package but `axis`: by default, that of the newest run.
+        """Keeps one version of each package but `axis`: by default the newest.
 
-        Where no one version goes with all of the axis, the two changed together, and all are kept.
+        Along commits, it is the one with the most to show. Where no one version goes with all of
+        the axis, the two changed together, and all are kept.
         """
         for package in [name for name in self.packages() if name != axis]:
-            versions = versions_of(self.rows, package)
+            versions, steps = versions_of(self.rows, package), versions_of(self.rows, axis)
             present = sorted_versions(versions.unique())
-            by_age = versions.iloc[self.rows["measured_at"].argsort(kind="stable")[::-1]]
-            steps = versions_of(self.rows, axis)
             spans = steps.groupby(versions, observed=True).nunique()
-            whole = [version for version in by_age.unique() if spans[version] == steps.nunique()]
+            whole = [version for version in present if spans[version] == steps.nunique()]
+            if axis == "commit":
+                most = self.rows[["position", "runs"]].groupby(versions, observed=True).max()
+                whole.sort(key=lambda version: (most["runs"][version] > 1, *most.loc[version]))
             names = [ANY] * (len(present) > 1 and (optional or not whole)) + present
-            key = package if package == "torch" else f"with.{package}"
-            default = ANY if ANY in names else next(iter(whole), "")
-            value = self.option(key, package, {name: name for name in names}, default)
+            options = {name: name for name in names}
+            value = self.option(version_name(package), package, options, [ANY, *whole][-1])
             if value in present:
                 self.keep("setup", self.rows["setup"][versions == value].unique().tolist())
-                self.named += [f"{package} {value}"] * (value != ABSENT)
+                self.named += [(f"{package} {value}", "")] * (value != ABSENT)
 
     def keep(self, column: str, values: list[str]) -> None:
-        self.rows, self._kept[column] = self.rows[self.rows[column].isin(values)], values
+        self.rows, self.kept[column] = self.rows[self.rows[column].isin(values)], values
 
     def latest(self, column: str) -> str:
         """The value in the newest of the rows that are left."""
-        return (
-            str(self.rows[column].iloc[self.rows["measured_at"].argmax()]) if len(self.rows) else ""
-        )
+        newest = self.rows[self.rows["position"] == self.rows["position"].max()]
+        return str(newest[column].iloc[newest["measured_at"].argmax()]) if len(newest) else ""
 
-    def mask(self, rows: pd.DataFrame) -> np.ndarray:
-        keep = np.ones(len(rows), bool)
-        for column, values in self._kept.items():
-            keep &= rows[column].isin(values).to_numpy()
-        return keep
+    def positions(self, rows: pd.DataFrame) -> np.ndarray:
+        """Of the rows that the choices leave, in any table with the snapshot's columns."""
+        left = np.arange(len(rows))
+        for column, values in self.kept.items():
+            wanted = np.append(rows[column].cat.categories.isin(values), False)
+            left = left[wanted[rows[column].array.codes[left]]]
+        return left
 
     def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows[self.mask(rows)] if self._kept else rows
+        return rows.iloc[self.positions(rows)] if self.kept else rows
 
-    def title(self) -> str:
-        return " · ".join(self.named)
+    def title(self) -> list[Any]:
+        return [part for named in self.named for part in (" · ", parts.term(*named))][1:]
 
     def bar(self) -> Any:
-        return html.Div(self._selects, className="controls")
+        return html.Div(self._pickers, className="controls")

@@ -17,8 +17,9 @@ def length_chart(
     rows: pd.DataFrame, numbers: dict[str, int], crossings: Sequence[Overtaking], height: int
 ) -> theme.Figure:
     """`numbers` gives each variant its marker, so that it is the same in all charts of a page."""
-    rows = rows.assign(x=rows["length"], verdict=verdicts(rows)).sort_values("x")
-    chart = Traces(rows, "variant", numbers, ["hardware", "version"], history=False)
+    rows = rows.assign(verdict=verdicts(rows))
+    rows = rows.assign(x=rows["length"], line=rows["variant"].astype(object)).sort_values("x")
+    chart = Traces(rows, numbers, ["hardware", "version"], history=False)
     yaxis = chart.panel(rows, "y")
     divisor, _ = scale_for(rows["value"].median(), str(rows["unit"].iloc[0]))
     heights = [one.value / divisor for one in crossings]

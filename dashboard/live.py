@@ -4,43 +4,107 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import FILE_NAME, Acceptance, read_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.table.lines import SERIES, TRACK, numbered
+from rnnbench.history.table.lines import SERIES, TRACK, choices, numbered, series_verdicts
+from rnnbench.history.table.levels import with_levels
+from rnnbench.history.summary import latest_run
 from rnnbench.history.table.load import read_folder, result_paths
-from rnnbench.history.table.setups import with_setup
+from rnnbench.history.table.setups import Setup, setups_of, with_setup
 from rnnbench.history.table.workloads import shapes
 from rnnbench.store.entries import Shape
 
 _PAUSE = 1.0  # seconds between looks at the folder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     folder: Path
     rows: pd.DataFrame
-    current: pd.DataFrame  # the last row of each series on each machine and setup
+    # The last row of each series on each machine and setup. `runs` counts all of its rows.
+    current: pd.DataFrame
     shapes: Mapping[str, Shape]  # of the workloads
     notices: list[str] = field(default_factory=list)
     accepted: list[Acceptance] = field(default_factory=list)
-    findings: list[Finding] | None = None  # None while they are being worked out
+    findings: list[Finding] | None = None  # None until they are worked out
+    failure: str = ""  # why they could not be
     revision: int = 0
 
     @classmethod
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
-        rows = with_setup(rows)
-        last = ~pd.Series(numbered(rows, TRACK + SERIES)).duplicated(keep="last").to_numpy()
-        return cls(folder, rows, rows[last], shapes(rows[last]))
+        rows = with_levels(with_setup(rows))
+        line = numbered(rows, TRACK + SERIES)
+        last = ~pd.Series(line).duplicated(keep="last").to_numpy()
+        current = rows[last].assign(runs=np.bincount(line)[line[last]])
+        return cls(folder, rows, current, shapes(current))
 
-    @property
+    @cached_property
     def has_rnns(self) -> bool:
         return bool(self.current["metric"].notna().any())
+
+    @cached_property
+    def setups(self) -> dict[str, Setup]:
+        return setups_of(self.current)
+
+    @cached_property
+    def machines(self) -> list[str]:
+        return choices(self.current, "machine")
+
+    @cached_property
+    def commits(self) -> pd.DataFrame:
+        """A row of each commit, oldest first, with its `caption`: hash, date and subject."""
+        first = self.rows.iloc[np.flatnonzero(np.diff(self.rows["position"], prepend=-1))]
+        return first.assign(caption=captions(first)).set_index(first["commit"].astype(object))
+
+    @cached_property
+    def latest(self) -> pd.DataFrame:
+        """The latest run: a row for each series, with its verdict."""
+        return series_verdicts(latest_run(self.rows))
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        """The rows that findings tell of. `finding` is a position among the findings."""
+        told = [
+            (member.row, number)
+            for number, finding in enumerate(self.findings or ())
+            for member in finding.members
+        ]
+        rows, numbers = np.array(told, int).reshape(-1, 2).T
+        return self.rows.loc[rows].assign(finding=numbers)
+
+    @property
+    def many_machines(self) -> bool:
+        return len(self.machines) > 1
+
+    def where(self, row: pd.Series) -> str:
+        """A row's machine and environment, as far as these vary in the results."""
+        setup = f"torch {row['setup']}" if pd.notna(row["torch"]) else row["setup"]
+        varying = [row["machine"]] * self.many_machines + [setup] * (len(self.setups) > 1)
+        return ", ".join(varying)
+
+
+def as_measured(rows: pd.DataFrame) -> pd.DataFrame:
+    """For holding one series against another: a ratio to a baseline is of one series alone."""
+    return rows.assign(level=rows["value"], relative=np.nan, paired=False)
+
+
+def captions(rows: pd.DataFrame) -> list[str]:
+    """Each row's commit in words."""
+    marks = {"dirty": " (uncommitted changes)", "none": " (no commit)"}
+    dates = np.datetime_as_string(rows["date"].to_numpy("datetime64[D]"))
+    subjects = rows["subject"].astype(object).fillna("")
+    return [
+        f"{commit[:8]}{marks.get(source, '')} · {date}{f' · {subject[:70]}' * bool(subject)}"
+        for commit, source, date, subject in zip(rows["commit"], rows["source"], dates, subjects)
+    ]
 
 
 class Live:
@@ -95,13 +159,14 @@ class Live:
             notices.append(str(error))
         self.progress = 0.0
         snapshot = replace(Snapshot.of(self.folder, rows), notices=notices, accepted=accepted)
-        self._publish(snapshot)
+        if self._snapshot is None:  # later on, the old page stays until the new one is whole
+            self._publish(snapshot)
         try:
             findings = find_findings(self.folder, rows, accepted, self._advance)
         except Exception as error:  # nobody waits on this thread, so the page has to say it
-            findings = []
-            notices = [*notices, f"The findings could not be worked out: {one_line(error)}"]
-        self._publish(replace(snapshot, findings=findings, notices=notices))
+            self._publish(replace(snapshot, findings=[], failure=one_line(error)))
+        else:
+            self._publish(replace(snapshot, findings=findings))
 
     def _advance(self, share: float) -> None:
         self.progress = share

@@ -1,44 +1,150 @@
-"""The pieces from which views are built."""
+"""The pieces from which views are built. assets/page.js brings their `data-` attributes to life."""
 
-from collections.abc import Sequence
-from typing import Any
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
-import dash_mantine_components as dmc
 from dash import dcc, html
 
-from . import theme
+from rnnbench.history.commands import Command
+from rnnbench.history.table.workloads import series_words
+from rnnbench.store.entries import Shape
+
+from . import terms, theme
+from .address import Address
+
+_Item = TypeVar("_Item")
+_IN_PROSE = ("series", "drift", "floor", "limit", "noise", "baseline", "paired", "unpaired")
 
 
-def card(title: str, *children: Any, note: str = "") -> Any:
-    heading = [html.H2(title)] * bool(title) + [html.P(note, className="muted")] * bool(note)
+def attributes(**values: object) -> dict[str, Any]:
+    """`data_tip=…` as `data-tip`. Empty ones are left out."""
+    return {name.replace("_", "-"): value for name, value in values.items() if value}
+
+
+def term(word: Any, meaning: str | None = None, className: str = "term") -> Any:
+    """A word that explains itself on hover and focus, if there is anything to say of it."""
+    meaning = terms.meaning(word) if meaning is None else meaning
+    if not meaning:
+        return word if className == "term" else html.Span(word, className=className)
+    return html.Span(word, className=className, tabIndex=0, **attributes(data_tip=meaning))
+
+
+def explained(text: str, names: Mapping[str, str] | None = None) -> list[Any]:
+    """A sentence in which the terms, and these further `names`, explain themselves once."""
+    known = {word: terms.TERMS[word] for word in _IN_PROSE} | terms.CAUSES
+    known |= {name.lower(): meaning for name, meaning in (names or {}).items()}
+    words = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    pieces = re.split(rf"(?<![\w-])({words})(?![\w-])", text, flags=re.IGNORECASE)
+    return [term(p, known.pop(p.lower(), "")) if n % 2 else p for n, p in enumerate(pieces) if p]
+
+
+def go(text: Any, href: str, tip: str = "", className: str = "") -> Any:
+    return html.A(text, href=href, **attributes(data_tip=tip, className=className))
+
+
+def series_name(label: str, shapes: Mapping[str, Shape], href: str) -> Any:
+    meanings = terms.series_meanings(label, shapes).items()
+    tip = "\n".join(f"{name}: {meaning}" for name, meaning in meanings)
+    return go(series_words(label, shapes), href, tip)
+
+
+def muted(text: str, names: Mapping[str, str] | None = None) -> Any:
+    return html.P(explained(text, names), className="muted")
+
+
+def card(title: Any, *children: Any, note: str = "") -> Any:
+    heading = [html.H2(title) if title else None, muted(note) if note else None]
     return html.Section([*heading, *children], className="card")
 
 
-def graph(figure: theme.Figure, name: str) -> Any:
-    style = {"height": f"{figure['layout']['height']}px"}
-    return dcc.Graph(id={"chart": name}, figure=figure, config=theme.CONFIG, style=style)  # type: ignore[arg-type]
+def graph(figure: theme.Figure, name: str, address: Address | None = None) -> Any:
+    """With an `address`, the legend hides lines, and a zoom outlasts new results."""
+    hidden = _hidden(address) if address else []
+    traces = [t | {"visible": t.get("legendgroup") not in hidden} for t in figure["data"]]
+    layout = figure["layout"] | {"showlegend": False}
+    layout |= {"uirevision": address.link(hide="")} if address else {"dragmode": False}
+    plot = dcc.Graph(
+        id={"chart": name},
+        figure={"data": traces, "layout": layout},
+        config=theme.CONFIG,  # type: ignore[arg-type]
+        style={"height": f"{layout['height']}px"},
+    )
+    listed = [t for t in traces if t.get("showlegend")] * figure["layout"].get("showlegend", False)
+    listed.sort(key=lambda trace: trace.get("legendrank", 0))
+    legend = html.Div([_entry(trace, hidden, address) for trace in listed], className="legend")
+    said = "Chart. The arrow keys move between its points, and Enter opens one."
+    keys = attributes(aria_label=said, data_focus=name)
+    return html.Div([legend, html.Div(plot, className="chart", tabIndex=0, role="group", **keys)])
 
 
-def command(text: str) -> Any:
-    copy = dmc.CopyButton("Copy", value=text, copiedChildren="Copied", size="xs", variant="default")
-    return html.Div([html.Code(text), copy], className="command")
+def _hidden(address: Address) -> list[str]:
+    with suppress(ValueError, TypeError):
+        return [str(name) for name in json.loads(address.take("hide") or "[]")]
+    address.refuse("hide", "all lines are shown")
+    return []
+
+
+def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None) -> Any:
+    name, look = trace["legendgroup"], trace["marker"]
+    symbols = [look["symbol"]] if isinstance(look["symbol"], str) else look["symbol"]
+    shape = next((own for own in symbols if own != "x"), "x") + " hollow" * ("meta" not in trace and "open" in symbols[0])
+    dashes = " dashed" * (trace.get("line", {}).get("dash") == "dashdot")
+    swatch = html.I(className=f"swatch {shape}{dashes}", style={"color": look["color"]})
+    tip = attributes(data_tip=terms.VARIANTS.get(name) or terms.meaning(name))
+    if address is None or "meta" not in trace:
+        return html.Span([swatch, name], **tip, **attributes(tabIndex="0" * bool(tip)))
+    others = sorted({*hidden} ^ {name})
+    target = address.link(hide=json.dumps(others) if others else "")
+    pressed = str(name not in hidden).lower()
+    return html.Button([swatch, name], **tip, **attributes(data_go=target, aria_pressed=pressed))
+
+
+def command(line: Command, purpose: str = "") -> Any:
+    copy = html.Button("Copy", **attributes(data_copy=line.text))
+    said = " ".join(filter(None, [purpose, line.note]))
+    box = html.Div([html.Code(line.text), copy], className="command")
+    return html.Div([html.P(said, className="muted") if said else None, box], className="run")
 
 
 def advice(text: str, line: str) -> Any:
-    return card("", html.P(text), command(line))
+    return card("", html.P(text), command(Command(line)))
 
 
-def badge(verdict: str, text: str = "") -> Any:
-    mark = html.Span(theme.MARKS.get(verdict, ""), className="mark")
-    return html.Span(
-        [mark, text or verdict], className=f"badge {verdict if verdict in theme.MARKS else ''}"
-    )
+def badge(verdict: str, cause: object = "", focus: bool = True) -> Any:
+    """Inside a link, which takes the focus itself, pass `focus=False`."""
+    cause = cause if isinstance(cause, str) else ""
+    words = [
+        html.Span(theme.MARKS.get(verdict, ""), className="mark"),
+        html.Span(f"{verdict} ({cause})" if cause else verdict, className="word"),
+    ]
+    tip = " ".join(filter(None, map(terms.meaning, (verdict, cause)))) * focus
+    return term(words, tip, f"badge {verdict * (verdict in theme.MARKS)}")
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[Any]], name: str = "") -> Any:
-    head = html.Thead(html.Tr([html.Th(header, scope="col") for header in headers]))
+def table(headers: Sequence[Any], rows: Sequence[Sequence[Any]], name: str = "") -> Any:
+    """On a narrow screen, the rows of a table with the `name` "list" wrap."""
+    titles = [term(header) if isinstance(header, str) else header for header in headers]
+    head = html.Thead(html.Tr([html.Th(title, scope="col") for title in titles]))
     body = html.Tbody([html.Tr([html.Td(cell) for cell in row]) for row in rows])
-    return html.Div(html.Table([head, body], className=name), className="scroll", tabIndex=0)
+    return html.Div(html.Table([head, body], className=name), className="scroll")
+
+
+def paged(items: Sequence[_Item], size: int, address: Address) -> tuple[Sequence[_Item], Any]:
+    """The items of the address's page, and the links to the pages around it."""
+    pages = max(1, math.ceil(len(items) / size))
+    page = int(address.choose("page", [str(n) for n in range(pages)], "0", fixed=True))
+    shown = items[page * size : (page + 1) * size]
+    span = f"{page * size + 1:,} to {page * size + len(shown):,} of {len(items):,}"
+    steps = [
+        go("← Previous", address.link(page=str(page - 1))) if page else html.Span(),
+        html.Span(span, className="muted"),
+        go("Next →", address.link(page=str(page + 1))) if page + 1 < pages else html.Span(),
+    ]
+    return shown, html.Div(steps, className="pages") if pages > 1 else None
 
 
 def commit_link(link: Any, text: str) -> Any:

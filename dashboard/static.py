@@ -8,47 +8,69 @@ from typing import Any
 import pandas as pd
 import plotly.io
 import plotly.offline
-from dash import dcc
+from dash import dcc, html
 
 from rnnbench.history.findings.finding import Finding
+from rnnbench.units import counted
 
 from . import theme
+from .finding_card import finding_card, member_table
 from .live import Snapshot
 from .views import overview
 
-_MOST_FINDINGS = 50
+_CHARTED = 50
+_WRITTEN = {"className": "class", "tabIndex": "tabindex", "role": "role", "scope": "scope"}
 
 
 def offline_page(folder: Path, rows: pd.DataFrame, findings: list[Finding]) -> str:
     snapshot = replace(Snapshot.of(folder, rows), findings=findings)
-    style = (Path(__file__).parent / "assets" / "page.css").read_text(encoding="utf-8")
+    assets = Path(__file__).parent / "assets"
+    style, script = ((assets / n).read_text(encoding="utf-8") for n in ("page.css", "page.js"))
     return (
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8"><title>rnnbench</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<style>{style}</style><script>{plotly.offline.get_plotlyjs()}</script></head><body>"
+        f"<style>{style}</style><script>{plotly.offline.get_plotlyjs()}</script>"
+        f'<script>{script}</script></head><body class="offline">'
         '<header><span class="brand">rnnbench</span></header>'
-        f"<main>{_markup(overview.view(snapshot, {}, _MOST_FINDINGS))}</main></body></html>"
+        f"<main>{_markup(_content(snapshot, findings))}</main></body></html>"
     )
 
 
+def _content(snapshot: Snapshot, findings: list[Finding]) -> list[Any]:
+    page = [overview.heading(snapshot)]
+    if overview.is_calm(snapshot):
+        page.append(overview.trend(snapshot))
+    if len(findings) > _CHARTED:
+        said = f"All {len(findings):,} findings follow. The worst {_CHARTED} have a chart."
+        page.append(html.P(said, className="notice"))
+    for number, finding in enumerate(findings):
+        card = finding_card(snapshot, finding, charted=number < _CHARTED)
+        title = html.Summary(f"Its {counted(finding.count, 'series')}")
+        card.children.append(html.Details([title, member_table(snapshot, list(finding.members))]))
+        page.append(card)
+    return page
+
+
 def _markup(part: Any) -> str:
-    """The view's own components as HTML, without what needs a server."""
+    """The views' own components as HTML. A link to another view becomes its text."""
     if isinstance(part, list):
         return "".join(map(_markup, part))
     if part is None or isinstance(part, str):
         return escape(part or "")
-    if isinstance(part, dcc.Graph):
-        figure: Any = part.to_plotly_json()["props"]["figure"]
-        height = figure["layout"]["height"]
-        options = {"include_plotlyjs": False, "full_html": False, "validate": False}
-        return str(plotly.io.to_html(figure, theme.CONFIG, default_height=height, **options))
     described = part.to_plotly_json()
-    props, tag = (
-        described["props"],
-        "span" if isinstance(part, dcc.Link) else described["type"].lower(),
-    )
-    if described["namespace"] == "dash_mantine_components" or props.get("className") == "pages":
+    props, tag = described["props"], described["type"].lower()
+    if isinstance(part, dcc.Graph):
+        height = props["figure"]["layout"]["height"]
+        options = {"include_plotlyjs": False, "full_html": False, "validate": False}
+        return str(plotly.io.to_html(props["figure"], theme.CONFIG, default_height=height, **options))
+    if props.get("className") == "links":
         return ""
-    attributes = {"class": props.get("className"), "href": tag == "a" and props["href"]}
-    written = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items() if value)
+    own = {_WRITTEN[name]: props[name] for name in _WRITTEN.keys() & props.keys()}
+    own |= {name: value for name, value in props.items() if name.startswith(("data-", "aria-"))}
+    own |= {"style": f"color: {props['style']['color']}"} if "style" in props else {}
+    if tag == "a" and props["href"].startswith("?"):
+        tag, own = "span", own | ({"tabindex": 0} if "data-tip" in own else {})
+    elif tag == "a":
+        own["href"] = props["href"]
+    written = "".join(f' {name}="{escape(str(own[name]))}"' for name in sorted(own))
     return f"<{tag}{written}>{_markup(props.get('children'))}</{tag}>"

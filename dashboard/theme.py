@@ -1,21 +1,23 @@
 """Colours, marks and the look that all charts share."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-# Okabe and Ito's palette for colour-blind readers, without its yellow, and two of Tol's.
+# Okabe and Ito's palette for colour-blind readers, without its yellow, and two more. All colours
+# here stand out on a light and on a dark page; assets/page.css turns the text's.
 PALETTE = (
-    "#0072B2",
+    "#1682C8",
     "#E69F00",
     "#009E73",
     "#CC79A7",
     "#56B4E9",
     "#D55E00",
-    "#332288",
-    "#6B6B6B",
-    "#882255",
+    "#7B66D2",
+    "#858585",
+    "#A39A2B",
 )
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up")
 # There are more variants than safe colours, so each has a colour and a symbol by its place here.
@@ -49,7 +51,7 @@ _ORDER = [
 # A recurrence's forms never share a chart with the variants above that have these places.
 _PLACES = {name: place for place, name in enumerate(_ORDER)}
 _PLACES |= {"reference": 0, "chunked": 11, "parallel-scan": 21, "log-space": 24}
-INK, MUTED, GRID, ALERT, CALM = "#1B2430", "#5B6675", "#E8EBEF", "#B3400B", "#00785A"
+INK, MUTED, GRID, ALERT, CALM = "#1B2430", "#7C8796", "rgba(124,135,150,0.2)", "#DB5418", "#12966F"
 MARKS = {
     "ok": "✓",
     "convention": "≈",
@@ -60,21 +62,19 @@ MARKS = {
     "wrong": "✕",
 }
 FONT = "Inter, system-ui, -apple-system, Segoe UI, Roboto, sans-serif"
-CONFIG = {"displayModeBar": False, "responsive": True}
+CONFIG = {"displayModeBar": False, "responsive": True, "showTips": False}
 
 Figure = dict[str, Any]
 
 
 def variant_numbers(names: Iterable[str]) -> dict[str, int]:
-    """Each variant's place for `marker`. One that isn't listed takes a free colour."""
-    present = sorted(set(names))
-    numbers = {name: _PLACES[name] for name in present if name in _PLACES}
-    for name in (name for name in present if name not in numbers):
-        used = {0, *(number % len(PALETTE) for number in numbers.values())}  # 0 is a baseline's
-        first = zlib.crc32(name.encode())
-        colours = [(first + step) % len(PALETTE) for step in range(len(PALETTE))]
-        free = next((c for c in colours if c not in used), colours[0])
-        numbers[name] = 3 * len(PALETTE) + free
+    """Each variant's place for `marker`. One whose colour is taken gets a free one, if any is."""
+    size, numbers = len(PALETTE), dict[str, int]()
+    for name in sorted(set(names), key=lambda name: (_PLACES.get(name, len(_ORDER)), name)):
+        own = _PLACES.get(name, 3 * size + zlib.crc32(name.encode()) % size)
+        near = [own // size * size + (own + step) % size for step in range(size)]
+        used = Counter(number % size for number in numbers.values())
+        numbers[name] = min(near, key=lambda number: used[number % size])
     return numbers
 
 
@@ -126,17 +126,10 @@ def figure(traces: list[dict[str, Any]], height: int, **layout: Any) -> Figure:
     look = {
         "height": height,
         "font": {"family": FONT, "size": 12, "color": MUTED},
-        "margin": {"l": 8, "r": 16, "t": 18, "b": 8},
-        "paper_bgcolor": "white",
-        "plot_bgcolor": "white",
+        "margin": {"l": 8, "r": 16, "t": 14, "b": 8},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
-        "legend": {
-            "orientation": "h",
-            "y": 1.01,
-            "yanchor": "bottom",
-            "x": 0,
-            "font": {"color": INK},
-        },
     }
     return {"data": traces, "layout": look | layout}

@@ -1,112 +1,164 @@
 """Speed above and drift below, along commits or a package's versions."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from rnnbench.history.commands import release
 from rnnbench.history.table.lines import METHOD, newest, sorted_versions, verdicts
 from rnnbench.history.table.setups import setups_of, versions_of
 
 from . import theme
 from .trend_traces import Traces
 
-_TICKS = 9
+_SMALL = 250  # a chart below this height is there to show one change
+
+
+def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
+    """Along versions: the newest commit that has all of them, or else each version's newest."""
+    if along == "commit":
+        return rows
+    versions = versions_of(rows, along)
+    spans = versions.groupby(rows["position"]).nunique()
+    if len(whole := spans.index[spans == versions.nunique()]):
+        return rows[rows["position"] == whole.max()]
+    return rows[rows["position"] == rows["position"].groupby(versions).transform("max")]
 
 
 def trend_chart(
     rows: pd.DataFrame,
     along: str,
     lines: str,
-    height: int = 560,
+    height: int,
     mark: str = "",
-    legend: bool = True,
     limit: float = 0,
+    rings: Sequence[int] = (),
 ) -> theme.Figure:
     """`along` is commit or a package, and `lines` the column that tells the lines apart.
 
     `rows` hold one metric, or one and drift. `mark` is a commit or version to point at,
-    and `limit` the drift above which a result is wrong.
+    `limit` the drift above which a result is wrong, and `rings` the rows that findings tell of.
     """
-    by_commit = along == "commit"
+    by_commit, small = along == "commit", height < _SMALL
     rows = rows.assign(place=rows["commit"] if by_commit else versions_of(rows, along))
-    breaks = ["hardware", *METHOD] + ["setup"] * by_commit
+    breaks = ["machine", "hardware", *METHOD] + ["setup"] * by_commit
     rows = newest(rows, ["place", lines, "benchmark", "params", *breaks])
     places = rows.sort_values("position")["place"].unique().tolist()
     places = places if by_commit else sorted_versions(places)
     rows = rows.assign(
-        x=pd.Index(places).get_indexer(rows["place"].astype(object)), verdict=verdicts(rows)
-    )
-    rows = rows.sort_values("x", kind="stable")
-    drift = rows["metric"] == "drift"
-    panels = [part for part in (rows[~drift], rows[drift]) if len(part)]
-    absent = rows[rows["status"] != "ok"].drop_duplicates(["x", lines])
-    strip = min(0.3, 40 / height) * bool(len(absent))
-    spans = [(strip, 1.0)] if len(panels) == 1 else [(0.47, 1.0), (strip, 0.41)]
-    names = sorted_versions(rows[lines].unique())
+        x=pd.Index(places).get_indexer(rows["place"].astype(object)),
+        verdict=verdicts(rows),
+        line=_line_names(rows, lines, by_commit),
+    ).sort_values("x", kind="stable")
+    names = sorted_versions(rows["line"].unique())
     numbers = {name: number for number, name in enumerate(names)}
+    by_variant = lines == "variant" and not small
     chart = Traces(
-        rows, lines, theme.variant_numbers(names) if lines == "variant" else numbers, breaks
+        rows, theme.variant_numbers(names) if by_variant else numbers, [*breaks, "baseline"]
     )
-    layout: dict[str, Any] = {}
-    for suffix, panel, span in zip(("", "2"), panels, spans):
-        layout[f"yaxis{suffix}"] = chart.panel(panel, f"y{suffix}") | {"domain": span}
-    if strip:
-        chart.absences(absent)
-        ticks: Any = {
-            "tickvals": [0, 1],
-            "ticktext": ["skipped", "failed"],
-            "tickfont": {"size": 10},
-        }
-        layout["yaxis3"] = theme.axis(
-            domain=(0, 0.8 * strip), range=(-0.6, 1.6), fixedrange=True, showgrid=False, **ticks
-        )
-    if not legend and layout["yaxis"].get("rangemode"):
-        del layout["yaxis"]["rangemode"]  # a small chart is there to show one step
-    if limit and drift.any():
-        chart.shapes.append(theme.limit_line(limit, "y") | {"yref": f"y{len(panels)}".rstrip("1")})
-    if mark in places:
-        chart.shapes.append(_divider(places.index(mark) - 0.5))
-    layout["xaxis"] = _x_axis(_labels(rows, places, along), along, legend)
+    layout = _panels(chart, rows, height, limit, rings)
+    if small:
+        layout["yaxis"].pop("rangemode", None)
+    if marked := [x for x, place in enumerate(places) if mark and place.startswith(mark)]:
+        chart.shapes.append(_divider(marked[0], mark[:8] if by_commit else release(mark), places))
+    layout["xaxis"] = _x_axis(_labels(rows, places, along), along, small)
+    legend = not small or len(names) > 1
     return theme.figure(
-        chart.traces,
-        height,
-        shapes=chart.shapes,
-        annotations=chart.notes,
-        showlegend=legend,
-        **layout,
+        chart.traces, height, shapes=chart.shapes, annotations=chart.notes, showlegend=legend, **layout
     )
 
 
-def _divider(x: float) -> dict[str, Any]:
-    line = {"color": theme.ALERT, "width": 1, "dash": "dash"}
-    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
+def _line_names(rows: pd.DataFrame, lines: str, by_commit: bool) -> pd.Series:
+    """A line that was measured in several places becomes a line for each, named after it."""
+    names = rows[lines].astype(object).replace("", rows["benchmark"].iloc[0])
+    for column in ["machine", "hardware"] + ["setup"] * by_commit:
+        if rows[column].groupby(names).nunique().max() > 1:
+            names = names + ", " + rows[column].astype(object).fillna("")
+    return names
+
+
+def _panels(
+    chart: Traces, rows: pd.DataFrame, height: int, limit: float, rings: Sequence[int]
+) -> dict[str, Any]:
+    """Adds the traces, and returns the y axes: a metric, drift, and a strip for what has none."""
+    drift, measured = rows["metric"] == "drift", rows["status"] == "ok"
+    panels = [rows[own] for own in (~drift, drift) if (own & measured).any()]
+    absent = rows[~measured].drop_duplicates(["x", "line"])
+    levels = [status for status in ("skipped", "failed") if (absent["status"] == status).any()]
+    strip = min(0.3, (12 + 16 * len(levels)) / height) * bool(levels) if panels else 1.0
+    spans = [(strip, 1.0)] if len(panels) == 1 else [(0.44, 1.0), (strip, 0.37)]
+    keys = ["", "2", "3"]
+    axes = {
+        f"yaxis{key}": chart.panel(panel, f"y{key}", rings) | {"domain": span}
+        for key, panel, span in zip(keys, panels, spans)
+    }
+    if limit and (drift & measured).any():
+        chart.shapes.append(theme.limit_line(limit, "y") | {"yref": f"y{keys[len(panels) - 1]}"})
+    if levels:
+        chart.absences(absent, f"y{keys[len(panels)]}", levels)
+        axes[f"yaxis{keys[len(panels)]}"] = theme.axis(
+            domain=(0, 0.8 * strip),
+            range=(-0.6, len(levels) - 0.4),
+            fixedrange=True,
+            showgrid=not panels,
+            tickvals=list(range(len(levels))),
+            ticktext=levels,
+            tickfont={"size": 11},
+        )
+    return axes
+
+
+def _divider(x: int, name: str, places: list[str]) -> dict[str, Any]:
+    """Just before the marked place, with its name on the side that has room."""
+    label = {
+        "text": f" {theme.plain(name)} ",
+        "textposition": "end",
+        "textangle": 0,
+        "xanchor": "left" if x < 0.8 * len(places) else "right",
+        "yanchor": "bottom",
+        "padding": 0,
+        "font": {"size": 11, "color": theme.ALERT},
+    }
+    line = {"color": theme.ALERT, "width": 1, "dash": "dot"}
+    ends = {"x0": x - 0.5, "x1": x - 0.5, "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": "line", "line": line, "label": label, **ends}
 
 
 def _labels(rows: pd.DataFrame, places: list[str], along: str) -> list[str]:
-    """Under a version stand the other packages that change along with it."""
+    """Under a commit stands its date, and under a version all else that changes along with it."""
+    last = rows.drop_duplicates("x", keep="last")
     if along == "commit":
-        return [theme.plain(place[:7]) for place in places]
-    setups, at = setups_of(rows), dict(zip(rows["place"], rows["setup"]))
-    own = [setups[at[place]] for place in places]
+        dates = np.datetime_as_string(last["date"].to_numpy("datetime64[D]"))
+        return [f"{theme.plain(place[:7])}<br>{date}" for place, date in zip(places, dates)]
+    setups = setups_of(rows)
+    own = [setups[name] for name in last["setup"]]
     others = sorted({name for setup in own for name in own[0].upgrades(setup)} - {along})
+    short = [release(place) for place in places]
+    names = short if len(set(short)) == len(short) else places
     labels = (
-        [place, *(f"{name} {setup.versions.get(name, '–')}" for name in others)]
-        for place, setup in zip(places, own)
+        [name, *(f"{other} {setup.versions.get(other, '–')}" for other in others)]
+        + [f"at {commit[:7]}"] * (rows["commit"].nunique() > 1)
+        for name, setup, commit in zip(names, own, last["commit"])
     )
     return ["<br>".join(map(theme.plain, lines)) for lines in labels]
 
 
-def _x_axis(places: list[str], along: str, legend: bool) -> dict[str, Any]:
-    shown = list(range(0, len(places), math.ceil(len(places) / (_TICKS if legend else 6))))
-    title = ("commit" if along == "commit" else f"{theme.plain(along)} version") * legend
-    pad = max(0.4, 0.01 * len(places))
+def _x_axis(labels: list[str], along: str, small: bool) -> dict[str, Any]:
+    """plotly picks the ticks among many places, also after a zoom. Each number has an alias."""
+    pad, most = max(0.4, 0.01 * len(labels)), 4 if small else 6
+    ticks: dict[str, Any] = {"tickvals": list(range(len(labels))), "ticktext": labels}
+    if len(labels) > (most if along == "commit" else 12):
+        beyond = [" "] * (1 + int(pad))
+        aliases = {str(x): label for x, label in enumerate(labels + beyond)}
+        ticks = {"labelalias": aliases, "tickformat": "d", "tickmode": "auto", "nticks": most}
     return theme.axis(
-        title,
-        tickvals=shown,
-        ticktext=[places[i] for i in shown],
-        range=(-pad, len(places) - 1 + pad),
+        f"{theme.plain(along)} version" * (along != "commit"),
+        autorangeoptions={"minallowed": -pad, "maxallowed": len(labels) - 1 + pad},
         showgrid=False,
         anchor="free",
         position=0,
+        tickfont={"size": 11},
+        **ticks,
     )

@@ -7,83 +7,68 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.steps import level_starts, noise_of
+from rnnbench.history.steps import noise_of
 from rnnbench.units import metric_words, scale_for
 
 from . import theme
 from .address import link, series_link
+from .live import captions
 
-
-def _captions(rows: pd.DataFrame) -> dict[str, str]:
-    commits = rows.drop_duplicates("commit")
-    marks = (
-        commits["source"]
-        .astype(object)
-        .map({"dirty": " (dirty)", "none": " (no commit)"})
-        .fillna("")
-    )
-    subjects = commits["subject"].astype(object).fillna("")
-    dates = np.datetime_as_string(commits["date"].to_numpy("datetime64[D]"))
-    return {
-        commit: theme.plain(f"{commit[:8]}{mark} · {date}{f' · {subject[:70]}' * bool(subject)}")
-        for commit, mark, date, subject in zip(commits["commit"], marks, dates, subjects)
-    }
+_MARKED = 80  # the most points of a line that each get a marker
+_TOUCHING = 0.015  # of a panel's height
 
 
 class Traces:
-    """`lines` is the column that tells the lines apart, and `numbers` gives each its marker."""
+    """`rows` have `x`, and `line`, which tells the lines apart. `numbers` gives each its marker."""
 
     def __init__(
-        self,
-        rows: pd.DataFrame,
-        lines: str,
-        numbers: dict[str, int],
-        breaks: list[str],
-        history: bool = True,
+        self, rows: pd.DataFrame, numbers: dict[str, int], breaks: list[str], history: bool = True
     ) -> None:
-        self.lines, self.numbers, self.captions = lines, numbers, _captions(rows)
+        commits = rows.drop_duplicates("commit")
+        self.captions = dict(zip(commits["commit"], map(theme.plain, captions(commits))))
+        self.numbers = numbers
         self.breaks = breaks  # a line is never drawn across a change in one of these
         self.history = history  # whether a line is one series, whose level is expected to stay
         self.traces: list[dict[str, Any]] = []
         self.shapes: list[dict[str, Any]] = []
         self.notes: list[dict[str, Any]] = []
         self._listed: set[str] = set()
+        # Lines stand a little apart, so that no point hides another.
+        places, names = rows["x"].nunique(), sorted(numbers, key=numbers.__getitem__)
+        gap = min(0.007 * places, 0.5 / len(names)) * (history and places <= _MARKED)
+        self._aside = {name: gap * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
 
-    def panel(self, rows: pd.DataFrame, y: str) -> dict[str, Any]:
-        """Adds a panel's traces, and returns its axis."""
+    def panel(self, rows: pd.DataFrame, y: str, rings: Sequence[int] = ()) -> dict[str, Any]:
+        """Adds a panel's traces, and returns its axis. `rings` are rows that findings tell of."""
         unit, metric = str(rows["unit"].iloc[0]), rows["metric"].iloc[0]
-        values = rows["value"].where(np.isfinite(rows["value"]))
         if pd.notna(metric) and unit not in ("seconds", "bytes"):
             return self._error_panel(rows, y, str(metric))
+        values = rows["level"].where(np.isfinite(rows["level"]))
         divisor, symbol = scale_for(values.median(), unit)
+        rows = rows.assign(height=values / divisor)
         groups = self._groups(rows)
-        logs = [np.log(own["value"][own["value"].between(1e-300, 1e300)]) for own in groups]
-        for own, x, starts in zip(groups, logs, level_starts([x.to_numpy() for x in logs])):
-            heights = own["value"].where(np.isfinite(own["value"])) / divisor
-            scatter = noise_of(x.to_numpy()) if self.history and len(x) > 4 else 0.0
-            self._band(own, heights, scatter, y)
-            self._line(own, heights, y)
-            if self.history:
-                self.rings("step", own["x"][x.index[starts]], heights[x.index[starts]], y)
+        for own in groups:
+            self._band(own, y)
+        logarithmic = values.min() > 0 and (values.max() > 8 * values.min() or not self.history)
+        span = np.ptp(np.log([values.min(), values.max()])) if logarithmic else rows["height"].max()
+        timed = self.history and unit == "seconds"
+        self._lines(groups, y, logarithmic, span, timed, bool(rows["paired"].any()))
+        found = rows[rows.index.isin(rings)]
+        self.rings("finding", found["x"] + found["line"].map(self._aside), found["height"], y)
         name = metric_words(metric) if pd.notna(metric) else ""
         title = f"{name} ({symbol})" if name else theme.plain(symbol or unit)
-        if values.min() > 0 and (values.max() > 20 * values.min() or not self.history):
-            return theme.axis(
-                title,
-                type="log",
-                dtick="D2" if values.max() < 1e3 * values.min() else 1,
-                tickformat=",~g",
-                minorloglabels="complete",
-            )
-        return theme.axis(title, rangemode="tozero")
+        if not logarithmic:
+            return theme.axis(title, rangemode="tozero")
+        ticks = "D2" if values.max() < 100 * values.min() else 1
+        return theme.axis(
+            title, type="log", dtick=ticks, tickformat=",~g", minorloglabels="complete"
+        )
 
     def _error_panel(self, rows: pd.DataFrame, y: str, metric: str) -> dict[str, Any]:
         """A log axis has no place for 0 or for infinity, so each gets a labelled row of its own."""
         is_drift = metric == "drift"
-        usual = [
-            *rows["value"][(rows["value"] > 0) & (rows["value"] < 1e30)],
-            *([0.5, 20] if is_drift else []),
-        ] or [1e-7]
+        usual = rows["value"][(rows["value"] > 0) & (rows["value"] < 1e30)].tolist()
+        usual = usual + [0.5, 20] * is_drift or [1e-7]
         low, high = math.floor(math.log10(min(usual))), math.ceil(math.log10(max(usual)))
         stride = max(1, math.ceil((high - low) / 4))
         ticks = {
@@ -94,8 +79,8 @@ class Traces:
             high + stride * int((rows["value"] >= 1e30).any()),
         )
         ticks |= ({bottom: "0"} if bottom < low else {}) | ({top: "∞"} if top > high else {})
-        for own in self._groups(rows):
-            self._line(own, own["value"].clip(10.0**bottom, 10.0**top), y)
+        groups = self._groups(rows.assign(height=rows["value"].clip(10.0**bottom, 10.0**top)))
+        self._lines(groups, y, True, math.log(10) * (top - bottom))
         pad = 0.08 * (top - bottom) + 0.05
         if is_drift:
             self._floor(bottom - pad, y)
@@ -114,130 +99,153 @@ class Traces:
         """Shades the drifts from 10 ** `bottom` to 1."""
         place = {"xref": "paper", "yref": y}
         box = {"type": "rect", "x0": 0, "x1": 1, "y0": 10.0**bottom, "y1": 1, "layer": "below"}
-        look = {"fillcolor": theme.faded(theme.CALM, 0.09), "line": {"width": 0}}
+        look = {"fillcolor": theme.faded(theme.CALM, 0.11), "line": {"width": 0}}
         self.shapes.append({**place, **box, **look})
-        corner = {"x": 0.005, "xanchor": "left", "y": bottom, "yanchor": "bottom"}
-        words = {"text": "rounding floor", "font": {"size": 11, "color": theme.CALM}}
+        corner = {"x": 1, "xanchor": "right", "y": bottom, "yanchor": "bottom", "borderpad": 0}
+        words = {"text": "rounding floor ", "font": {"size": 11, "color": theme.CALM}}
         self.notes.append({**place, **corner, **words, "showarrow": False})
 
     def _groups(self, rows: pd.DataFrame) -> list[pd.DataFrame]:
-        # A run that failed has no shape, and stays on its line.
-        rows = rows.assign(shape=rows.groupby(self.lines, observed=True)["shape"].ffill().bfill())
-        groups = [
-            own
-            for _, own in rows.groupby(
-                list(dict.fromkeys([self.lines, *self.breaks])), observed=True, dropna=False
-            )
-        ]
-        return sorted(groups, key=lambda own: self.numbers[str(own[self.lines].iloc[0])])
+        # A run that failed has no shape and no baseline, and stays on its line.
+        keys = rows[["line", *self.breaks]].copy()
+        for name in {"shape", "baseline"} & {*self.breaks}:
+            known = rows[name].cat.codes.where(rows["status"] == "ok")
+            keys[name] = known.groupby(rows["line"]).ffill().bfill()
+        places = keys.groupby(list(keys), observed=True, dropna=False).indices.values()
+        groups = [rows.iloc[own] for own in places]
+        return sorted(groups, key=lambda own: self.numbers[own["line"].iloc[0]])
 
     def _points(self, own: pd.DataFrame) -> dict[str, Any]:
-        name = str(own[self.lines].iloc[0])
-        divisor, symbol = scale_for(own["value"].median(), str(own["unit"].iloc[0]))
-        setups = own["setup"].tolist()
-        shown = {setup: theme.plain(setup) for setup in set(setups)}
+        name, unit = own["line"].iloc[0], str(own["unit"].iloc[0])
+        setups, commits = own["setup"].tolist(), own["commit"].tolist()
         places = list(zip(setups, own["params"].tolist()))
-        queries = {place: link(setup=place[0], params=place[1])[1:] for place in set(places)}
-        commits, values = own["commit"].tolist(), (own["value"] / divisor).tolist()
-        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in own["verdict"].unique()}
-        said = [
-            (f"{value:.3g} {symbol}" if value == value else "") + marks[verdict]
-            for value, verdict in zip(values, own["verdict"].tolist())
-        ]
+        first, varied = own.iloc[0], len(set(places)) > 1
+        queries = {p: f"&{link(setup=p[0], params=p[1])[1:]}" for p in set(places)}
+        shown = {setup: f"<br>{theme.plain(setup)}" for setup in set(setups)}
+        colour = theme.marker(self.numbers[name])
+        listed, self._listed = name not in self._listed, self._listed | {name}
         return {
             "type": "scatter",
-            "x": own["x"].to_numpy(),
-            "name": theme.plain(name or own["benchmark"].iloc[0]),
+            "x": own["x"].to_numpy() + self._aside[name],
+            "name": theme.plain(name),
             "legendgroup": name,
-            "meta": series_link(own.iloc[0]),
-            "customdata": [f"commit={c[:12]}&{queries[p]}" for c, p in zip(commits, places)],
+            "showlegend": listed,
+            "marker": colour,
+            "meta": series_link(first) + queries[places[0]] * (not varied),
+            "customdata": [f"commit={c[:12]}{queries[p] * varied}" for c, p in zip(commits, places)],
             "hovertext": [
-                f"{v}</b><br>{self.captions[c]}<br>{shown[s]}"
-                for v, c, s in zip(said, commits, setups)
+                f"{value}<br>{self.captions[c]}{shown[s] * varied}"
+                for value, c, s in zip(self._values(own, unit), commits, setups)
             ],
-            "hovertemplate": "<b>%{fullData.name}: %{hovertext}<extra></extra>",
+            "hovertemplate": "<b>%{fullData.name}</b>: %{hovertext}<extra></extra>",
         }
 
-    def _line(self, own: pd.DataFrame, heights: pd.Series, y: str) -> None:
-        name = str(own[self.lines].iloc[0])
-        look: dict[str, Any] = theme.marker(self.numbers[name])
-        line = {"color": look["color"], "width": 2 if len(own) < 200 else 1}
-        if (wrong := own["verdict"] == "wrong").any():
-            look["symbol"] = np.where(wrong, "x", look["symbol"]).tolist()
-        size = np.where(wrong, 11, 7).tolist() if len(own) < 60 else 4
-        mode = "lines+markers" if len(own) < 400 or wrong.any() else "lines"
-        drawn = {
-            "y": heights.to_numpy(np.float32),
-            "yaxis": y,
-            "mode": mode,
-            "line": line,
-            "marker": look | {"size": size, "opacity": 1},
-        }
-        self.traces.append(self._points(own) | drawn | {"showlegend": name not in self._listed})
-        self._listed.add(name)
+    def _values(self, own: pd.DataFrame, unit: str) -> list[str]:
+        divisor, symbol = scale_for(own["level"].median(), unit)
+        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in own["verdict"].unique()}
+        alone = ", unpaired" * (self.history and unit == "seconds")
+        columns = own["level"] / divisor, own["relative"], 2 * own["relative_noise"], own["verdict"]
+        return [
+            f"{level:.3g} {symbol}".strip() * (level == level)
+            + (f", {ratio:.2f}× its baseline ± {error:.1%}" if ratio > 0 else alone * (level > 0))
+            + marks[verdict]
+            for level, ratio, error, verdict in zip(*(column.tolist() for column in columns))
+        ]
 
-    def _band(self, own: pd.DataFrame, heights: pd.Series, scatter: float, y: str) -> None:
-        """From the time up by its noise, or else as wide as the runs scatter."""
-        noise, known = own["noise"].astype(float), heights.notna()
-        low = (heights * np.where(noise.isna(), 1 - min(scatter, 0.5), 1))[known].to_numpy(
-            np.float32
-        )
-        high = (heights * (1 + noise.fillna(scatter)))[known].to_numpy(np.float32)
-        x, name = own["x"][known].to_numpy(), str(own[self.lines].iloc[0])
-        colour = theme.faded(theme.marker(self.numbers[name])["color"], 0.13)
+    def _lines(
+        self,
+        groups: list[pd.DataFrame],
+        y: str,
+        logarithmic: bool,
+        span: float,
+        timed: bool = False,
+        any_paired: bool = False,
+    ) -> None:
+        """`span` is the panel's height. Unpaired times are hollow, and dotted beside paired."""
+        colours: dict[str, str] = {}
+        for own, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
+            trace, unpaired = self._points(own), timed and not own["paired"].any()
+            look, few = trace["marker"], len(own) <= _MARKED
+            reused = colours.setdefault(look["color"], trace["name"]) != trace["name"]
+            dash = "dot" if unpaired and any_paired else "dashdot" if reused else stripes
+            symbol = look["symbol"] + "-open" * unpaired
+            look |= {"symbol": symbol, "size": 7 if len(own) < 40 else 5, "opacity": 1}
+            if (wrong := own["verdict"] == "wrong").any():
+                look["symbol"] = np.where(wrong, "x", symbol).tolist()
+                look["size"] = np.where(wrong, 11 if few else 6, look["size"] * few).tolist()
+                look["line"] = {"width": np.where(wrong | (not unpaired), 0, 1).tolist()}
+            drawn = {
+                "y": own["height"].to_numpy(np.float32),
+                "yaxis": y,
+                "mode": "lines+markers" if few or wrong.any() else "lines",
+                "line": {"color": look["color"], "width": 2 if few else 1.4, "dash": dash},
+            }
+            self.traces.append(trace | drawn)
+            if unpaired and own["height"].notna().any():
+                self._key("unpaired", {"symbol": "circle-open", "color": theme.MUTED}, [], [], y)
+
+    def _band(self, own: pd.DataFrame, y: str) -> None:
+        """Twice a ratio's standard error; else up by a time's noise, or as the runs scatter."""
+        own = own[own["height"].notna()]
+        if own.empty:
+            return
+        heights, noise = own["height"].to_numpy(), own["noise"].to_numpy(float)
+        logs = np.log(heights[heights > 0])
+        scatter = noise_of(logs) if self.history and len(logs) > 4 else 0.0
+        low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
+        high = 1 + np.where(np.isnan(noise), scatter, noise)
+        if self.history and own["paired"].any():
+            high = np.exp(2 * own["relative_noise"].fillna(0).to_numpy())
+            low = 1 / high
+        name = own["line"].iloc[0]
+        x = own["x"].to_numpy() + self._aside[name]
         outline = {
             "x": np.append(x, x[::-1]),
-            "y": np.append(high, low[::-1]),
+            "y": np.append(heights * high, (heights * low)[::-1]).astype(np.float32),
             "fill": "toself",
-            "fillcolor": colour,
+            "fillcolor": theme.faded(theme.marker(self.numbers[name])["color"], 0.15),
             "mode": "none",
         }
         self.traces.append(
-            {
-                "type": "scatter",
-                "yaxis": y,
-                "legendgroup": name,
-                "showlegend": False,
-                "hoverinfo": "skip",
-                **outline,
-            }
+            {"type": "scatter", "yaxis": y, "legendgroup": name, "hoverinfo": "skip", **outline}
         )
 
     def rings(self, name: str, x: Sequence[float], heights: Sequence[float], y: str) -> None:
         if len(x):
-            ring = {"symbol": "circle-open", "size": 15, "color": theme.INK}
-            points = {
-                "x": list(x),
-                "y": list(heights),
-                "yaxis": y,
-                "mode": "markers",
-                "marker": ring,
-            }
-            listed = {
-                "name": name,
-                "legendgroup": " ring",
-                "showlegend": " ring" not in self._listed,
-                "legendrank": 2000,
-            }
-            self.traces.append({"type": "scatter", "hoverinfo": "skip", **points, **listed})
-            self._listed.add(" ring")
+            ring = {"symbol": "circle-open", "size": 17, "color": theme.ALERT, "line": {"width": 2}}
+            self._key(name, ring, list(x), list(heights), y)
 
-    def absences(self, rows: pd.DataFrame) -> None:
-        groups = list(rows.groupby(self.lines, observed=True))
-        for place, (name, own) in enumerate(groups):
-            failed = own["status"] == "failed"
-            symbols = np.where(failed, "x", "circle-open").tolist()
-            look = {
-                "color": theme.marker(self.numbers[str(name)])["color"],
-                "symbol": symbols,
-                "size": 9,
-            }
-            aside = 0.06 * (place - (len(groups) - 1) / 2)  # so that none hides another
-            drawn = {
-                "x": (own["x"] + aside).tolist(),
-                "y": failed.astype(int).tolist(),
-                "yaxis": "y3",
-                "mode": "markers",
-                "marker": look,
-            }
-            self.traces.append(self._points(own) | drawn | {"showlegend": False})
+    def _key(self, name: str, look: dict[str, Any], x: list[float], h: list[float], y: str) -> None:
+        """Marks that are no line, and which the legend explains after the lines."""
+        listed, self._listed = f" {name}" not in self._listed, self._listed | {f" {name}"}
+        points = {"x": x, "y": h, "yaxis": y, "mode": "markers", "marker": look}
+        entry = {"legendgroup": name, "showlegend": listed, "legendrank": 2000}
+        self.traces += [{"type": "scatter", "hoverinfo": "skip", **points, **entry}] * (
+            listed or bool(x)
+        )
+
+    def absences(self, rows: pd.DataFrame, y: str, levels: Sequence[str]) -> None:
+        """The points that have no value, on a strip with a row for each of `levels`."""
+        for _, own in rows.groupby("line"):
+            trace = self._points(own)
+            symbols = np.where(own["status"] == "failed", "x", "line-ew-open").tolist()
+            trace["marker"] |= {"symbol": symbols, "size": 10 if len(own) <= _MARKED else 5}
+            heights = [levels.index(status) for status in own["status"].tolist()]
+            self.traces.append(trace | {"y": heights, "yaxis": y, "mode": "markers"})
+
+
+def _stripes(groups: list[pd.DataFrame], logarithmic: bool, near: float) -> list[str]:
+    """Each line's dashes. Where lines mostly coincide, the upper ones let the lower show."""
+    heights = [pd.Series(own["height"].to_numpy(), own["x"].to_numpy()) for own in groups]
+    table = pd.concat([own[~own.index.duplicated()] for own in heights], axis=1).to_numpy()
+    table = np.log(table) if logarithmic else table
+    bundles: dict[int, list[int]] = {}
+    for line, own in enumerate(table.T):
+        close = (abs(table[:, list(bundles)].T - own) <= near).sum(axis=1)
+        under = [first for first, n in zip(bundles, close) if 2 * n > np.isfinite(own).sum()]
+        bundles.setdefault([*under, line][0], []).append(line)
+    dashes = ["solid"] * len(groups)
+    for lines in bundles.values():
+        for depth, line in list(enumerate(lines))[1:]:
+            dashes[line] = f"{8 * (len(lines) - depth)}px,{8 * depth}px"
+    return dashes

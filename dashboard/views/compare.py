@@ -1,119 +1,149 @@
 """Two commits, versions of a package, devices, machines or environments, side by side."""
 
 import math
-import shlex
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.errors import UsageError
+from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
-from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
+from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, VerdictChange
 from rnnbench.history.compare.sides import COLUMN_AXES
 from rnnbench.history.table.lines import choices
-from rnnbench.history.table.setups import setups_of, stored_versions
-from rnnbench.units import metric_words, readable
+from rnnbench.history.table.setups import stored_versions
+from rnnbench.units import counted, metric_words, readable
 
 from .. import parts
-from ..address import Address
-from ..charts import ratio_chart
+from ..address import ANY, Address, link
 from ..controls import Controls
 from ..live import Snapshot
 
-_MOST = 30
+_PAGE, _LONGEST_PAGE = 50, 500  # a page grows to hold the regressions
+_HEADERS = ["series", "metric", "base", "head", "ratio", "", "change"]
+_Row = ValuePair | VerdictChange
 
 
 def _sides(snapshot: Snapshot) -> dict[str, dict[str, str]]:
     """For each kind that has two or more, its sides, newest first."""
-    rows = snapshot.rows
-    starts = np.flatnonzero(np.diff(rows["position"].to_numpy(), prepend=-1))
-    commits = rows.iloc[starts[::-1]][["commit", "subject"]].astype(object).fillna("")
-    kinds = {
-        "commit": {
-            c[:12]: f"{c[:8]} {s[:40]}" for c, s in zip(commits["commit"], commits["subject"])
-        }
-    }
-    named = stored_versions(setups_of(snapshot.current).values())
+    captions = snapshot.commits["caption"][::-1]
+    kinds = {"commit": {commit[:12]: caption for commit, caption in captions.items()}}
+    named = stored_versions(snapshot.setups.values())
     named |= {axis: choices(snapshot.current, axis) for axis in COLUMN_AXES if axis != "commit"}
     kinds |= {kind: {f"{kind}={name}": name for name in own[::-1]} for kind, own in named.items()}
     return {kind: sides for kind, sides in kinds.items() if len(sides) > 1}
 
 
-def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    kinds = _sides(snapshot)
-    if not kinds:
-        return [
-            parts.advice(
-                "There is one run so far. Measure another commit to compare with it:",
-                "asv run HEAD~2..HEAD",
-            )
-        ]
-    controls = Controls(address, snapshot.current)
+def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[str, str, str]:
+    """A link's sides say of which kind they are, and may give a hash of any length."""
+    given = controls.address.given
+    for name in {"base", "head"} & given.keys():
+        hashes = [own for own in kinds.get("commit", ()) if own.startswith(given[name][:12].lower())]
+        given[name] = hashes[0] if len(hashes) == 1 else given[name]
+    implied = [k for k, sides in kinds.items() if {given.get("base"), given.get("head")} & {*sides}]
     names = {kind: f"{kind}s" if kind in COLUMN_AXES else f"{kind} versions" for kind in kinds}
-    sides = kinds[kind := controls.option("kind", "Compare", names)]
-    base = controls.option("base", "Base", sides, list(sides)[1])
-    head = controls.option("head", "Head", sides)
-    for column in (
-        ("machine", "cell", "variant", "workload")
-        if snapshot.has_rnns
-        else ("machine", "benchmark")
-    ):
+    sides = kinds[kind := controls.option("kind", "Compare", names, [*implied, ""][0])]
+    order = list(sides)
+    after = order.index(given["head"]) if given.get("head") in sides else 0
+    base = controls.option("base", "Base", sides, order[(after + 1) % len(order)])
+    return kind, base, controls.option("head", "Head", sides)
+
+
+def view(snapshot: Snapshot, address: Address) -> list[Any]:
+    if not (kinds := _sides(snapshot)):
+        text = "There is one run so far. Measure another commit to compare with it:"
+        tool = "rnnbench" if snapshot.has_rnns else "asv"
+        return [parts.advice(text, f"{tool} run HEAD~2..HEAD")]
+    controls = Controls(snapshot, address)
+    kind, base, head = _pick_sides(controls, kinds)
+    for column in ("machine", *("cell", "variant", "workload") * snapshot.has_rnns):
         if column != kind:
             controls.narrow(column, optional=True)
-    rows = controls.apply(snapshot.rows)
+    kept = tuple((column, names[0]) for column, names in controls.kept.items())
+    # The terminal has no such filter, so it only chooses which rows are listed.
+    benchmark = ANY if snapshot.has_rnns else controls.narrow("benchmark", optional=True)
     try:
-        found = compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
+        found = _compared(snapshot, base, head, kept)
     except UsageError as error:  # the filters leave nothing of one side
         return [controls.bar(), parts.card("Nothing to compare", html.P(str(error)))]
-    page = [
+    rows = [row for row in found.rows if benchmark in (ANY, row.place.series.partition("(")[0])]
+    rows.sort(key=_gravity)
+    regressions = sum(row.regression for row in rows)
+    shown, pages = parts.paged(rows, min(max(_PAGE, regressions), _LONGEST_PAGE), address)
+    lines = [_line(snapshot, found, row, _reach(shown), kind, head) for row in shown]
+    title = counted(len(rows), "comparison") + f" of {benchmark}" * (benchmark != ANY)
+    note = "Regressions come first. A dot marks the ratio of head to base, and a bar its noise."
+    filters = {column: [name] for column, name in kept}
+    command = compare_command(snapshot.folder, base, head, filters, dict(kept).get("machine", ""))
+    gaps = wording.gap_lines(found)
+    return [
         controls.bar(),
-        html.H1(wording.conclusion(found)),
-        html.P(wording.sensitivity(found), className="muted"),
-    ]
-    page += [html.P(line, className="notice") for line in wording.other_differences(found)]
-    page += [html.P(f"{note}.", className="muted") for note in found.notes]
-    if lines := [_verdict_line(found, change) for change in found.verdicts[:100]]:
-        table = parts.table(["series", "change", "", "reason"], lines)
-        page.append(parts.card("Changed verdicts", table))
-    errors = [v for v in found.values if v.outcome in ("larger error", "smaller error")]
-    if lines := [_error_line(found, value) for value in errors[:100]]:
-        table = parts.table(["series", "", "base", "head", "change"], lines)
-        page.append(parts.card("Changed rounding errors", table))
-    costs = [v for v in found.values if v.metric not in ERROR_METRICS and 0 < v.ratio < math.inf]
-    if shown := sorted(costs, key=lambda v: (v.outcome != "same", abs(math.log(v.ratio))))[-_MOST:]:
-        note = (
-            f"The {len(shown)} that moved most, of {len(costs):,}. Bars show noise; "
-            "grey points are within it or the threshold."
-        )
-        page.append(
-            parts.card("Ratios", parts.graph(ratio_chart(found, shown), "ratios"), note=note)
-        )
-    if gaps := wording.gap_lines(found):
-        page.append(parts.card("Not compared", html.Ul([html.Li(line) for line in gaps[:_MOST]])))
-    return [
-        *page,
-        parts.advice("The same in a terminal:", shlex.join(["rnnbench", "compare", base, head])),
+        html.H1(wording.conclusion(found), className="alarm" * (found.exit_status == 1)),
+        parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
+        html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),
+        parts.command(command, "The same in a terminal:"),
+        parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note) if rows else None,
+        parts.card("Not compared", html.Ul(list(map(html.Li, gaps)), className="said")) if gaps else None,
     ]
 
 
-def _verdict_line(found: Comparison, change: VerdictChange) -> list[Any]:
-    before, after = (parts.badge(state.verdict, str(state)) for state in (change.base, change.head))
-    return [
-        wording.place_words(found, change.place),
-        html.Span([before, " → ", after], className="nowrap"),
-        html.Strong("regression" * change.regression),
-        html.Span(change.detail, className="reason"),
-    ]
+@lru_cache(maxsize=4)
+def _compared(
+    snapshot: Snapshot, base: str, head: str, kept: tuple[tuple[str, str], ...]
+) -> Comparison:
+    controls = Controls(snapshot, Address())
+    for column, name in kept:
+        controls.keep(column, [name])
+    rows = controls.apply(snapshot.rows)
+    return compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
 
 
-def _error_line(found: Comparison, value: ValuePair) -> list[Any]:
-    change = f"{max(value.ratio, 1 / value.ratio):,.1f}× {value.outcome}"
-    return [
-        wording.place_words(found, value.place),
-        metric_words(value.metric),
-        *map(readable, (value.base, value.head)),
-        html.Strong(change) if value.ratio > 1 else change,
-    ]
+def _gravity(row: _Row) -> tuple[bool, int, float]:
+    if isinstance(row, VerdictChange):
+        return not row.regression, 0, 0.0
+    size = abs(math.log(row.ratio)) if row.ratio > 0 else 0.0
+    unmoved = 3 if row.unit == "seconds" else 4
+    rank = 1 if row.outcome in WORSE else unmoved if row.outcome == "same" else 2
+    return not row.regression, rank, -size
+
+
+def _reach(rows: Sequence[_Row]) -> float:
+    """The log ratio at either end of the bars."""
+    ratios = [row.ratio for row in rows if isinstance(row, ValuePair) and 0 < row.ratio < math.inf]
+    return 1.15 * max(0.2, *(abs(math.log(ratio)) for ratio in ratios), 0)
+
+
+def _line(
+    snapshot: Snapshot, found: Comparison, row: _Row, reach: float, kind: str, head: str
+) -> list[Any]:
+    place = row.place
+    said = [place.where, f"also {place.also}" * bool(place.also)]
+    if isinstance(row, VerdictChange):
+        said.append(row.detail)
+        cells = ["verdict", parts.badge(*row.base), parts.badge(*row.head), "", ""]
+        change = "changed"
+    else:
+        said += [*map(str, row.operators), f"accepted: {row.accepted}" * bool(row.accepted)]
+        values = [readable(value, row.unit) for value in (row.base, row.head)]
+        ratio = f"{row.ratio:,.2f}×" + f" ± {row.margin:.0%}" * bool(row.margin)
+        cells = [metric_words(row.metric), *values, ratio * math.isfinite(row.ratio), _bar(row, reach)]
+        change = row.outcome + ", unpaired" * (row.unit == "seconds" and not row.paired)
+    name = parts.series_name(place.series, found.shapes, _detail_link(snapshot, row, kind, head))
+    mark = parts.term("regression", className="badge wrong") if row.regression else None
+    return [[name, html.Small(" · ".join(filter(None, said)))], *cells, [mark, change] if mark else change]
+
+
+def _bar(row: ValuePair, reach: float) -> Any:
+    if not 0 < row.ratio < math.inf:
+        return ""
+    at, noise = 50 + 50 * math.log(row.ratio) / reach, 50 * math.log1p(row.margin) / reach
+    tone = "worse" if row.outcome in WORSE else "same" if row.outcome == "same" else "better"
+    return html.Div(className=f"ratio {tone}", style={"--at": f"{at:.1f}%", "--noise": f"{noise:.1f}%"})
+
+
+def _detail_link(snapshot: Snapshot, row: _Row, kind: str, head: str) -> str:
+    return link(view="detail")

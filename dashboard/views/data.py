@@ -2,6 +2,7 @@
 
 import json
 import operator
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,85 +13,94 @@ import pandas as pd
 from dash import html
 
 from rnnbench.history.table.export import to_csv
+from rnnbench.history.table.lines import natural_key, version_key
 from rnnbench.history.table.load import COLUMNS
 from rnnbench.history.table.workloads import workload_words
-from rnnbench.units import readable
 
-from .. import theme
-from ..address import Address, link, point_link
+from .. import parts, terms, theme
+from ..address import Address, point_link
 from ..controls import Controls
 from ..live import Snapshot
 
+# `shown` is the value in `shown_unit`, which is also what its filter takes.
 _RNN = [
-    "commit",
-    "torch",
-    "cell",
-    "variant",
-    "workload",
-    "dtype",
-    "device",
-    "metric",
-    "value",
-    "verdict",
-    "cause",
-    "date",
-    "machine",
-    "packages",
-    "reason",
+    *("commit", "torch", "cell", "variant", "workload", "metric", "shown", "shown_unit", "verdict"),
+    *("cause", "dtype", "device", "relative", "date", "machine", "packages", "reason", "value"),
 ]
-_OTHER = ["commit", "date", "benchmark", "params", "value", "status", "machine", "environment"]
-_WIDTHS = {
-    "cell": 100,
-    "dtype": 100,
-    "device": 100,
-    "benchmark": 280,
-    "params": 220,
-    "reason": 400,
-    "machine": 240,
-    "cause": 170,
-    "packages": 320,
-}
+_OTHER = [
+    *("commit", "date", "benchmark", "params", "shown", "shown_unit", "status", "machine"),
+    *("environment", "value"),
+]
+_SHOWN = {"seconds": (1e-3, "ms"), "bytes": (1e3, "kB")}
+_HEADERS = {"shown": "value", "shown_unit": "unit", "value": "stored value"}
+_NUMBERS = ("shown", "relative", "value")
+_WIDTHS = {"benchmark": 280, "params": 220, "reason": 400, "machine": 240, "packages": 320}
+_WIDTHS |= {"cause": 170, "environment": 280, "cell": 110, "commit": 104, "verdict": 110}
+_WIDTHS |= {"dtype": 100, "device": 100, "shown": 110, "shown_unit": 110}
 _COMPARISONS = {"greaterThan": operator.gt, "lessThan": operator.lt}
 _BLOCK = 100
 
 
 def _controls(snapshot: Snapshot, address: Address) -> Controls:
-    controls = Controls(address, snapshot.current)
-    names = (
-        ("cell", "variant", "workload", "metric", "torch") if snapshot.has_rnns else ("benchmark",)
-    )
-    for column in ("machine", *names):
+    controls = Controls(snapshot, address)
+    of_rnns = ("cell", "variant", "workload", "dtype", "device", "metric", "torch")
+    foreign = bool(snapshot.current["metric"].isna().any())
+    for column in ("machine", *of_rnns * snapshot.has_rnns, *["benchmark"] * foreign):
         controls.narrow(column, optional=True)
     return controls
 
 
+def _columns(snapshot: Snapshot) -> list[str]:
+    """Where the machine varies, it stands in front."""
+    names = _RNN if snapshot.has_rnns else _OTHER
+    return list(dict.fromkeys(["commit", *["machine"] * snapshot.many_machines, *names]))
+
+
 def _decoded(address: Address, key: str) -> dict[str, Any]:
-    """The grid's filters or its sorting, by column. A mistyped address has none."""
+    """The grid's filters or its sorting, by column."""
     with suppress(ValueError, AttributeError):
-        return {
-            name: rule
-            for name, rule in json.loads(address.get(key, "{}")).items()
-            if name in COLUMNS
-        }
+        rules = json.loads(address.take(key) or "{}")
+        if rules.keys() <= {*COLUMNS, *_HEADERS}:
+            return dict(rules)
+    address.refuse(key, "it is left out")
     return {}
+
+
+def _column(rows: pd.DataFrame, name: str) -> pd.Series:
+    if name not in ("shown", "shown_unit"):
+        return rows[name]
+    units = rows["unit"].cat
+    scales = [_SHOWN.get(unit, (1.0, unit)) for unit in units.categories] + [(1.0, "")]
+    divisors, symbols = zip(*scales)
+    if name == "shown":
+        return rows["value"] / np.array(divisors)[units.codes]
+    return pd.Series(pd.Categorical(symbols)[units.codes.to_numpy()], rows.index)
 
 
 def selected(snapshot: Snapshot, address: Address) -> np.ndarray:
     """The positions of the rows that the address selects, in its order."""
     rows = snapshot.rows
-    keep = _controls(snapshot, address).mask(rows)
+    positions = _controls(snapshot, address).positions(rows)[::-1]
     for name, rule in _decoded(address, "where").items():
-        with suppress(KeyError, TypeError, ValueError, AttributeError):
-            keep = keep & _matches(rows[name], rule["type"], rule["filter"])
-    positions = np.flatnonzero(keep)[::-1]
+        try:
+            hits = _matches(_column(rows, name), rule["type"], rule["filter"])
+            positions = positions[hits[positions]]
+        except (KeyError, TypeError, ValueError, AttributeError):
+            address.refuse("where", f"the filter on {name} is left out")
     for name, direction in list(_decoded(address, "sort").items())[:1]:
-        column = rows[name]
-        keys = column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
-        order = (
-            keys.iloc[positions].reset_index(drop=True).sort_values(ascending=direction == "asc")
-        )
-        positions = positions[order.index]
+        keys = pd.Series(_ranks(rows, name)[positions])
+        positions = positions[keys.sort_values(ascending=direction == "asc").index]
     return positions
+
+
+def _ranks(rows: pd.DataFrame, name: str) -> np.ndarray:
+    """Commits sort in git's order, and 2.8 before 2.16."""
+    column = _column(rows, "position" if name == "commit" else name)
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return np.asarray(column.values)
+    names = column.cat.categories
+    ranks = pd.Index(sorted(names, key=version_key if name == "torch" else natural_key))
+    return np.append(ranks.get_indexer(names), np.nan)[column.cat.codes]
 
 
 def _matches(column: pd.Series, kind: str, wanted: Any) -> np.ndarray:
@@ -103,22 +113,24 @@ def _matches(column: pd.Series, kind: str, wanted: Any) -> np.ndarray:
 
 def block(snapshot: Snapshot, address: Address, start: int) -> dict[str, Any]:
     positions = selected(snapshot, address)
-    names, found = _RNN if snapshot.has_rnns else _OTHER, []
-    for row in snapshot.rows.iloc[positions[start : start + _BLOCK]].to_dict("records"):
-        shown = {name: row[name] if pd.notna(row[name]) else None for name in names}
-        if workload := shown.get("workload"):
-            shown["workload"] = workload_words(workload, snapshot.shapes)
-        value = readable(row["value"], row["unit"]) if row["status"] == "ok" else row["status"]
-        found.append(
-            shown
-            | {
-                "commit": row["commit"][:8],
-                "date": f"{row['date']:%Y-%m-%d}",
-                "value": value,
-                "link": point_link(row),
-            }
-        )
+    rows = snapshot.rows.iloc[positions[start : start + _BLOCK]]
+    rows = rows.assign(shown=_column(rows, "shown"), shown_unit=_column(rows, "shown_unit"))
+    names, found = _columns(snapshot), []
+    for row in rows.to_dict("records"):
+        own = {name: row[name] for name in names if pd.notna(row[name])}
+        own |= {name: _number(own[name]) for name in _NUMBERS if name in own}
+        tips = {name: terms.name_meaning(name, own[name], snapshot.shapes) for name in own}
+        if workload := own.get("workload"):
+            own["workload"] = workload_words(workload, snapshot.shapes)
+        own |= {"commit": row["commit"][:8], "date": f"{row['date']:%Y-%m-%d}"}
+        own |= {"shown": row["status"]} if row["status"] != "ok" else {}
+        tips["commit"] = snapshot.commits["caption"][row["commit"]]
+        found.append(own | {"link": point_link(row), "tips": {k: v for k, v in tips.items() if v}})
     return {"rowData": found, "rowCount": len(positions)}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
 def csv_chunks(snapshot: Snapshot, address: Address) -> Iterator[bytes]:
@@ -129,22 +141,25 @@ def csv_chunks(snapshot: Snapshot, address: Address) -> Iterator[bytes]:
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    sort = _decoded(address, "sort")
+    bar, sort = _controls(snapshot, address).bar(), _decoded(address, "sort")
+    selected(snapshot, address)  # notes the filters that it can't apply
     columns = [
         {
             "field": name,
-            "headerName": name,
+            "headerName": _HEADERS.get(name, name),
+            "headerTooltip": terms.meaning(name) or None,
             "width": _WIDTHS.get(name, 128),
-            "sort": sort.get(name),
-            "filter": {"value": "agNumberColumnFilter", "date": False}.get(
-                name, "agTextColumnFilter"
-            ),
+            "sort": sort.get(name) if sort.get(name) in ("asc", "desc") else None,
+            "cellDataType": False,
+            "cellClass": "opens" if name == "commit" else "number" * (name in _NUMBERS),
+            "filter": name != "date" and f"ag{'Number' if name in _NUMBERS else 'Text'}ColumnFilter",
             "filterParams": {
-                "filterOptions": list(_COMPARISONS) if name == "value" else ["contains", "equals"],
+                "filterOptions": list(_COMPARISONS) if name in _NUMBERS else ["contains", "equals"],
                 "maxNumConditions": 1,
+                "debounceMs": 200,  # assets/wiring.js waits for longer before a download
             },
         }
-        for name in (_RNN if snapshot.has_rnns else _OTHER)
+        for name in _columns(snapshot)
     ]
     grid = dag.AgGrid(
         id="grid",
@@ -152,29 +167,23 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         getRowId="params.data.link",
         columnDefs=columns,
         filterModel=_decoded(address, "where"),
-        defaultColDef={
-            "floatingFilter": True,
-            "sortable": True,
-            "suppressHeaderFilterButton": True,
-        },
+        defaultColDef={"floatingFilter": True, "sortable": True, "suppressHeaderFilterButton": True},
         dashGridOptions={
             "cacheBlockSize": _BLOCK,
             "maxBlocksInCache": 20,
             "suppressMultiSort": True,
             "rowHeight": 34,
         },
-        style={"height": "68vh", "--ag-font-family": theme.FONT},
+        style={"height": "66vh", "--ag-font-family": theme.FONT},
     )
     download = html.A(
-        "Download these rows as CSV",
-        id="download",
-        href="rows.csv" + link(**address),
-        download="rnnbench.csv",
-        className="button",
+        "Download these rows as CSV", id="download", href=f"rows.csv{address.link()}", className="button"
     )
-    count = html.Span(id="row-count", className="muted")
+    hint = "Click a commit, or press Enter on a row, for its detail."
+    count = html.Span([html.Strong(id="row-count"), f" {hint}"], className="muted")
+    # A new id makes the browser build the grid anew, with the address's filters and order.
     return [
-        _controls(snapshot, address).bar(),
+        bar,
         html.Div([count, download], className="toolbar"),
-        grid,
+        html.Div(grid, id=f"grid-{uuid.uuid4().hex}"),
     ]

@@ -6,58 +6,65 @@ from typing import Any
 import pandas as pd
 from dash import dcc, html
 
-from rnnbench.history.findings.reproduce import run_command
-from rnnbench.history.table.lines import State, label, version_key
+from rnnbench.history.commands import point_command
+from rnnbench.history.compare.operators import operator_changes
+from rnnbench.history.table.lines import State, label, parameters_of, version_key
 from rnnbench.history.table.samples import entry_of, with_samples
 from rnnbench.history.table.setups import setups_of
 from rnnbench.history.table.workloads import series_words
 from rnnbench.store.entries import Entry
 from rnnbench.units import metric_words, readable
 
-from .. import charts, parts
-from ..address import Address, link, point_link
+from .. import charts, parts, terms
+from ..address import Address, link, point_link, trend_link
+from ..finding_card import related_findings
 from ..live import Snapshot
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
     rows = snapshot.rows
-    kin = rows[
-        (rows["params"] == address.get("params", ""))
-        & (rows["machine"] == address.get("machine", ""))
-    ]
-    line = kin[kin["benchmark"] == address.get("benchmark", "")]
-    found = line[line["setup"] == address.get("setup", "")]
-    found = found[found["commit"].astype(str).str.startswith(address.get("commit", ""))]
+    kin = rows[rows["params"] == address.take("params")]
+    kin = kin[kin["machine"] == address.take("machine")]
+    line = kin[kin["benchmark"] == address.take("benchmark")]
+    found = line[line["setup"] == address.take("setup")]
+    found = found[found["commit"].astype(str).str.startswith(address.take("commit"))]
     if found.empty:
-        trends = dcc.Link("Trends", href=link(view="trends"))
+        trends = parts.go("Trends", link(view="trends"))
         return [parts.card("No such point", html.P(["Click a point in ", trends, " to see it."]))]
     row = found.iloc[-1]
+    address.settled["commit"] = row["commit"][:12]
     entry, before = entry_of(snapshot.folder, row), _before(line, row)
     siblings = kin[kin["file"] == row["file"]] if pd.notna(row["metric"]) else found.tail(1)
     drift = siblings[siblings["metric"] == "drift"]  # a metric with its own method has no report
     judged = (
         entry if "report" in entry or drift.empty else entry_of(snapshot.folder, drift.iloc[-1])
     )
-    subject = f"{row['commit'][:8]} {row['subject'] if pd.notna(row['subject']) else ''}"
-    source = {"dirty": " · uncommitted changes", "none": " · no commit"}.get(row["source"], "")
+    setup = snapshot.setups[row["setup"]]
     facts = [
-        parts.commit_link(row["link"], subject),
-        f" · {row['date']:%Y-%m-%d %H:%M} UTC · {row['setup']} · {row['machine']}{source}",
+        parts.commit_link(row["link"], snapshot.commits["caption"][row["commit"]]),
+        f" · {'torch ' * pd.notna(row['torch'])}{row['setup']} · {row['machine']}",
     ]
+    commits = int((line["setup"] == row["setup"]).sum())
+    along = "torch" if line["torch"].nunique() > commits else "commit"
+    mark = row["commit"][:12] if along == "commit" else row["torch"]
+    parameters = parameters_of(found).get(row["params"], {})
+    links = [parts.go("This series in Trends", trend_link(row, setup, along, parameters, mark))]
+    links += [] if before is None else [parts.go("The point before", point_link(before))]
     cards = [
         *_error_cards(judged),
         *_sample_cards(snapshot, siblings),
+        _operators(snapshot, row, entry, before),
         _environment(snapshot, entry, before),
     ]
+    names = terms.series_meanings(label(row), snapshot.shapes)
+    command = point_command(snapshot.folder, row, setup)
     return [
-        html.H1(series_words(label(row), snapshot.shapes)),
+        html.H1(parts.explained(series_words(label(row), snapshot.shapes), names)),
         html.P(facts, className="muted"),
+        html.P(links, className="links"),
         html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
-        parts.card(
-            "Report",
-            *_report(row, judged),
-            parts.command(run_command(snapshot.folder, row, setups_of(found)[row["setup"]])),
-        ),
+        parts.card("Report", *_report(row, judged), parts.command(command, "To measure it again:")),
+        related_findings(snapshot, found),
         html.Div([card for card in cards if card is not None], className="columns"),
     ]
 
@@ -83,7 +90,13 @@ def _before(line: pd.DataFrame, row: pd.Series) -> Any:
 def _tile(row: pd.Series) -> Any:
     value = readable(row["value"], row["unit"]) if row["status"] == "ok" else row["status"]
     name = metric_words(row["metric"]) if pd.notna(row["metric"]) else row["unit"]
-    return html.Div([html.Strong(value), html.Span(name, className="muted")], className="tile")
+    said = [parts.term(name)]
+    if row["paired"]:
+        ratio = f"{row['relative']:.2f}× its baseline ± {2 * row['relative_noise']:.1%}"
+        said.append(html.Small(parts.explained(ratio)))
+    elif row["unit"] == "seconds" and row["status"] == "ok":
+        said.append(html.Small(parts.term("unpaired")))
+    return html.Div([html.Strong(value), html.Span(said, className="muted")], className="tile")
 
 
 def _report(row: pd.Series, entry: Entry) -> list[Any]:
@@ -91,7 +104,7 @@ def _report(row: pd.Series, entry: Entry) -> list[Any]:
         lost = " Its verdict is unknown: the record lacks it." * pd.notna(row["metric"])
         return [html.P(f"Status: {row['status']}.{lost}")]
     kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
-    badge = parts.badge(row["verdict"], str(State.of(row["verdict"], row["cause"])))
+    badge = parts.badge(row["verdict"], row["cause"])
     fine = "Rounding explains every difference from the exact answer."
     words = [html.P([badge, " ", row["reason"] if pd.notna(row["reason"]) else fine, kernel])]
     if pd.notna(row["failed_attempt"]):
@@ -130,6 +143,18 @@ def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame) -> list[Any]:
     return cards
 
 
+def _operators(snapshot: Snapshot, row: pd.Series, entry: Entry, before: Any) -> Any:
+    if before is None or not entry:
+        return None
+    then, now = (
+        own.get("metrics", {}).get(row["metric"], {}).get("operators")
+        for own in (entry_of(snapshot.folder, before), entry)
+    )
+    items = [html.Li(html.Code(str(change))) for change in operator_changes(then, now)]
+    title = [parts.term("Operators"), " since the point before"]
+    return parts.card(title, html.Ul(items, className="said")) if items else None
+
+
 def _environment(snapshot: Snapshot, entry: Entry, before: Any) -> Any:
     now = entry.get("environment")
     if not now:
@@ -147,5 +172,4 @@ def _environment(snapshot: Snapshot, entry: Entry, before: Any) -> Any:
         ]
         for key, value in now.items()
     ]
-    back = [] if before is None else [dcc.Link("The point before", href=point_link(before))]
-    return parts.card("Environment", parts.table(["", "here", "at the point before"], lines), *back)
+    return parts.card("Environment", parts.table(["", "here", "at the point before"], lines))

@@ -13,11 +13,11 @@ from rnnbench.history.table.lines import baselines, newest, untimed, verdicts
 from rnnbench.units import counted, metric_words, readable
 from rnnbench.verdicts import PASSING
 
-from .. import parts, theme
+from .. import parts, terms, theme
 from ..address import Address
 from ..controls import Controls
 from ..length_chart import length_chart
-from ..live import Snapshot
+from ..live import Snapshot, as_measured
 
 _NOTE = "Bands show noise, and ✕ is a wrong result, which overtakes nothing."
 
@@ -25,7 +25,7 @@ _NOTE = "Bands show noise, and ✕ is a wrong result, which overtakes nothing."
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
     rows = with_lengths(snapshot.current, snapshot.shapes)
     lengths = rows.groupby(["machine", "cell", "sizes"], observed=True)["length"]
-    controls = Controls(address, rows[lengths.transform("nunique") > 1])
+    controls = Controls(snapshot, address, rows[lengths.transform("nunique") > 1])
     if controls.rows.empty:
         text = "Nothing here was measured at two lengths with all other sizes equal. This is:"
         return [parts.advice(text, "rnnbench run --suite standard --cell gla")]
@@ -35,10 +35,10 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     controls.narrow_versions()
     time = controls.metric(list(ROUND_METRICS))
     error = "grad_error" if time == "train_time" else "output_error"
-    rows = newest(controls.rows, ["variant", "length", "metric"])
+    rows = as_measured(newest(controls.rows, ["variant", "length", "metric"]))
     numbers = theme.variant_numbers(rows["variant"])
     cards = [
-        _card(rows[rows["metric"] == metric], metric, numbers, height)
+        _card(rows[rows["metric"] == metric], metric, numbers, height, address)
         for metric, height in ((time, 420), ("memory", 300), (error, 300))
     ]
     commits = [commit[:8] for commit in rows.sort_values("position")["commit"].unique()]
@@ -48,7 +48,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     return [
         controls.bar(),
         html.H1(_headline(rows[rows["metric"] == time]) or controls.title()),
-        html.P(f"{controls.title()} · {source}. {_NOTE}", className="muted"),
+        html.P([*controls.title(), *parts.explained(f" · {source}. {_NOTE}")], className="muted"),
         cards[0],
         html.Div(cards[1:], className="columns"),
         *_left_out(rows[rows["metric"].isin([time, "memory", error])]),
@@ -70,8 +70,8 @@ def _headline(times: pd.DataFrame) -> str:
     )
 
 
-def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int) -> Any:
-    title = metric_words(metric).capitalize()
+def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int, address: Address) -> Any:
+    title = parts.term(metric_words(metric).capitalize())
     if not (rows["status"] == "ok").any():
         return parts.card(title, html.P("Not measured.", className="muted"))
     crossings, said = [], []
@@ -80,7 +80,7 @@ def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int)
         said = _sentences(crossings) or [
             "No form takes the lead or passes its baseline by more than noise."
         ]
-    chart = parts.graph(length_chart(rows, numbers, crossings, height), f"length-{metric}")
+    chart = parts.graph(length_chart(rows, numbers, crossings, height), f"length-{metric}", address)
     return parts.card(title, chart, html.Ul(list(map(html.Li, said)), className="said"))
 
 
@@ -103,12 +103,12 @@ def _left_out(rows: pd.DataFrame) -> list[Any]:
     groups = rows[~rows["verdict"].isin(PASSING)].groupby(["variant", "verdict"], observed=True)
     lines = [
         [
-            variant,
+            parts.term(variant, terms.VARIANTS.get(variant, "")),
             parts.badge(verdict),
             ", ".join(f"{length:,}" for length in own["length"].unique()),
             html.Span(next(iter(own["reason"].dropna()), ""), className="reason"),
         ]
         for (variant, verdict), own in groups
     ]
-    table = parts.table(["variant", "verdict", "at these lengths", "first reason"], lines)
+    table = parts.table(["variant", "verdict", "at these lengths", "first reason"], lines, "list")
     return [parts.card("Left out of the ranking", table)] * bool(lines)

@@ -3,27 +3,28 @@
 from typing import Any
 
 import pandas as pd
-from dash import dcc, html
+from dash import html
 
-from rnnbench.history.table.lines import series_verdicts, sorted_versions
-from rnnbench.history.table.setups import versions_of
+from rnnbench.history.commands import Command, release
+from rnnbench.history.table.lines import newest, series_verdicts, sorted_versions
+from rnnbench.history.table.setups import by_setup, versions_of
 from rnnbench.history.table.workloads import series_words
 
-from .. import parts
+from .. import parts, terms
 from ..address import Address, point_link
 from ..controls import Controls
 from ..live import Snapshot
 
 _COLUMNS = {"device": "devices", "dtype": "dtypes"}
 _MORE = {
-    "torch": "--torch 2.13.0 --torch 2.14.0",
-    "device": "--device cuda",
-    "dtype": "--suite standard",
+    "torch": Command("rnnbench run --torch 2.13.0 --torch 2.14.0", "This downloads each torch."),
+    "device": Command("rnnbench run --device cuda"),
+    "dtype": Command("rnnbench run --suite standard"),
 }
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    controls = Controls(address, snapshot.current[snapshot.current["metric"].notna()])
+    controls = Controls(snapshot, address, snapshot.current[snapshot.current["metric"].notna()])
     axes, stored = controls.axes() | _COLUMNS, controls.packages()
     across = controls.option(
         "across", "Across", axes, max(stored, key=lambda p: len(stored[p]), default="")
@@ -33,42 +34,66 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     for column in ("machine", "cell", "workload", *(name for name in _COLUMNS if name != across)):
         controls.narrow(column, optional=True)
     controls.narrow_versions(across, optional=True)
-    series = series_verdicts(controls.rows)
+    series = newest(series_verdicts(controls.rows), ["machine", "setup", "series"])
     series["column"] = series[across] if across in _COLUMNS else versions_of(series, across)
-    columns = sorted_versions(series["column"].unique())
-    worst = (
-        series.groupby("variant", observed=True)["verdict"]
-        .max()
-        .sort_values(ascending=False, kind="stable")
-    )
-    cells = {
-        key: _cell(snapshot, own)
-        for key, own in series.groupby(["variant", "column"], observed=True)
-    }
-    unmeasured = html.Span("not run", className="muted")
-    rows = [
-        [html.Strong(variant), *(cells.get((variant, c), unmeasured) for c in columns)]
-        for variant in worst.index
-    ]
+    cards = []
+    for machine, own in series.groupby("machine", observed=True):
+        # Packages that only change along with the columns need no table of their own.
+        pooled = own.groupby("column", observed=True)["setup"].nunique().max() > 1
+        rest = {name: setup.apart_from(across) * pooled for name, setup in snapshot.setups.items()}
+        for others, part in own.groupby(by_setup(own, rest), observed=True):
+            title = ", ".join(filter(None, [machine * snapshot.many_machines, others]))
+            cards.append(parts.card(title or "Verdicts", _table(snapshot, part, across)))
+    verdicts = series["verdict"].sort_values(ascending=False).unique()
     note = "Each cell shows the worst verdict among its series, and opens that series."
-    page = [
-        controls.bar(),
-        parts.card("Verdicts", parts.table(["variant", *columns], rows, "matrix"), note=note),
-    ]
-    if len(columns) < 2 and across in _MORE:
+    key = html.Div([*map(parts.badge, verdicts), parts.muted(note)], className="marks")
+    page = [controls.bar(), key, html.Div(cards)]
+    if series["column"].nunique() < 2 and across in _MORE:
         text = f"To see other {axes[across]} beside this one:"
-        page.append(parts.advice(text, f"rnnbench run {_MORE[across]}"))
+        page.append(parts.card("", html.P(text), parts.command(_MORE[across])))
     return page
 
 
-def _cell(snapshot: Snapshot, series: pd.DataFrame) -> Any:
-    worst = series.iloc[-1]
-    count = int((series["verdict"] == worst["verdict"]).sum())
-    notes = [worst["cause"]] * pd.notna(worst["cause"]) + [f"{count} of {len(series)}"] * (
-        count < len(series)
-    )
-    return dcc.Link(
-        [parts.badge(worst["verdict"]), html.Small(", ".join(notes))],
-        href=point_link(worst),
-        title=series_words(worst["series"], snapshot.shapes),
-    )
+def _table(snapshot: Snapshot, series: pd.DataFrame, across: str) -> Any:
+    series = series.sort_values("verdict", kind="stable")
+    columns = sorted_versions(series["column"].unique())
+    worst = series.groupby("variant", observed=True)["verdict"].max()
+    groups = series.groupby(["variant", "column"], observed=True)
+    sizes, counts = groups.size(), groups["verdict"].value_counts().to_dict()
+    cells = {
+        key: _cell(snapshot, row, counts[*key, row["verdict"]], sizes[key])
+        for row in groups.tail(1).to_dict("records")
+        for key in [(row["variant"], row["column"])]
+    }
+    rows = [
+        [
+            parts.term(variant, terms.VARIANTS.get(variant, "")),
+            *(cells.get((variant, c)) or html.Small("not run") for c in columns),
+        ]
+        for variant in worst.sort_values(ascending=False, kind="stable").index
+    ]
+    return parts.table(["variant", *_headers(snapshot, series, columns, across)], rows, "matrix")
+
+
+def _headers(snapshot: Snapshot, series: pd.DataFrame, columns: list[str], across: str) -> list[Any]:
+    """Under each stands all else in which its newest run differs from the other columns'."""
+    last = series.sort_values("position").drop_duplicates("column", keep="last").set_index("column")
+    setups = {column: snapshot.setups[last["setup"][column]] for column in columns}
+    varying = {n for own in setups.values() for n in own.differences(setups[columns[0]])} - {across}
+    headers = []
+    for column, setup in setups.items():
+        facts = {**setup.versions, **setup.others}
+        also = [f"{name} {facts[name]}" for name in sorted(varying & facts.keys())]
+        also += [f"at {last['commit'][column][:7]}"] * (last["commit"].nunique() > 1)
+        build = html.Span(column.removeprefix(release(column)), className="build")
+        headers.append([release(column), build, html.Small(", ".join(also))])
+    return headers
+
+
+def _cell(snapshot: Snapshot, worst: pd.Series, count: int, total: int) -> Any:
+    cause = [worst["cause"]] * pd.notna(worst["cause"])
+    notes = ", ".join(cause + [f"{count} of {total}"] * (count < total))
+    meaning = " ".join(map(terms.meaning, [worst["verdict"], *cause]))
+    name = f"{series_words(worst['series'], snapshot.shapes)} at {worst['commit'][:8]}"
+    shown = [parts.badge(worst["verdict"], focus=False), html.Small(notes)]
+    return parts.go(shown, point_link(worst), f"{worst['verdict']}: {meaning}\n{name}")

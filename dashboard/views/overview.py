@@ -1,106 +1,130 @@
-"""The state of the latest run, and the findings, worst first."""
+"""What is wrong now: the findings, worst first, or else the trend."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from dash import dcc, html
+from dash import html
 
-from rnnbench.history import summary
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.table.lines import label
-from rnnbench.history.table.setups import setups_of, upgrade_paths
-from rnnbench.history.table.workloads import series_words
+from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.units import counted
 
-from .. import parts, theme
-from ..address import Address, link, point_link
+from .. import parts, terms
+from ..address import ANY, Address, link
+from ..controls import Controls
+from ..finding_card import finding_card
 from ..live import Snapshot
-from ..trend_chart import trend_chart
 from . import trends
 
+_PAGE = 8
+_STATES: dict[str, tuple[str, Callable[[Finding], bool]]] = {
+    ANY: (ANY, lambda finding: True),
+    "attention": ("need attention", lambda finding: finding.needs_attention),
+    "accepted": ("accepted", lambda finding: bool(finding.accepted)),
+    "past": ("in the past", lambda finding: finding.recovered or bool(finding.last_measured)),
+    "harmless": ("no regression", lambda finding: not finding.regression),
+}
+_ORDERS = {"worst": "worst first", "newest": "newest first", "widest": "most series first"}
 
-def view(snapshot: Snapshot, address: Address, most: int = 8) -> list[Any]:
-    rows = snapshot.rows
-    latest = summary.latest_run(rows)
-    where = "; ".join(latest["hardware"].dropna().unique()) or ", ".join(latest["machine"].unique())
-    facts = [
-        f"Measured on {where}",
-        f"{latest['measured_at'].max():%Y-%m-%d}",
-        f"{counted(len(rows), 'value')} stored",
-    ]
-    tiles = [
-        html.Div([html.Strong(f"{count:,}"), parts.badge(verdict)], className="tile")
-        for verdict, count in summary.verdict_counts(latest).items()
-    ]
-    trend = trends.choose(snapshot, {}, 400)
+
+def view(snapshot: Snapshot, address: Address) -> list[Any]:
+    if snapshot.findings is None:
+        for name in address.given:  # they are judged once there are findings to choose among
+            address.take(name)
+        return [heading(snapshot), trend(snapshot)]
+    controls = Controls(snapshot, address, snapshot.members)
+    chosen = _chosen(snapshot, controls)
+    shown, pages = parts.paged(chosen, _PAGE, address)
+    cards = [finding_card(snapshot, finding) for finding in shown]
+    if snapshot.findings and not chosen:
+        cards = [parts.card("", html.P("No finding matches all of these choices."))]
+    calm = is_calm(snapshot) and address.link(view="") == "?"
+    count = f"{len(chosen):,} of " * (len(chosen) < len(snapshot.findings))
+    count += counted(len(snapshot.findings), "finding")
+    bar = html.Div([controls.bar(), html.Span(count, className="muted")], className="filters")
     return [
-        html.H1(summary.state_sentence(rows)),
-        html.P(" · ".join(facts), className="muted"),
-        html.Div(tiles, className="tiles"),
-        parts.card(trend.title, parts.graph(trend.figure, "overview")),
-        *_findings(snapshot, address, most),
+        heading(snapshot),
+        trend(snapshot) if calm else None,
+        bar if snapshot.findings else None,
+        html.Div(cards),
+        pages,
     ]
 
 
-def _findings(snapshot: Snapshot, address: Address, most: int) -> list[Any]:
-    findings = snapshot.findings
-    if findings is None:
-        return [html.H2("Findings"), html.P("Looking through the history…", className="muted")]
-    if not findings and snapshot.rows["position"].iloc[-1] == 0:
-        text = "One run has no history to differ from. Measure more commits to get findings:"
-        return [html.H2("Findings"), parts.advice(text, "asv run HEAD~5..HEAD")]
-    page = int(address["page"]) if address.get("page", "").isdecimal() else 0
-    shown = findings[page * most : (page + 1) * most]
-    said = f"{summary.findings_sentence(findings)} The worst come first."
-    pages = [dcc.Link("← Worse", href=link(page=str(page - 1)))] * (page > 0)
-    pages += [dcc.Link("More findings →", href=link(page=str(page + 1)))] * (
-        (page + 1) * most < len(findings)
-    )
-    return [
-        html.H2("Findings"),
-        html.P(
-            said if len(findings) else "Nothing has changed by more than its noise.",
-            className="muted",
-        ),
-        *(_card(snapshot, finding, number) for number, finding in enumerate(shown)),
-        html.Div(pages, className="pages"),
-    ]
+def is_calm(snapshot: Snapshot) -> bool:
+    return not any(finding.needs_attention for finding in snapshot.findings or ())
 
 
-def _card(snapshot: Snapshot, finding: Finding, number: int) -> Any:
-    row = snapshot.rows.loc[finding.row]
-    tone = "wrong" if finding.needs_attention else "unsupported"
-    marks = [html.Span(finding.kind, className=f"badge {tone}")]
-    marks += [html.Span(mark, className="badge") for mark in finding.marks]
-    words: list[Any] = [html.Div(marks, className="marks"), html.H3(finding.title)]
-    if finding.subject:
-        words.append(
-            html.P(parts.commit_link(finding.link, f"{finding.start[:8]} {finding.subject}"))
+def trend(snapshot: Snapshot) -> Any:
+    return trends.card(trends.choose(snapshot, Address(), 440))
+
+
+def heading(snapshot: Snapshot) -> Any:
+    latest = snapshot.latest
+    commit = latest["commit"].iloc[latest["position"].argmax()]
+    versions = sorted_versions(latest["torch"].unique())
+    torch = f"{len(versions)} torch versions" if versions[1:] else "".join(f"torch {v}" for v in versions)
+    machines = choices(latest, "machine")
+    where = counted(len(machines), "machine") if machines[1:] else machines[0]
+    facts = [f"Latest run: {snapshot.commits['caption'][commit]}", torch, where]
+    counts = [
+        parts.go(
+            [html.Strong(f"{count:,}"), parts.badge(str(verdict), focus=False)],
+            link(view="series", commit=commit[:12], verdict=verdict),
+            f"{counted(count, 'series')} of the latest run. {terms.TERMS[str(verdict)]}",
+            "count",
         )
-    words += [
-        html.P(text, className="reason") for text in (finding.reason, finding.accepted) if text
+        for verdict, count in latest["verdict"].value_counts(sort=False)[::-1].items()
+        if count
     ]
-    words += [html.P(" · ".join(finding.notes), className="muted"), parts.command(finding.command)]
-    chart = [
-        dcc.Link(
-            series_words(label(row), snapshot.shapes), href=point_link(row), className="caption"
-        ),
-        parts.graph(_chart(snapshot, finding, row), f"finding-{number}"),
-    ]
-    return html.Article([html.Div(words), html.Div(chart)], className="card finding")
+    title, tone = _headline(snapshot)
+    top = [html.H1(title, className=tone), html.Div(counts, className="counts")]
+    said = html.P(" · ".join(filter(None, facts)), className="muted")
+    return html.Div([html.Div(top, className="top"), said])
 
 
-def _chart(snapshot: Snapshot, finding: Finding, row: pd.Series) -> theme.Figure:
-    own = snapshot.rows[snapshot.rows["params"] == row["params"]]
-    own = own if "machine" in finding.changed else own[own["machine"] == row["machine"]]
-    drift = own[own["metric"] == "drift"]
-    by_verdict = pd.notna(row["metric"]) and math.isnan(finding.ratio) and len(drift)
-    own = drift if by_verdict else own[own["benchmark"] == row["benchmark"]]
-    along = "torch" if not finding.start and own["torch"].nunique() > 1 else finding.axis
-    if along != "commit":
-        paths = upgrade_paths(setups_of(own).values())
-        names = ([setup.name for setup in path] for axis, path in paths if axis == along)
-        own = own[own["setup"].isin(next((n for n in names if row["setup"] in n), [row["setup"]]))]
-    lines = "variant" if pd.notna(row["metric"]) else "params"
-    return trend_chart(own, along, lines, 190, finding.start, legend=False)
+def _headline(snapshot: Snapshot) -> tuple[str, str]:
+    if snapshot.findings is None:
+        return "Looking through the history…", ""
+    if snapshot.failure:
+        return f"The findings could not be worked out: {snapshot.failure}", "alarm"
+    if urgent := sum(finding.needs_attention for finding in snapshot.findings):
+        return f"{counted(urgent, 'finding')} need{'s' * (urgent == 1)} attention", "alarm"
+    if unsure := int(snapshot.latest["verdict"].isin(["unknown", "inconclusive"]).sum()):
+        return f"Nothing needs attention, but {counted(unsure, 'series')} could not be judged", ""
+    return "Nothing needs attention", "calm"
+
+
+def _chosen(snapshot: Snapshot, controls: Controls) -> list[Finding]:
+    findings = snapshot.findings or []
+    states = {key: name for key, (name, _) in _STATES.items()}
+    holds = _STATES[controls.option("show", "Show", states, fixed=True)][1]
+    kinds = {kind: kind for kind in (ANY, *sorted({finding.kind for finding in findings}))}
+    kind = controls.option("kind", "Kind", kinds, fixed=True)
+    names = ("cell", "variant", "workload") if snapshot.has_rnns else ("benchmark",)
+    for column in ("machine", *names):
+        controls.narrow(column, optional=True)
+    among = set(controls.rows["finding"]) if controls.kept else range(len(findings))
+    chosen = [
+        finding
+        for number, finding in enumerate(findings)
+        if number in among and holds(finding) and kind in (ANY, finding.kind)
+    ]
+    order = controls.option("sort", "Order", _ORDERS, fixed=True)
+    if order == "newest":
+        chosen.sort(key=lambda finding: _age(snapshot, finding), reverse=True)
+    elif order == "widest":
+        chosen.sort(key=lambda finding: -finding.count)
+    return chosen
+
+
+def _age(snapshot: Snapshot, finding: Finding) -> tuple[int, int]:
+    """By commit, then by version. A fault that was always there is the oldest."""
+    if not finding.start:
+        return -1, 0
+    if finding.axis == "commit":
+        return int(snapshot.commits["position"][finding.start]), 0
+    stored = (setup.versions.get(finding.axis) for setup in snapshot.setups.values())
+    versions = sorted_versions([finding.start, *stored])
+    return int(snapshot.rows["position"][finding.row]), versions.index(finding.start)
