@@ -36,7 +36,9 @@ class Address:
         return value
 
     def refuse(self, name: str, instead: str) -> None:
-        self._refused[name] = f"The link has {name}={self.given[name]}, which is not here: {instead}."
+        self._refused[name] = (
+            f"The link has {name}={self.given[name]}, which is not here: {instead}."
+        )
 
     def notices(self) -> list[str]:
         unused = [name for name in self.given if name not in self.settled | self._refused]

@@ -16,7 +16,18 @@ from rnnbench.units import counted
 from . import parts, theme
 from .address import Address, link
 from .live import Live, Snapshot
-from .views import compare, data, detail, finding, length, matrix, overview, series, tradeoff, trends
+from .views import (
+    compare,
+    data,
+    detail,
+    finding,
+    length,
+    matrix,
+    overview,
+    series,
+    tradeoff,
+    trends,
+)
 
 # A view with no title has no tab: it belongs to the overview.
 VIEWS: dict[str, tuple[str, Callable[[Snapshot, Address], list[Any]]]] = {
@@ -38,7 +49,7 @@ _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'"
 
 
 def _notices(snapshot: Snapshot, of_link: list[str]) -> Any:
-    boxes = [html.P(text, className="notice") for text in of_link[:_MOST_NOTICES]]
+    boxes: list[Any] = [html.P(text, className="notice") for text in of_link[:_MOST_NOTICES]]
     if snapshot.notices:
         texts = [text.replace(f"{snapshot.folder}{os.sep}", "") for text in snapshot.notices]
         title = html.Summary(f"{counted(len(texts), 'notice')}; everything else is shown")

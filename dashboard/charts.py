@@ -1,15 +1,11 @@
 """The smaller charts. Each is a plain function of a table or of a record's entry."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair
-from rnnbench.history.compare.wording import place_words
-from rnnbench.history.table.lines import baselines
-from rnnbench.units import metric_words, readable, scale_for
+from rnnbench.units import readable, scale_for
 from rnnbench.verdicts import PASSING
 
 from . import theme
@@ -42,7 +38,7 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
                 "y": [error],
                 "name": name,
                 "legendgroup": row["variant"],
-                "showlegend": True,
+                "swatch": look,
                 "marker": {
                     **look,
                     "size": size,
@@ -62,7 +58,6 @@ def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
         xaxis=theme.axis(
             f"training step ({symbol})",
             type="log",
-            dtick="D2",
             tickformat=".3~g",
             minorloglabels="complete",
         ),
@@ -120,7 +115,7 @@ def time_chart(profile: dict[str, Any], limit: float) -> theme.Figure:
             "mode": "lines+markers",
             "name": theme.plain(name),
             "legendgroup": name,
-            "showlegend": True,
+            "swatch": theme.marker(10 * number),
             "x": [profile["stride"] * span for span in range(len(profile[name]))],
             "y": [max(_LEAST, drift) for drift in profile[name]],
             "marker": theme.marker(10 * number),

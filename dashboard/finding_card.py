@@ -12,7 +12,6 @@ from rnnbench.history.findings.finding import Finding, Member
 from rnnbench.history.table.lines import label, parameters_of
 from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import setups_of, upgrade_paths
-from rnnbench.units import counted
 
 from . import parts, terms, theme
 from .address import finding_link, point_link, trend_link
@@ -52,7 +51,9 @@ def _why(snapshot: Snapshot, finding: Finding) -> list[Any]:
         caption = snapshot.commits["caption"][finding.start]
         lead = "First seen at " if finding.unmeasured > 0 else "Commit "
         said.append(html.P([lead, parts.commit_link(finding.link, caption)]))
-    said += [html.P(text, className="reason") for text in (finding.reason, finding.accepted) if text]
+    said += [
+        html.P(text, className="reason") for text in (finding.reason, finding.accepted) if text
+    ]
     if finding.operators:
         changes = [html.Code(str(change)) for change in finding.operators]
         said.append(html.P([parts.term("Operators"), " ", *changes], className="operators"))
@@ -67,7 +68,10 @@ def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
     name = parts.series_name(label(row), snapshot.shapes, point_link(row))
     links = [
         parts.go("Trends", trend_link(row, setup, along, parameters, finding.start)),
-        parts.go(f"{'All ' * (finding.count > 1)}{counted(finding.count, 'series')}", finding_link(finding.id)),
+        parts.go(
+            f"All {finding.count:,} series" if finding.count > 1 else "More",
+            finding_link(finding.id),
+        ),
     ]
     caption = [html.Span([name, f" · {where}" * bool(where)]), html.Span(links, className="links")]
     return html.Div(

@@ -14,9 +14,9 @@ from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import FILE_NAME, Acceptance, read_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.table.lines import SERIES, TRACK, choices, numbered, series_verdicts
-from rnnbench.history.table.levels import with_levels
 from rnnbench.history.summary import latest_run
+from rnnbench.history.table.levels import with_levels
+from rnnbench.history.table.lines import SERIES, TRACK, choices, numbered, series_verdicts
 from rnnbench.history.table.load import read_folder, result_paths
 from rnnbench.history.table.setups import Setup, setups_of, with_setup
 from rnnbench.history.table.workloads import shapes

@@ -62,7 +62,10 @@ def card(title: Any, *children: Any, note: str = "") -> Any:
 
 
 def graph(figure: theme.Figure, name: str, address: Address | None = None) -> Any:
-    """With an `address`, the legend hides lines, and a zoom outlasts new results."""
+    """With an `address`, the legend hides lines, and a zoom outlasts new results.
+
+    The legend is made of buttons, which the keyboard reaches: one for each trace with a `swatch`.
+    """
     hidden = _hidden(address) if address else []
     traces = [t | {"visible": t.get("legendgroup") not in hidden} for t in figure["data"]]
     layout = figure["layout"] | {"showlegend": False}
@@ -73,8 +76,8 @@ def graph(figure: theme.Figure, name: str, address: Address | None = None) -> An
         config=theme.CONFIG,  # type: ignore[arg-type]
         style={"height": f"{layout['height']}px"},
     )
-    listed = [t for t in traces if t.get("showlegend")] * figure["layout"].get("showlegend", False)
-    listed.sort(key=lambda trace: trace.get("legendrank", 0))
+    listed = [t for t in traces if t.get("swatch")] * figure["layout"].get("showlegend", False)
+    listed.sort(key=lambda trace: "meta" not in trace)
     legend = html.Div([_entry(trace, hidden, address) for trace in listed], className="legend")
     said = "Chart. The arrow keys move between its points, and Enter opens one."
     keys = attributes(aria_label=said, data_focus=name)
@@ -89,11 +92,8 @@ def _hidden(address: Address) -> list[str]:
 
 
 def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None) -> Any:
-    name, look = trace["legendgroup"], trace["marker"]
-    symbols = [look["symbol"]] if isinstance(look["symbol"], str) else look["symbol"]
-    shape = next((own for own in symbols if own != "x"), "x") + " hollow" * ("meta" not in trace and "open" in symbols[0])
-    dashes = " dashed" * (trace.get("line", {}).get("dash") == "dashdot")
-    swatch = html.I(className=f"swatch {shape}{dashes}", style={"color": look["color"]})
+    name, look = trace["legendgroup"], trace["swatch"]
+    swatch = html.I(className=f"swatch {look['symbol']}", style={"color": look["color"]})
     tip = attributes(data_tip=terms.VARIANTS.get(name) or terms.meaning(name))
     if address is None or "meta" not in trace:
         return html.Span([swatch, name], **tip, **attributes(tabIndex="0" * bool(tip)))

@@ -62,7 +62,9 @@ def _markup(part: Any) -> str:
     if isinstance(part, dcc.Graph):
         height = props["figure"]["layout"]["height"]
         options = {"include_plotlyjs": False, "full_html": False, "validate": False}
-        return str(plotly.io.to_html(props["figure"], theme.CONFIG, default_height=height, **options))
+        return str(
+            plotly.io.to_html(props["figure"], theme.CONFIG, default_height=height, **options)
+        )
     if props.get("className") == "links":
         return ""
     own = {_WRITTEN[name]: props[name] for name in _WRITTEN.keys() & props.keys()}

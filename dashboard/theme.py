@@ -61,7 +61,7 @@ MARKS = {
     "error": "!",
     "wrong": "✕",
 }
-FONT = "Inter, system-ui, -apple-system, Segoe UI, Roboto, sans-serif"
+FONT = "Inter, -apple-system, Segoe UI, Roboto, Arial, sans-serif"
 CONFIG = {"displayModeBar": False, "responsive": True, "showTips": False}
 
 Figure = dict[str, Any]
@@ -107,7 +107,7 @@ def limit_line(limit: float, along: str) -> dict[str, Any]:
         f"{other}1": 1,
     }
     label = {
-        "text": "limit",
+        "text": "limit: wrong above" if along == "y" else "limit",
         "textposition": "end",
         "textangle": 0,
         "font": {"size": 11, "color": ALERT},

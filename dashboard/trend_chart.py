@@ -62,11 +62,19 @@ def trend_chart(
     if small:
         layout["yaxis"].pop("rangemode", None)
     if marked := [x for x, place in enumerate(places) if mark and place.startswith(mark)]:
-        chart.shapes.append(_divider(marked[0], mark[:8] if by_commit else release(mark), places))
+        name = mark[:8] if by_commit else f"{along} {release(mark)}"
+        chart.shapes.append(_divider(marked[0], name, places))
     layout["xaxis"] = _x_axis(_labels(rows, places, along), along, small)
+    if small and marked:  # the mark names the package
+        del layout["xaxis"]["title"]
     legend = not small or len(names) > 1
     return theme.figure(
-        chart.traces, height, shapes=chart.shapes, annotations=chart.notes, showlegend=legend, **layout
+        chart.traces,
+        height,
+        shapes=chart.shapes,
+        annotations=chart.notes,
+        showlegend=legend,
+        **layout,
     )
 
 

@@ -129,10 +129,12 @@ class Traces:
             "x": own["x"].to_numpy() + self._aside[name],
             "name": theme.plain(name),
             "legendgroup": name,
-            "showlegend": listed,
+            "swatch": colour.copy() if listed else None,
             "marker": colour,
             "meta": series_link(first) + queries[places[0]] * (not varied),
-            "customdata": [f"commit={c[:12]}{queries[p] * varied}" for c, p in zip(commits, places)],
+            "customdata": [
+                f"commit={c[:12]}{queries[p] * varied}" for c, p in zip(commits, places)
+            ],
             "hovertext": [
                 f"{value}<br>{self.captions[c]}{shown[s] * varied}"
                 for value, c, s in zip(self._values(own, unit), commits, setups)
@@ -166,19 +168,23 @@ class Traces:
         for own, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
             trace, unpaired = self._points(own), timed and not own["paired"].any()
             look, few = trace["marker"], len(own) <= _MARKED
-            reused = colours.setdefault(look["color"], trace["name"]) != trace["name"]
+            colour = look["color"]
+            reused = colours.setdefault(colour, trace["name"]) != trace["name"]
             dash = "dot" if unpaired and any_paired else "dashdot" if reused else stripes
+            if reused and trace["swatch"]:
+                trace["swatch"]["symbol"] = "dashed"
             symbol = look["symbol"] + "-open" * unpaired
             look |= {"symbol": symbol, "size": 7 if len(own) < 40 else 5, "opacity": 1}
             if (wrong := own["verdict"] == "wrong").any():
                 look["symbol"] = np.where(wrong, "x", symbol).tolist()
+                look["color"] = np.where(wrong, theme.ALERT, colour).tolist()
                 look["size"] = np.where(wrong, 11 if few else 6, look["size"] * few).tolist()
                 look["line"] = {"width": np.where(wrong | (not unpaired), 0, 1).tolist()}
             drawn = {
                 "y": own["height"].to_numpy(np.float32),
                 "yaxis": y,
                 "mode": "lines+markers" if few or wrong.any() else "lines",
-                "line": {"color": look["color"], "width": 2 if few else 1.4, "dash": dash},
+                "line": {"color": colour, "width": 2 if few else 1.4, "dash": dash},
             }
             self.traces.append(trace | drawn)
             if unpaired and own["height"].notna().any():
@@ -219,7 +225,10 @@ class Traces:
         """Marks that are no line, and which the legend explains after the lines."""
         listed, self._listed = f" {name}" not in self._listed, self._listed | {f" {name}"}
         points = {"x": x, "y": h, "yaxis": y, "mode": "markers", "marker": look}
-        entry = {"legendgroup": name, "showlegend": listed, "legendrank": 2000}
+        entry = {
+            "legendgroup": name,
+            "swatch": look | {"symbol": "circle hollow"} if listed else None,
+        }
         self.traces += [{"type": "scatter", "hoverinfo": "skip", **points, **entry}] * (
             listed or bool(x)
         )
@@ -230,6 +239,9 @@ class Traces:
             trace = self._points(own)
             symbols = np.where(own["status"] == "failed", "x", "line-ew-open").tolist()
             trace["marker"] |= {"symbol": symbols, "size": 10 if len(own) <= _MARKED else 5}
+            if len(self.numbers) == 1:
+                failed = own["status"] == "failed"
+                trace["marker"]["color"] = np.where(failed, theme.ALERT, theme.MUTED).tolist()
             heights = [levels.index(status) for status in own["status"].tolist()]
             self.traces.append(trace | {"y": heights, "yaxis": y, "mode": "markers"})
 

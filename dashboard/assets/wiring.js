@@ -37,7 +37,12 @@
     Object.assign(document.createElement("a"), { href: `rows.csv?${query}`, download: "" }).click();
   }
 
-  const openRow = (target) => go(target.closest(".ag-row")?.getAttribute("row-id"));
+  function rowAt(target) {
+    const row = target.closest(".ag-row");
+    return row && grid().getDisplayedRowAtIndex(Number(row.getAttribute("row-index")))?.data;
+  }
+
+  const openRow = (target) => go(rowAt(target)?.link);
 
   on("click", (event) => {
     if (event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
@@ -62,8 +67,8 @@
   for (const name of ["mouseover", "focusin"]) {
     document.addEventListener(name, ({ target }) => {
       const cell = target.closest(".ag-cell");
-      const row = cell && grid().getRowNode(cell.closest(".ag-row").getAttribute("row-id"));
-      if (row) window.rnnbench.explain(cell, row.data.tips[cell.getAttribute("col-id")]);
+      const row = cell && rowAt(cell);
+      if (row) window.rnnbench.explain(cell, row.tips[cell.getAttribute("col-id")]);
     });
   }
 
@@ -95,10 +100,10 @@
     },
 
     choose(values, ids) {
-      const index = ids.findIndex((id, i) => values[i] != null && values[i] !== id.was);
-      if (index < 0) return;
+      const changed = [...ids.keys()].filter((i) => values[i] != null && values[i] !== ids[i].was);
+      if (!changed.length) return;
       const query = new URLSearchParams(location.search);
-      ids.forEach((id, i) => values[i] != null && values[i] !== id.was && query.set(id.param, values[i]));
+      for (const i of changed) query.set(ids[i].param, values[i]);
       query.delete("page");
       chosen = true;
       go(`?${query}`, true);

@@ -1,8 +1,9 @@
 """Two commits, versions of a package, devices, machines or environments, side by side."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pandas as pd
@@ -13,13 +14,13 @@ from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
 from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, VerdictChange
-from rnnbench.history.compare.sides import COLUMN_AXES
-from rnnbench.history.table.lines import choices
+from rnnbench.history.compare.sides import COLUMN_AXES, rows_of
+from rnnbench.history.table.lines import SERIES, choices, label
 from rnnbench.history.table.setups import stored_versions
 from rnnbench.units import counted, metric_words, readable
 
 from .. import parts
-from ..address import ANY, Address, link
+from ..address import ANY, Address, point_link
 from ..controls import Controls
 from ..live import Snapshot
 
@@ -42,7 +43,9 @@ def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[s
     """A link's sides say of which kind they are, and may give a hash of any length."""
     given = controls.address.given
     for name in {"base", "head"} & given.keys():
-        hashes = [own for own in kinds.get("commit", ()) if own.startswith(given[name][:12].lower())]
+        hashes = [
+            own for own in kinds.get("commit", ()) if own.startswith(given[name][:12].lower())
+        ]
         given[name] = hashes[0] if len(hashes) == 1 else given[name]
     implied = [k for k, sides in kinds.items() if {given.get("base"), given.get("head")} & {*sides}]
     names = {kind: f"{kind}s" if kind in COLUMN_AXES else f"{kind} versions" for kind in kinds}
@@ -74,7 +77,9 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     rows.sort(key=_gravity)
     regressions = sum(row.regression for row in rows)
     shown, pages = parts.paged(rows, min(max(_PAGE, regressions), _LONGEST_PAGE), address)
-    lines = [_line(snapshot, found, row, _reach(shown), kind, head) for row in shown]
+    links = _detail_links(controls.apply(_head_rows(snapshot, kind, head)), snapshot, shown)
+    reach = _reach(shown)
+    lines = [_line(found, row, reach, href) for row, href in zip(shown, links)]
     title = counted(len(rows), "comparison") + f" of {benchmark}" * (benchmark != ANY)
     note = "Regressions come first. A dot marks the ratio of head to base, and a bar its noise."
     filters = {column: [name] for column, name in kept}
@@ -86,8 +91,12 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
         html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),
         parts.command(command, "The same in a terminal:"),
-        parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note) if rows else None,
-        parts.card("Not compared", html.Ul(list(map(html.Li, gaps)), className="said")) if gaps else None,
+        parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
+        if rows
+        else None,
+        parts.card("Not compared", html.Ul(list(map(html.Li, gaps)), className="said"))
+        if gaps
+        else None,
     ]
 
 
@@ -114,12 +123,10 @@ def _gravity(row: _Row) -> tuple[bool, int, float]:
 def _reach(rows: Sequence[_Row]) -> float:
     """The log ratio at either end of the bars."""
     ratios = [row.ratio for row in rows if isinstance(row, ValuePair) and 0 < row.ratio < math.inf]
-    return 1.15 * max(0.2, *(abs(math.log(ratio)) for ratio in ratios), 0)
+    return 1.15 * max([0.2, *(abs(math.log(ratio)) for ratio in ratios)])
 
 
-def _line(
-    snapshot: Snapshot, found: Comparison, row: _Row, reach: float, kind: str, head: str
-) -> list[Any]:
+def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
     place = row.place
     said = [place.where, f"also {place.also}" * bool(place.also)]
     if isinstance(row, VerdictChange):
@@ -130,11 +137,20 @@ def _line(
         said += [*map(str, row.operators), f"accepted: {row.accepted}" * bool(row.accepted)]
         values = [readable(value, row.unit) for value in (row.base, row.head)]
         ratio = f"{row.ratio:,.2f}×" + f" ± {row.margin:.0%}" * bool(row.margin)
-        cells = [metric_words(row.metric), *values, ratio * math.isfinite(row.ratio), _bar(row, reach)]
+        cells = [
+            metric_words(row.metric),
+            *values,
+            ratio * math.isfinite(row.ratio),
+            _bar(row, reach),
+        ]
         change = row.outcome + ", unpaired" * (row.unit == "seconds" and not row.paired)
-    name = parts.series_name(place.series, found.shapes, _detail_link(snapshot, row, kind, head))
+    name = parts.series_name(place.series, found.shapes, href)
     mark = parts.term("regression", className="badge wrong") if row.regression else None
-    return [[name, html.Small(" · ".join(filter(None, said)))], *cells, [mark, change] if mark else change]
+    return [
+        [name, html.Small(" · ".join(filter(None, said)))],
+        *cells,
+        [mark, change] if mark else change,
+    ]
 
 
 def _bar(row: ValuePair, reach: float) -> Any:
@@ -142,8 +158,32 @@ def _bar(row: ValuePair, reach: float) -> Any:
         return ""
     at, noise = 50 + 50 * math.log(row.ratio) / reach, 50 * math.log1p(row.margin) / reach
     tone = "worse" if row.outcome in WORSE else "same" if row.outcome == "same" else "better"
-    return html.Div(className=f"ratio {tone}", style={"--at": f"{at:.1f}%", "--noise": f"{noise:.1f}%"})
+    return html.Div(
+        className=f"ratio {tone}", style={"--at": f"{at:.1f}%", "--noise": f"{noise:.1f}%"}
+    )
 
 
-def _detail_link(snapshot: Snapshot, row: _Row, kind: str, head: str) -> str:
-    return link(view="detail")
+def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
+    """Each series' newest rows on HEAD."""
+    if kind != "commit":
+        return rows_of(snapshot.current, kind, head, snapshot.folder)
+    commit = next(own for own in snapshot.commits.index if own.startswith(head))
+    return snapshot.rows[snapshot.rows["commit"] == commit]
+
+
+def _detail_links(heads: pd.DataFrame, snapshot: Snapshot, rows: Sequence[_Row]) -> list[str]:
+    """Where a series has several setups, it is the one that the row's place names."""
+    points = defaultdict(list)
+    for point in heads[[*SERIES, "metric", "machine", "setup", "commit"]].to_dict("records"):
+        points[label(point), point["machine"]].append(point)
+
+    def likeness(point: pd.Series, row: _Row) -> tuple[int, bool]:
+        setup, named = snapshot.setups[point["setup"]], row.place.where.split(", ")
+        facts = [f"{name} {own}" for name, own in {**setup.versions, **setup.others}.items()]
+        metric = row.metric if isinstance(row, ValuePair) else "drift"
+        return sum(fact in named for fact in facts), point["metric"] == metric
+
+    return [
+        point_link(max(points[row.place.series, row.place.machine], key=partial(likeness, row=row)))
+        for row in rows
+    ]

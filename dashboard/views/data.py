@@ -17,7 +17,7 @@ from rnnbench.history.table.lines import natural_key, version_key
 from rnnbench.history.table.load import COLUMNS
 from rnnbench.history.table.workloads import workload_words
 
-from .. import parts, terms, theme
+from .. import terms, theme
 from ..address import Address, point_link
 from ..controls import Controls
 from ..live import Snapshot
@@ -152,7 +152,8 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
             "sort": sort.get(name) if sort.get(name) in ("asc", "desc") else None,
             "cellDataType": False,
             "cellClass": "opens" if name == "commit" else "number" * (name in _NUMBERS),
-            "filter": name != "date" and f"ag{'Number' if name in _NUMBERS else 'Text'}ColumnFilter",
+            "filter": name != "date"
+            and f"ag{'Number' if name in _NUMBERS else 'Text'}ColumnFilter",
             "filterParams": {
                 "filterOptions": list(_COMPARISONS) if name in _NUMBERS else ["contains", "equals"],
                 "maxNumConditions": 1,
@@ -164,10 +165,13 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     grid = dag.AgGrid(
         id="grid",
         rowModelType="infinite",
-        getRowId="params.data.link",
         columnDefs=columns,
         filterModel=_decoded(address, "where"),
-        defaultColDef={"floatingFilter": True, "sortable": True, "suppressHeaderFilterButton": True},
+        defaultColDef={
+            "floatingFilter": True,
+            "sortable": True,
+            "suppressHeaderFilterButton": True,
+        },
         dashGridOptions={
             "cacheBlockSize": _BLOCK,
             "maxBlocksInCache": 20,
@@ -177,7 +181,10 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         style={"height": "66vh", "--ag-font-family": theme.FONT},
     )
     download = html.A(
-        "Download these rows as CSV", id="download", href=f"rows.csv{address.link()}", className="button"
+        "Download these rows as CSV",
+        id="download",
+        href=f"rows.csv{address.link()}",
+        className="button",
     )
     hint = "Click a commit, or press Enter on a row, for its detail."
     count = html.Span([html.Strong(id="row-count"), f" {hint}"], className="muted")

@@ -4,13 +4,12 @@ import json
 from typing import Any
 
 import pandas as pd
-from dash import dcc, html
+from dash import html
 
 from rnnbench.history.commands import point_command
 from rnnbench.history.compare.operators import operator_changes
-from rnnbench.history.table.lines import State, label, parameters_of, version_key
+from rnnbench.history.table.lines import label, parameters_of, version_key
 from rnnbench.history.table.samples import entry_of, with_samples
-from rnnbench.history.table.setups import setups_of
 from rnnbench.history.table.workloads import series_words
 from rnnbench.store.entries import Entry
 from rnnbench.units import metric_words, readable

@@ -70,7 +70,9 @@ def _headline(times: pd.DataFrame) -> str:
     )
 
 
-def _card(rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int, address: Address) -> Any:
+def _card(
+    rows: pd.DataFrame, metric: str, numbers: dict[str, int], height: int, address: Address
+) -> Any:
     title = parts.term(metric_words(metric).capitalize())
     if not (rows["status"] == "ok").any():
         return parts.card(title, html.P("Not measured.", className="muted"))

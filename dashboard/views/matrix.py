@@ -39,7 +39,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     cards = []
     for machine, own in series.groupby("machine", observed=True):
         # Packages that only change along with the columns need no table of their own.
-        pooled = own.groupby("column", observed=True)["setup"].nunique().max() > 1
+        pooled = bool(own.groupby("column", observed=True)["setup"].nunique().max() > 1)
         rest = {name: setup.apart_from(across) * pooled for name, setup in snapshot.setups.items()}
         for others, part in own.groupby(by_setup(own, rest), observed=True):
             title = ", ".join(filter(None, [machine * snapshot.many_machines, others]))
@@ -75,7 +75,9 @@ def _table(snapshot: Snapshot, series: pd.DataFrame, across: str) -> Any:
     return parts.table(["variant", *_headers(snapshot, series, columns, across)], rows, "matrix")
 
 
-def _headers(snapshot: Snapshot, series: pd.DataFrame, columns: list[str], across: str) -> list[Any]:
+def _headers(
+    snapshot: Snapshot, series: pd.DataFrame, columns: list[str], across: str
+) -> list[Any]:
     """Under each stands all else in which its newest run differs from the other columns'."""
     last = series.sort_values("position").drop_duplicates("column", keep="last").set_index("column")
     setups = {column: snapshot.setups[last["setup"][column]] for column in columns}

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import pandas as pd
 from dash import html
 
 from rnnbench.history.findings.finding import Finding
@@ -64,7 +63,11 @@ def heading(snapshot: Snapshot) -> Any:
     latest = snapshot.latest
     commit = latest["commit"].iloc[latest["position"].argmax()]
     versions = sorted_versions(latest["torch"].unique())
-    torch = f"{len(versions)} torch versions" if versions[1:] else "".join(f"torch {v}" for v in versions)
+    torch = (
+        f"{len(versions)} torch versions"
+        if versions[1:]
+        else "".join(f"torch {v}" for v in versions)
+    )
     machines = choices(latest, "machine")
     where = counted(len(machines), "machine") if machines[1:] else machines[0]
     facts = [f"Latest run: {snapshot.commits['caption'][commit]}", torch, where]

@@ -51,7 +51,16 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         ]
         for row in table.to_dict("records")
     ]
-    headers = ["variant", "verdict", "training step", "baseline", "gradient error", "memory", "", ""]
+    headers = [
+        "variant",
+        "verdict",
+        "training step",
+        "baseline",
+        "gradient error",
+        "memory",
+        "",
+        "",
+    ]
     note = "Down and to the left is better. A larger mark takes more memory."
     note += " These were measured at different commits." * several
     chart = parts.graph(tradeoff_chart(table), "tradeoff", address)
@@ -66,14 +75,18 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
 
 def _headline(winners: list[str]) -> str:
     if len(winners) < 2:
-        return f"{winners[0]} is the fastest correct variant" if winners else "No variant is correct"
+        return (
+            f"{winners[0]} is the fastest correct variant" if winners else "No variant is correct"
+        )
     names = f"{', '.join(winners[:-1])} and {winners[-1]}"
     return f"{names} tie for fastest, within noise"
 
 
 def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
     """The time's row of each variant that also has an error, fastest first."""
-    values = rows.astype({"metric": object}).pivot_table("value", "variant", "metric", observed=True)
+    values = rows.astype({"metric": object}).pivot_table(
+        "value", "variant", "metric", observed=True
+    )
     values = values.reindex(columns=_METRICS).dropna(subset=_METRICS[:2])
     times = rows[rows["metric"] == "train_time"].join(values, on="variant", how="inner")
     if times.empty:
@@ -89,7 +102,9 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
         else f"{max(ratio, 1 / ratio):.3g}× {outcome} than {name}"
         for name, ratio, outcome in zip(times["usual"], usual["ratio"], usual["outcome"])
     ]
-    against = np.where((theirs < 0) | (times["usual"] == times["variant"].astype(object)), "", words)
+    against = np.where(
+        (theirs < 0) | (times["usual"] == times["variant"].astype(object)), "", words
+    )
     return times.assign(best=correct & (first["outcome"] == "same").to_numpy(), against=against)
 
 
@@ -105,7 +120,9 @@ def _left_out(rows: pd.DataFrame) -> Any:
         why = next(iter(lacking["reason"].dropna()), "It was not asked for." * lacking.empty)
         row = own.iloc[0]
         name = parts.go(variant, point_link(row), terms.VARIANTS.get(str(variant), ""))
-        said = html.Span(f"{'No gradient error' if timed else 'Not timed'}. {why}", className="reason")
+        said = html.Span(
+            f"{'No gradient error' if timed else 'Not timed'}. {why}", className="reason"
+        )
         lines.append([name, parts.badge(row["verdict"], row["cause"]), said])
     table = parts.table(["variant", "verdict", "reason"], lines, "list")
     return parts.card("Left out", table) if lines else None

@@ -33,7 +33,7 @@ def choose(snapshot: Snapshot, address: Address, height: int = 540) -> Trend:
     controls, ours = Controls(snapshot, address), snapshot.current["metric"].notna()
     sets = {"rnn": "rnnbench's"} if ours.any() else {}
     sets |= {} if ours.all() else {"other": "the project's"}
-    rnn = controls.option("set", "Benchmarks", sets, fixed=ours.all()) == "rnn"
+    rnn = controls.option("set", "Benchmarks", sets, fixed=bool(ours.all())) == "rnn"
     controls.rows = controls.rows[ours == rnn]
     controls.narrow("machine", controls.latest("machine"))
     rows, along, lines = (_rnn if rnn else _other)(snapshot, controls)
@@ -45,7 +45,9 @@ def choose(snapshot: Snapshot, address: Address, height: int = 540) -> Trend:
     ]
     told = snapshot.members
     rings = told.index[told["finding"].isin(_steps_along(snapshot, along))]
-    chart = trend_chart(rows, along, lines, height, address.take("mark"), max(limits, default=0), rings)
+    chart = trend_chart(
+        rows, along, lines, height, address.take("mark"), max(limits, default=0), rings
+    )
     return Trend(chart, controls, rows, along)
 
 
@@ -58,7 +60,9 @@ def _along(snapshot: Snapshot, controls: Controls) -> str:
     """By default, whichever has the most points."""
     axes, stored = controls.axes(), controls.packages()
     points = {"commit": controls.rows["runs"].max()} | {axis: len(stored[axis]) for axis in axes}
-    along = controls.option("x", "Along", {"commit": "commits"} | axes, max(points, key=points.__getitem__))
+    along = controls.option(
+        "x", "Along", {"commit": "commits"} | axes, max(points, key=points.__getitem__)
+    )
     if along != "commit":
         controls.along(along)
     return along
