@@ -24,11 +24,11 @@ def paired(series, seconds, factor, load, calls=1, **more):
     return made
 
 
-def store_commit(folder, number, machine="box", torch=NEW, faults=True, workloads=("medium",)):
+def store_commit(folder, number, machine="box", torch=NEW, faults=True):
     """With `faults`: every `loop` slows at one commit, and a gru turns wrong at a later one."""
     random, entries = np.random.RandomState(number), []
     load = random.uniform(1, 1.6) if number >= PAIRED_FROM else 1.0
-    for cell, variant, workload in product(("lstm", "gru"), VARIANTS, workloads):
+    for cell, variant in product(("lstm", "gru"), VARIANTS):
         slow = faults and variant == "loop" and number >= SLOW_AT
         facts = {"torch": torch, "at": number, "calls": 128 if slow else 1}
         if faults and (cell, variant) == ("gru", "cells") and number >= WRONG_AT:
@@ -36,10 +36,12 @@ def store_commit(folder, number, machine="box", torch=NEW, faults=True, workload
             facts |= {"verdict": "wrong", "cause": "detached-state", "reason": reason}
         factor = (1.5 if slow else 1) * (1.3 if torch == OLD else 1) * random.normal(1, 0.004)
         seconds = 1e-3 * PACES[variant] * (2 if machine != "box" else 1)
-        made = paired(f"{cell}/{variant}/{workload}/float32/cpu", seconds, factor, load, **facts)
+        made = paired(f"{cell}/{variant}/medium/float32/cpu", seconds, factor, load, **facts)
         if number < PAIRED_FROM:
             del made["metrics"]["train_time"]["relative"]
         entries.append(made)
+    absent = {"verdict": "unsupported", "reason": "No TorchScript.", "torch": torch, "at": number}
+    entries.append(entry("lstm/scripted/medium/float32/cpu", **absent))
     store(folder, number, entries, machine, SLOW_SUBJECT * (faults and number == SLOW_AT))
 
 

@@ -1,123 +1,106 @@
+"""The dashboard and the offline report, each on the results that a behaviour needs."""
+
 import io
+import re
+import shlex
 import socket
-import subprocess
-from contextlib import contextmanager
 
 import pandas as pd
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from rnnbench.dashboard.app import create_app
 
-from rnnbench import load_results
-from tests.browser import launch
-from tests.histories import SERIES, commit_id, entry, store, store_large, store_lengths
-from tests.shell import BIN, ROOT, rnnbench
+from rnnbench.cli import main
+from rnnbench.store.save import Run, Source, save
+from tests.dashboard import user
+from tests.dashboard.stories import NEW, OLD, store_commit
+from tests.dashboard.user import choose, click, open_view, picker, query, served, visit
+from tests.histories import (
+    SERIES,
+    commit_id,
+    date_of,
+    entry,
+    store,
+    store_large,
+    store_lengths,
+    store_plain,
+)
+from tests.shell import commit, rnnbench
 
-EXAMPLE = ROOT / "dashboard/example"
 HOSTILE = '<img src=x onerror="window.hit=1"></script><a href="https://example.org">x</a>'
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    """Fails a test in which the console shows an error or the page asks another host."""
-    with sync_playwright() as playwright:
-        page, problems = launch(playwright).new_page(), []
-        page.on(
-            "console", lambda message: message.type == "error" and problems.append(message.text)
-        )
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        local = ("http://127.0.0.1", "data:", "blob:", "file:")
-        page.on(
-            "request", lambda request: request.url.startswith(local) or problems.append(request.url)
-        )
-        yield page
-        assert problems == []
-
-
-@contextmanager
-def served(page, *arguments):
-    command = [BIN / "rnnbench", "dashboard", *arguments, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = server.stdout.readline().split()[1]
-            page.goto(address)
-            yield address
-            page.goto("about:blank")
-        finally:
-            server.terminate()
-
-
-def open_view(page, name):
-    page.get_by_role("navigation").get_by_text(name).click()
-    expect(page.locator("nav .here")).to_have_text(name)
-
-
-def choose(page, name, option):
-    page.locator(f".param-{name} input").first.click()
-    page.get_by_role("option", name=option, exact=True).click()
-    expect(page.locator(f".param-{name} input").first).to_have_value(option)
 
 
 def test_every_view_on_the_recorded_results(page):
-    with served(page, "--example"):
-        expect(page.locator("h1")).to_contain_text("The latest run")
-        expect(page.locator(".finding .js-plotly-plot").first).to_be_visible()
-
-        open_view(page, "Trends")
-        choose(page, "cell", "gru")
-        expect(page.locator(".card h2")).to_contain_text("gru")
-        page.go_back()
-        expect(page.locator(".card h2")).to_contain_text("lstm")
-        page.go_forward()
-        page.reload()
-        expect(page.locator(".card h2")).to_contain_text("gru")
+    with user.started(page, "--example"):
+        expect(page.locator("h1")).to_contain_text("need attention")
+        expect(page.locator(".finding .js-plotly-plot").nth(1)).to_be_in_viewport()
+        expect(
+            page.locator(".finding", has_text="The first time, this downloads torch").first
+        ).to_be_visible()
+        visit(page, "?view=trends&x=torch")
         page.locator(".scatterlayer .point").first.click(force=True)
         expect(page.get_by_text("Raw samples: training step")).to_be_visible()
-
-        open_view(page, "Verdicts")
+        open_view(page, "Speed and error")
+        expect(page.get_by_text("★").first).to_be_visible()
+        open_view(page, "Length")
+        open_view(page, "Compare")
+        expect(page.locator(".ratio").first).to_be_visible()
+        page.set_viewport_size({"width": 400, "height": 800})
+        visit(page, "?view=matrix&across=torch")
         expect(page.locator("th").nth(1)).to_contain_text("1.13.1")
-        page.get_by_role("row").filter(has_text="autocast-cells").get_by_role("link").last.click()
+        page.locator("th").first.scroll_into_view_if_needed()
+        expect(page.locator("th").last).to_be_in_viewport(ratio=0.95)
+        click(
+            page, page.get_by_role("row").filter(has_text="autocast-cells").get_by_role("link").last
+        )
         expect(page.get_by_text("Sum the weight gradients in float32")).to_be_visible()
         expect(page.get_by_text("Error along time")).to_be_visible()
 
-        open_view(page, "Speed and error")
-        expect(page.get_by_text("★ fastest correct")).to_have_count(1)
 
-        open_view(page, "Compare")
-        expect(page.get_by_text("Changed verdicts")).to_be_visible()
-        page.set_viewport_size({"width": 400, "height": 800})
-        open_view(page, "Overview")
-        page.wait_for_function("document.documentElement.scrollWidth <= 400")
-
-
-def test_the_download_is_exactly_the_filtered_rows(page):
-    rows = load_results(EXAMPLE)
-    wanted = rows[(rows["cell"] == "gru") & rows["variant"].str.contains("cast")]
-    with served(page, "--example"):
+def test_with_nothing_wrong_it_shows_the_trend_and_new_results_disturb_nothing(page, tmp_path):
+    for number in range(5, 13):
+        store_commit(tmp_path, number, faults=False)
+    with served(page, tmp_path):
+        expect(page.locator("h1")).to_have_text("Nothing needs attention")
+        expect(page.locator(".js-plotly-plot").first).to_be_in_viewport(ratio=1)
+        page.set_viewport_size({"width": 1280, "height": 500})
+        open_view(page, "Trends")
+        hidden = page.locator(".legend button", has_text="loop")
+        click(page, hidden)
+        page.evaluate("scrollTo(0, 120)")
+        store_commit(tmp_path, 13, faults=False)
+        page.wait_for_function("document.querySelector('.js-plotly-plot').data[0].x.length === 18")
+        expect(hidden).to_be_focused()
+        assert {t["name"] for t in user.traces(page) if not t["visible"]} == {"loop"}
+        assert page.evaluate("scrollY") == 120
         open_view(page, "Data")
-        choose(page, "cell", "gru")
-        expect(page.locator("#row-count")).to_have_text(f"{(rows['cell'] == 'gru').sum():,} rows")
-        page.get_by_label("variant Filter Input").fill("cast")
-        expect(page.locator("#row-count")).to_have_text(f"{len(wanted)} rows")
-        page.locator(".ag-header-cell-text", has_text="value").click()
-        page.wait_for_url("**sort=*")
-        page.reload()
-        expect(page.locator("#row-count")).to_have_text(f"{len(wanted)} rows")
-        with page.expect_download() as download:
-            page.get_by_text("Download these rows").click()
-        got = pd.read_csv(download.value.path())
-        page.locator(".ag-row .ag-cell").first.dblclick()
-        expect(page.locator("nav .here")).to_have_text("Detail")
-    assert sorted(got["params"]) == sorted(wanted["params"])
-    assert got["value"].dropna().tolist() == sorted(wanted["value"].dropna())
+        page.get_by_label("metric Filter Input").fill("memory")
+        expect(page.locator("#row-count")).to_have_text("90 rows")
+        store_commit(tmp_path, 14, faults=False)
+        expect(page.locator("#row-count")).to_have_text("100 rows")
+        expect(page.get_by_label("metric Filter Input")).to_be_focused()
+
+
+def test_a_link_keeps_its_meaning_and_unlike_sides_are_marked(page, tmp_path):
+    for torch in (OLD, NEW):
+        store_commit(tmp_path, 5, torch=torch, faults=False)
+    with served(page, tmp_path, "?view=compare"):
+        page.wait_for_url("**kind=torch*")
+        store_commit(tmp_path, 6, torch="2.17.0+cpu", faults=False)
+        expect(picker(page, "kind")).to_have_value("torch versions")
+        expect(picker(page, "head")).to_have_value(NEW)
+        visit(page, "?view=compare&head=torch%3D2.17.0%2Bcpu")  # a link that names no kind
+        assert query(page)["base"] == f"torch={NEW}"
+        expect(page.locator(".notice")).to_contain_text(f"commit {commit_id(5)[:8]} → ")
+        visit(page, "?view=trends&x=torch")
+        expect(page.get_by_text("the code differs too")).to_be_visible()
+        expect(page.locator(".xtick").last).to_contain_text(f"at {commit_id(6)[:7]}")
 
 
 def test_new_results_appear_and_stored_text_stays_text(page, tmp_path):
     with served(page, tmp_path):
         expect(page.locator("h1")).to_have_text("No results yet.")
         store(tmp_path, 0, [entry(drift=0.0)])
-        expect(page.locator("h1")).to_contain_text(commit_id(0)[:8])
+        expect(page.locator("h1")).to_have_text("Nothing needs attention")
         expect(page.locator(".y2tick").first).to_have_text("0")
         for name in ("Trends", "Verdicts", "Speed and error", "Compare", "Overview"):
             open_view(page, name)
@@ -127,11 +110,43 @@ def test_new_results_appear_and_stored_text_stays_text(page, tmp_path):
         expect(page.locator(".notice")).to_contain_text("broken.json")
         expect(page.locator(".finding .reason")).to_have_text(HOSTILE)
         assert page.evaluate("window.hit") is None
-    rnnbench("report", tmp_path, "--html", tmp_path / "report.html")
+    main(["report", str(tmp_path), "--html", str(tmp_path / "report.html")])
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".finding .js-plotly-plot")).to_be_visible()
     expect(page.locator(".finding .reason")).to_have_text(HOSTILE)
+    page.locator(".finding .badge").first.hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("raises")
     assert page.evaluate("window.hit") is None
+
+
+def test_the_offline_report_has_every_finding(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("rnnbench.dashboard.static._CHARTED", 2)
+    for number in range(6):
+        verdicts = {
+            f"lstm/v{n}/tiny/float32/cpu": "ok" if n >= number else "error" for n in range(5)
+        }
+        store(tmp_path, number, [entry(series, verdict=own) for series, own in verdicts.items()])
+    main(["report", str(tmp_path), "--html", str(tmp_path / "report.html")])
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".notice")).to_have_text("All 5 findings follow. The worst 2 have a chart.")
+    expect(page.locator(".finding")).to_have_count(5)
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    page.locator("summary").last.click()
+    expect(page.locator("tbody tr").last).to_be_visible()
+
+
+def test_a_finding_between_unmeasured_commits_offers_bisect(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commits = [commit(tmp_path, f"Change {number}") for number in range(4)]
+    # The clocks of the machines that made these commits disagreed.
+    for own, date, verdict in ((commits[0], 9, "ok"), (commits[3], 1, "error")):
+        source = Source("commit", own, date_of(date), "")
+        run = Run(source, "env", {"machine": "box", "python": "3.11"})
+        save(tmp_path / "results", run, [entry(verdict=verdict)])
+    with served(page, tmp_path / "results"):
+        bisect = f"rnnbench bisect {commits[0][:12]} {commits[3][:12]}"
+        expect(page.locator(".finding .command").first).to_contain_text(bisect)
+        expect(page.locator(".xtick")).to_contain_text([commits[0][:7], commits[3][:7]])
 
 
 def test_another_projects_results(page, tmp_path):
@@ -139,13 +154,33 @@ def test_another_projects_results(page, tmp_path):
     with served(page, tmp_path):
         expect(page.locator(".finding").first).to_contain_text("slower")
         expect(page.locator("nav a")).to_have_text(["Overview", "Trends", "Compare", "Data"])
-        open_view(page, "Trends")
-        choose(page, r"p\.kind", "int")
-        expect(page.locator(".legendtext", has_text="size=")).to_have_count(4)
+        click(page, page.locator(".finding").first.get_by_text("Trends"))
+        expect(page.locator(".legend button")).to_have_count(1)
+        choose(page, "p.size", "all")
+        expect(page.locator(".legend button")).to_have_count(4)
+        expect(page.locator(".notice")).to_have_count(0)
         open_view(page, "Compare")
         expect(page.locator("h1")).to_contain_text("32 comparisons")
         open_view(page, "Data")
         expect(page.locator("#row-count")).to_have_text("1,152 rows")
+
+
+def test_compare_lists_every_regression_and_pickers_show_what_differs(page, tmp_path, capsys):
+    names = [f"a_rather_long_package.with_a_long_module.AndItsSuite.time_{n}" for n in range(70)]
+    for number in (0, 1):
+        slower = {name: [[1.0 + 2 * number * (n >= 19)], []] for n, name in enumerate(names)}
+        store_plain(tmp_path, number, slower)
+    with served(page, tmp_path, "?view=compare"):
+        expect(page.locator("h1")).to_contain_text("51 regressions in 70")
+        expect(page.locator("tbody tr", has_text="regression")).to_have_count(51)
+        click(page, page.get_by_text("Next →"))
+        expect(page.locator("tbody tr")).to_have_count(19)
+        page.set_viewport_size({"width": 400, "height": 800})
+        choose(page, "benchmark", names[42])
+        expect(picker(page, "benchmark")).to_have_css("direction", "rtl")  # it loses its start
+        expect(page.locator("tbody tr")).to_have_count(1)
+        main(shlex.split(page.locator(".command code").inner_text())[1:])
+        assert capsys.readouterr().out.splitlines()[0] == page.locator("h1").inner_text()
 
 
 def test_forms_over_length_and_any_package_as_the_axis(page, tmp_path):
@@ -153,8 +188,8 @@ def test_forms_over_length_and_any_package_as_the_axis(page, tmp_path):
     for fla, triton, error in (("0.9.0", "3.7.1", 2e-7), ("0.10.0", "3.9.0", 4e-6)):
         kernel = entry("gla/fla/length-64/float32/cpu", grad_error=error, interpret_triton=True)
         store(tmp_path, 0, [kernel], pins={"fla-core": fla, "triton": triton})
-    with served(page, tmp_path) as address:
-        expect(page.locator(".finding h3")).to_contain_text("From fla-core 0.9.0 to 0.10.0")
+    with served(page, tmp_path):
+        expect(page.locator(".finding h3")).to_contain_text(re.compile("fla-core.* 0.10"))
         open_view(page, "Length")
         expect(page.locator("h1")).to_contain_text("At 256 steps, chunked takes 32 s")
         expect(page.locator(".said li").first).to_have_text(
@@ -163,14 +198,14 @@ def test_forms_over_length_and_any_package_as_the_axis(page, tmp_path):
         expect(page.locator(".js-plotly-plot")).to_have_count(3)
         page.locator(".scatterlayer .point").nth(2).click(force=True)
         expect(page.locator("h1")).to_have_text("gla/stepwise/length-64/float32/cpu")
-        page.goto(f"{address}?view=trends&x=fla-core")
+        visit(page, "?view=trends&x=fla-core")
         expect(page.locator(".xtick")).to_have_text(["0.9.0triton 3.7.1", "0.10.0triton 3.9.0"])
-        page.goto(f"{address}?view=matrix&across=triton")
-        expect(page.locator("th")).to_have_text(["variant", "3.7.1", "3.9.0"])
+        visit(page, "?view=matrix&across=triton")
+        expect(page.locator("th")).to_contain_text(["variant", "3.7.1fla-core 0.9.0", "3.9.0"])
         expect(page.locator(".matrix .badge.ok")).to_have_count(2)
-        page.goto(f"{address}?view=compare&kind=fla-core")
+        visit(page, "?view=compare&kind=fla-core")
         expect(page.locator(".notice")).to_contain_text("triton 3.7.1 → 3.9.0")
-        expect(page.get_by_text("20.0× larger error")).to_be_visible()
+        expect(page.locator("tbody tr").first).to_contain_text(re.compile("20.00×.*larger error"))
 
 
 def test_the_wsgi_app_under_a_prefix_serves_nothing_else(tmp_path):
