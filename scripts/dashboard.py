@@ -1,26 +1,76 @@
-"""The dashboard's figures on a generated history of 2.5 million values. It needs Linux."""
+"""The dashboard's figures on 1,000 made-up commits of 150 series each. It needs Linux.
 
+python -m scripts.dashboard [FOLDER]
+
+The history is written to FOLDER, unless that exists. Its records are the example's in size.
+"""
+
+import copy
 import json
+import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+import numpy as np
+from playwright.sync_api import Page, sync_playwright
 
-from scripts.history import generate
+from rnnbench.store.entries import Entry
+from rnnbench.store.save import read_record
 from tests.browser import launch
-from tests.shell import BIN
+from tests.dashboard.user import DRAWN, visit
+from tests.histories import commit_id, date_of, store
+from tests.shell import BIN, ROOT
 
+COMMITS, SERIES, LEVELS, DRAWS = 1000, 150, 4, 6
 OUTPUTS = [("tabs", "children"), ("page", "children"), ("shown", "data")]
+CELLS, WORKLOADS = ("lstm", "gru", "rnn_tanh", "rnn_relu"), ("tiny", "small", "odd")
 
 
-def ask(address: str, search: str) -> tuple[float, int]:
-    """The seconds and bytes of the request that the browser makes when the address changes."""
+def generate(folder: Path) -> None:
+    """A few runs are stored, and each commit gets a copy of one of them."""
+    records = map(read_record, sorted((ROOT / "dashboard/example").glob("*/*.jsonl")))
+    entries = max((record.entries for record in records), key=len)[:SERIES]
+    random, runs = np.random.RandomState(0), {}
+    for level, draw in product(range(LEVELS), range(DRAWS)):
+        with tempfile.TemporaryDirectory() as scratch:
+            paces = [1.3 if n % 20 < level else 1 for n in range(len(entries))]
+            drawn = [_timed(one, pace, random) for one, pace in zip(entries, paces)]
+            store(Path(scratch), 0, drawn, subject="A change")
+            files = Path(scratch).glob(f"box/{commit_id(0)[:8]}*")
+            runs[level, draw] = {path.name[8:]: path.read_text() for path in files}
+    (folder / "box").mkdir(parents=True)
+    for number in range(COMMITS):
+        for ending, text in runs[number * LEVELS // COMMITS, random.randint(DRAWS)].items():
+            text = text.replace(commit_id(0), commit_id(number))
+            text = text.replace(str(date_of(0)), str(date_of(number)))
+            (folder / "box" / f"{commit_id(number)[:8]}{ending}").write_text(text)
+
+
+def _timed(entry: Entry, pace: float, random: np.random.RandomState) -> Entry:
+    entry = copy.deepcopy(entry) | {"measured_at": date_of(0)}
+    for measured in entry["metrics"].values():
+        if "rounds" in measured:
+            ratio = pace * random.normal(1, 0.01)
+            measured["value"] *= ratio * random.uniform(1, 1.3)
+            measured["relative"] = {"ratio": ratio, "noise": 0.01, "baseline": "a", "beside": "a"}
+    return entry
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def ask(address: str, search: str) -> float:
+    """The seconds of the request that the browser makes when the address changes."""
     body = {
         "output": "..{}..".format("...".join(map(".".join, OUTPUTS))),
         "outputs": [{"id": name, "property": part} for name, part in OUTPUTS],
@@ -33,61 +83,68 @@ def ask(address: str, search: str) -> tuple[float, int]:
     )
     start = time.perf_counter()
     with urllib.request.urlopen(request) as response:
-        size = len(response.read())
-    return time.perf_counter() - start, size
+        assert b"The link has" not in response.read(), search
+    return time.perf_counter() - start
 
 
 def measure(results: Path) -> None:
     with sync_playwright() as playwright:
-        page, start = launch(playwright).new_page(), time.perf_counter()
-        page.set_default_timeout(120_000)
+        page = launch(playwright).new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(300_000)
         command = [str(BIN / "rnnbench"), "dashboard", str(results), "--port", "0"]
+        start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout
-                address = server.stdout.readline().split()[1]
-                page.goto(address)
-                for what, selector in (
-                    ("first chart", ".scatterlayer .trace"),
-                    ("findings", ".finding"),
-                ):
+                page.goto(address := server.stdout.readline().split()[1])
+                for what, selector in (("first chart", ".chart .trace"), ("findings", ".finding")):
                     page.wait_for_selector(selector, state="attached")
-                    print(f"{what}: {time.perf_counter() - start:.1f} s after starting")
-                page.wait_for_timeout(3000)
-                reloads = []
-                for _ in range(3):
-                    start = time.perf_counter()
-                    page.reload()
-                    page.wait_for_selector(".scatterlayer .trace", state="attached")
-                    reloads.append(time.perf_counter() - start)
-                    page.wait_for_timeout(2000)
-                print(f"reload, until the chart is drawn: {statistics.median(reloads):.1f} s")
+                    wall, cpu = time.perf_counter() - start, cpu_seconds(server.pid)
+                    print(f"{what}: {wall:.1f} s after starting; the server's CPU {cpu:.1f} s")
+                page.wait_for_function(DRAWN)
+                _in_browser(page)
                 page.close()
-                _filters(address)
+                _filters(address, server.pid)
                 peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
                 print(f"the server's peak memory: {int(peak[0]) / 1e6:.2f} GB")
             finally:
                 server.terminate()
 
 
-def _filters(address: str) -> None:
-    searches = []
-    for view in ("trends", "compare", "data"):
-        own = [
-            f"?view={view}&benchmark=suite{n // 10}.Group.time_case{n}" for n in range(0, 200, 10)
-        ]
-        times, sizes = zip(*(ask(address, search) for search in own))
-        middle, most = statistics.median(times) * 1e3, max(times) * 1e3
+def _searches(view: str) -> list[str]:
+    return [f"?view={view}&cell={c}&workload={w}" for c, w in product(CELLS, WORKLOADS)]
+
+
+def _in_browser(page: Page) -> None:
+    for view in ("trends", "compare"):
+        times = []
+        for search in _searches(view)[:6]:
+            start = time.perf_counter()
+            visit(page, search + f"&base={commit_id(0)[:12]}" * (view == "compare"))
+            times.append(time.perf_counter() - start)
+        print(f"a filter in {view}, until it is drawn: {statistics.median(times[1:]) * 1e3:.0f} ms")
+
+
+def _filters(address: str, pid: int) -> None:
+    views = {view: _searches(view) for view in ("trends", "matrix", "tradeoff", "compare", "data")}
+    views["overview"] = [f"?sort={order}" for order in ("worst", "newest", "widest")] * 4
+    for view, searches in views.items():
+        before, times = cpu_seconds(pid), [ask(address, search) * 1e3 for search in searches]
+        cpu = (cpu_seconds(pid) - before) / len(times) * 1e3
         print(
-            f"a filter in {view}: median {middle:.0f} ms, at most "
-            f"{most:.0f} ms, {max(sizes) / 1e3:.0f} kB"
+            f"the answer to a filter in {view}: median {statistics.median(times):.0f} ms, "
+            f"at most {max(times):.0f} ms; CPU {cpu:.0f} ms on average"
         )
-        searches += own
     with ThreadPoolExecutor(10) as pool:  # an error would raise here
-        answers = list(pool.map(lambda search: ask(address, search), [*searches, *["?"] * 10]))
+        mixed = [search for searches in views.values() for search in searches[:3]]
+        answers = list(pool.map(lambda search: ask(address, search), mixed))
     print(f"ten clients at once: {len(answers)} answers, no error")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        measure(generate(Path(scratch, "large")) / "results")
+        folder = Path(sys.argv[1] if sys.argv[1:] else Path(scratch, "results"))
+        if not folder.exists():
+            generate(folder)
+        print(f"load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+        measure(folder)

@@ -11,7 +11,7 @@ from werkzeug.serving import make_server
 
 from tests.shell import BIN
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=12_000)
 DRAWN = """() => !document.querySelector("main[data-dash-is-loading], .dash-graph--pending")
     && [...document.querySelectorAll(".chart")].every((own) => own.querySelector(".main-svg"))"""
 
@@ -90,7 +90,7 @@ def traces(page):
     """What the first chart draws, without bands and rings."""
     return page.evaluate(
         """document.querySelector(".js-plotly-plot").data.filter((own) => own.meta).map(
-            ({ name, x, y, yaxis, line, marker, visible }) => ({ name, x, y, yaxis, line, marker, visible }))"""
+            ({ hovertext, customdata, ...drawn }) => drawn)"""
     )
 
 
