@@ -86,12 +86,18 @@ def _content(snapshot: Snapshot, address: Address, name: str) -> list[Any]:
     return [html.H1("No results yet."), advice]
 
 
+def _as_typed(folder: Path) -> Path:
+    """As commands name it: short where it lies inside the project, and else in full."""
+    folder = folder.absolute()
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
 def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask:
     """A WSGI app for a results folder. A proxy may pass `prefix` on, or strip it."""
     if not Path(folder).is_dir():
         raise UsageError(f"there is no results folder {folder}")
     os.environ["DASH_DISABLE_VERSION_CHECK"] = "true"
-    live, prefix = Live(Path(folder).absolute()), f"/{prefix.strip('/')}/".replace("//", "/")
+    live, prefix = Live(_as_typed(Path(folder))), f"/{prefix.strip('/')}/".replace("//", "/")
     app = Dash(
         __name__,
         title="rnnbench",

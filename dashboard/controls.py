@@ -19,8 +19,14 @@ from .address import ANY, Address, version_name
 from .live import Snapshot
 
 _USUAL = {"dtype": ["float32"], "device": ["cpu"], "workload": [DEFAULT_LENGTH]}
+_NARROW = ("benchmark", "workload", "variant")  # these leave the fewest rows
 _SEARCHED = 12  # a picker with more options than this takes typing
 _WIDEST = 560
+
+
+def _among(column: pd.Series, values: list[str], positions: np.ndarray | slice) -> np.ndarray:
+    wanted = np.append(column.array.categories.isin(values), False)
+    return np.asarray(wanted[column.array.codes[positions]])
 
 
 class Controls:
@@ -89,7 +95,7 @@ class Controls:
             value = self.option(column, label, {ANY: ANY} | names, fixed=True)
         else:
             usual = [name for name in [*preferred, *_USUAL.get(column, ())] if name in present]
-            value = self.option(column, label, names, [*usual, *self.rows[column].mode(), ""][0])
+            value = self.option(column, label, names, [*(usual or self.rows[column].mode()), ""][0])
         if value in names:
             self.keep(column, [value])
             if column not in ("machine", "setup"):
@@ -135,19 +141,19 @@ class Controls:
                 self.named += [(f"{package} {value}", "")] * (value != ABSENT)
 
     def keep(self, column: str, values: list[str]) -> None:
-        self.rows, self.kept[column] = self.rows[self.rows[column].isin(values)], values
+        self.kept[column], left = values, _among(self.rows[column], values, slice(None))
+        self.rows = self.rows if left.all() else self.rows[left]
 
     def latest(self, column: str) -> str:
         """The value in the newest of the rows that are left."""
-        newest = self.rows[self.rows["position"] == self.rows["position"].max()]
-        return str(newest[column].iloc[newest["measured_at"].argmax()]) if len(newest) else ""
+        order = np.lexsort((self.rows["measured_at"].array.asi8, self.rows["position"]))
+        return str(self.rows[column].iloc[order[-1]]) if len(order) else ""
 
     def positions(self, rows: pd.DataFrame) -> np.ndarray:
         """Of the rows that the choices leave, in any table with the snapshot's columns."""
         left = np.arange(len(rows))
-        for column, values in self.kept.items():
-            wanted = np.append(rows[column].cat.categories.isin(values), False)
-            left = left[wanted[rows[column].array.codes[left]]]
+        for column, values in sorted(self.kept.items(), key=lambda kept: kept[0] not in _NARROW):
+            left = left[_among(rows[column], values, left)]
         return left
 
     def apply(self, rows: pd.DataFrame) -> pd.DataFrame:

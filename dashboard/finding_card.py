@@ -10,13 +10,12 @@ from dash import html
 from rnnbench.history.commands import Command
 from rnnbench.history.findings.finding import Finding, Member
 from rnnbench.history.table.lines import label, parameters_of
-from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import setups_of, upgrade_paths
 
 from . import parts, terms, theme
 from .address import finding_link, point_link, trend_link
 from .live import Snapshot
-from .trend_chart import like_for_like, trend_chart
+from .trend_chart import like_for_like, limit_of, trend_chart
 
 
 def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> Any:
@@ -64,7 +63,9 @@ def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
     figure, along = _chart(snapshot, finding.row, finding.axis, finding.previous, finding.start)
     own = snapshot.rows.loc[[finding.row]]
     setup, parameters = snapshot.setups[row["setup"]], parameters_of(own).get(row["params"], {})
-    where = snapshot.where(row) if along == "commit" else row["machine"] * snapshot.many_machines
+    where = (
+        snapshot.places.of(row) if along == "commit" else row["machine"] * snapshot.many_machines
+    )
     name = parts.series_name(label(row), snapshot.shapes, point_link(row))
     links = [
         parts.go("Trends", trend_link(row, setup, along, parameters, finding.start)),
@@ -100,7 +101,7 @@ def _chart(
         before = own[own["commit"] == previous].tail(1)
         alike = own["machine"].isin(before["machine"]) & own["setup"].isin(before["setup"])
         line = own[alike | own.index.isin(line.index)]
-    limit = entry_of(snapshot.folder, row).get("report", {}).get("limit", 0)
+    limit = limit_of(snapshot, line[line["metric"] == "drift"])
     lines = "variant" if pd.notna(row["metric"]) else "params"
     return trend_chart(line, axis, lines, 176, start, limit), axis
 

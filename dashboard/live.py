@@ -16,8 +16,16 @@ from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
 from rnnbench.history.summary import latest_run
 from rnnbench.history.table.levels import with_levels
-from rnnbench.history.table.lines import SERIES, TRACK, choices, numbered, series_verdicts
+from rnnbench.history.table.lines import (
+    SERIES,
+    TRACK,
+    choices,
+    lacks_reference,
+    numbered,
+    series_verdicts,
+)
 from rnnbench.history.table.load import read_folder, result_paths
+from rnnbench.history.table.places import Places
 from rnnbench.history.table.setups import Setup, setups_of, with_setup
 from rnnbench.history.table.workloads import shapes
 from rnnbench.store.entries import Shape
@@ -67,7 +75,7 @@ class Snapshot:
     @cached_property
     def latest(self) -> pd.DataFrame:
         """The latest run: a row for each series, with its verdict."""
-        return series_verdicts(latest_run(self.rows))
+        return judged_series(latest_run(self.rows))
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -84,11 +92,13 @@ class Snapshot:
     def many_machines(self) -> bool:
         return len(self.machines) > 1
 
-    def where(self, row: pd.Series) -> str:
-        """A row's machine and environment, as far as these vary in the results."""
-        setup = f"torch {row['setup']}" if pd.notna(row["torch"]) else row["setup"]
-        varying = [row["machine"]] * self.many_machines + [setup] * (len(self.setups) > 1)
-        return ", ".join(varying)
+    @cached_property
+    def places(self) -> Places:
+        return Places([self.current])
+
+
+def judged_series(rows: pd.DataFrame) -> pd.DataFrame:
+    return series_verdicts(rows[~lacks_reference(rows)])
 
 
 def as_measured(rows: pd.DataFrame) -> pd.DataFrame:
@@ -100,10 +110,12 @@ def captions(rows: pd.DataFrame) -> list[str]:
     """Each row's commit in words."""
     marks = {"dirty": " (uncommitted changes)", "none": " (no commit)"}
     dates = np.datetime_as_string(rows["date"].to_numpy("datetime64[D]"))
-    subjects = rows["subject"].astype(object).fillna("")
+    columns = (
+        rows[name].astype(object).fillna("").tolist() for name in ("commit", "source", "subject")
+    )
     return [
         f"{commit[:8]}{marks.get(source, '')} · {date}{f' · {subject[:70]}' * bool(subject)}"
-        for commit, source, date, subject in zip(rows["commit"], rows["source"], dates, subjects)
+        for commit, source, subject, date in zip(*columns, dates.tolist())
     ]
 
 

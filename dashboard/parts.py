@@ -106,7 +106,9 @@ def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None)
 def command(line: Command, purpose: str = "") -> Any:
     copy = html.Button("Copy", **attributes(data_copy=line.text))
     said = " ".join(filter(None, [purpose, line.note]))
-    box = html.Div([html.Code(line.text), copy], className="command")
+    box = html.Div(
+        [html.Code(line.text.replace("; rnnbench ", ";\nrnnbench ")), copy], className="command"
+    )
     return html.Div([html.P(said, className="muted") if said else None, box], className="run")
 
 

@@ -1,6 +1,7 @@
 """Speed above and drift below, along commits or a package's versions."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,20 @@ import pandas as pd
 
 from rnnbench.history.commands import release
 from rnnbench.history.table.lines import METHOD, newest, sorted_versions, verdicts
+from rnnbench.history.table.samples import read_entries
 from rnnbench.history.table.setups import setups_of, versions_of
 
 from . import theme
+from .live import Snapshot
 from .trend_traces import Traces
 
 _SMALL = 250  # a chart below this height is there to show one change
+_CHARTED = (
+    *("commit", "position", "date", "subject", "source", "measured_at", "machine", "hardware"),
+    *("setup", "torch", "environment", "packages", "variables", "benchmark", "params", *METHOD),
+    *("metric", "unit", "status", "verdict", "value", "level", "noise"),
+    *("paired", "relative", "relative_noise", "baseline"),
+)
 
 
 def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
@@ -25,6 +34,21 @@ def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
     if len(whole := spans.index[spans == versions.nunique()]):
         return rows[rows["position"] == whole.max()]
     return rows[rows["position"] == rows["position"].groupby(versions).transform("max")]
+
+
+def limit_of(snapshot: Snapshot, rows: pd.DataFrame) -> float:
+    """The drift above which these series are wrong, as their newest run has it."""
+    judged = rows[["file", "params"]][(rows["metric"] == "drift") & (rows["status"] == "ok")]
+    if judged.empty:
+        return 0
+    limits = _limits(snapshot, judged["file"].iloc[-1])
+    return max(limits.get(params, 0) for params in judged["params"].unique())
+
+
+@lru_cache(maxsize=32)
+def _limits(snapshot: Snapshot, file: str) -> dict[str, float]:
+    entries = read_entries(snapshot.folder / file)
+    return {f"series={e['series']}": e["report"].get("limit", 0) for e in entries if "report" in e}
 
 
 def trend_chart(
@@ -42,13 +66,14 @@ def trend_chart(
     `limit` the drift above which a result is wrong, and `rings` the rows that findings tell of.
     """
     by_commit, small = along == "commit", height < _SMALL
+    rows = rows[list(dict.fromkeys([*_CHARTED, lines]))]  # each step below copies every column
     rows = rows.assign(place=rows["commit"] if by_commit else versions_of(rows, along))
     breaks = ["machine", "hardware", *METHOD] + ["setup"] * by_commit
     rows = newest(rows, ["place", lines, "benchmark", "params", *breaks])
-    places = rows.sort_values("position")["place"].unique().tolist()
+    places = rows["place"].iloc[rows["position"].argsort()].unique().tolist()
     places = places if by_commit else sorted_versions(places)
     rows = rows.assign(
-        x=pd.Index(places).get_indexer(rows["place"].astype(object)),
+        x=rows["place"].cat.set_categories(places).cat.codes.astype(int),
         verdict=verdicts(rows),
         line=_line_names(rows, lines, by_commit),
     ).sort_values("x", kind="stable")
@@ -82,7 +107,7 @@ def _line_names(rows: pd.DataFrame, lines: str, by_commit: bool) -> pd.Series:
     """A line that was measured in several places becomes a line for each, named after it."""
     names = rows[lines].astype(object).replace("", rows["benchmark"].iloc[0])
     for column in ["machine", "hardware"] + ["setup"] * by_commit:
-        if rows[column].groupby(names).nunique().max() > 1:
+        if rows[column].nunique() > 1 and rows[column].groupby(names).nunique().max() > 1:
             names = names + ", " + rows[column].astype(object).fillna("")
     return names
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.steps import noise_of
+from rnnbench.history.fitting.course import noise_of
 from rnnbench.units import metric_words, scale_for
 
 from . import theme
@@ -16,6 +16,11 @@ from .live import captions
 
 _MARKED = 80  # the most points of a line that each get a marker
 _TOUCHING = 0.015  # of a panel's height
+_DRAWN = (
+    *("x", "height", "line", "level", "unit", "noise", "paired", "relative", "relative_noise"),
+    *("verdict", "status", "machine", "benchmark", "params", "setup", "caption", "query"),
+)
+_Line = dict[str, np.ndarray]  # those columns; a table for each line would take too long
 
 
 class Traces:
@@ -25,7 +30,11 @@ class Traces:
         self, rows: pd.DataFrame, numbers: dict[str, int], breaks: list[str], history: bool = True
     ) -> None:
         commits = rows.drop_duplicates("commit")
-        self.captions = dict(zip(commits["commit"], map(theme.plain, captions(commits))))
+        self._commits = pd.Index(commits["commit"].array.codes)
+        self._words = {
+            "caption": np.array([*map(theme.plain, captions(commits))], object),
+            "query": np.array([f"commit={own[:12]}" for own in commits["commit"].tolist()], object),
+        }
         self.numbers = numbers
         self.breaks = breaks  # a line is never drawn across a change in one of these
         self.history = history  # whether a line is one series, whose level is expected to stay
@@ -52,8 +61,8 @@ class Traces:
         logarithmic = values.min() > 0 and (values.max() > 8 * values.min() or not self.history)
         span = np.ptp(np.log([values.min(), values.max()])) if logarithmic else rows["height"].max()
         timed = self.history and unit == "seconds"
-        self._lines(groups, y, logarithmic, span, timed, bool(rows["paired"].any()))
-        found = rows[rows.index.isin(rings)]
+        self._lines(groups, y, logarithmic, span, timed)
+        found = rows[["x", "line", "height"]][rows.index.isin(rings)]
         self.rings("finding", found["x"] + found["line"].map(self._aside), found["height"], y)
         name = metric_words(metric) if pd.notna(metric) else ""
         title = f"{name} ({symbol})" if name else theme.plain(symbol or unit)
@@ -67,7 +76,7 @@ class Traces:
     def _error_panel(self, rows: pd.DataFrame, y: str, metric: str) -> dict[str, Any]:
         """A log axis has no place for 0 or for infinity, so each gets a labelled row of its own."""
         is_drift = metric == "drift"
-        usual = rows["value"][(rows["value"] > 0) & (rows["value"] < 1e30)].tolist()
+        usual = rows["value"][(rows["value"] > 0) & (rows["value"] < 1e30)].unique().tolist()
         usual = usual + [0.5, 20] * is_drift or [1e-7]
         low, high = math.floor(math.log10(min(usual))), math.ceil(math.log10(max(usual)))
         stride = max(1, math.ceil((high - low) / 4))
@@ -105,106 +114,106 @@ class Traces:
         words = {"text": "rounding floor ", "font": {"size": 11, "color": theme.CALM}}
         self.notes.append({**place, **corner, **words, "showarrow": False})
 
-    def _groups(self, rows: pd.DataFrame) -> list[pd.DataFrame]:
-        # A run that failed has no shape and no baseline, and stays on its line.
-        keys = rows[["line", *self.breaks]].copy()
-        for name in {"shape", "baseline"} & {*self.breaks}:
-            known = rows[name].cat.codes.where(rows["status"] == "ok")
-            keys[name] = known.groupby(rows["line"]).ffill().bfill()
-        places = keys.groupby(list(keys), observed=True, dropna=False).indices.values()
-        groups = [rows.iloc[own] for own in places]
-        return sorted(groups, key=lambda own: self.numbers[own["line"].iloc[0]])
+    def _told(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """With each row's commit in words, and as a part of a link."""
+        at = self._commits.get_indexer(rows["commit"].array.codes)
+        told = {name: pd.Series(own[at], rows.index, object) for name, own in self._words.items()}
+        return rows.assign(**told)
 
-    def _points(self, own: pd.DataFrame) -> dict[str, Any]:
-        name, unit = own["line"].iloc[0], str(own["unit"].iloc[0])
-        setups, commits = own["setup"].tolist(), own["commit"].tolist()
-        places = list(zip(setups, own["params"].tolist()))
-        first, varied = own.iloc[0], len(set(places)) > 1
-        queries = {p: f"&{link(setup=p[0], params=p[1])[1:]}" for p in set(places)}
-        shown = {setup: f"<br>{theme.plain(setup)}" for setup in set(setups)}
-        colour = theme.marker(self.numbers[name])
+    def _groups(self, rows: pd.DataFrame) -> list[_Line]:
+        # A run that failed has no shape and no baseline, and stays on its line.
+        keys, failed = rows[["line", *self.breaks]].copy(), rows["status"] != "ok"
+        for name in {"shape", "baseline"} & {*self.breaks} if failed.any() else ():
+            keys[name] = rows[name].cat.codes.mask(failed).groupby(rows["line"]).ffill().bfill()
+        groups = [
+            own for own in _split(self._told(rows), keys) if not np.isnan(own["height"]).all()
+        ]
+        return sorted(groups, key=lambda own: self.numbers[own["line"][0]])
+
+    def _points(self, own: _Line) -> dict[str, Any]:
+        """Text that differs between points is kept short: a line may have thousands."""
+        first = {name: column[0] for name, column in own.items()}
+        name, look = first["line"], theme.marker(self.numbers[first["line"]])
+        texts = [f"{value}<br>{c}" for value, c in zip(self._values(own), own["caption"])]
+        queries, shared = own["query"], link(setup=first["setup"], params=first["params"])[1:]
+        if len({*own["setup"]}) > 1 or len({*own["params"]}) > 1:
+            places, shared = list(zip(own["setup"], own["params"])), ""
+            queries = [f"{q}&{link(setup=s, params=p)[1:]}" for q, (s, p) in zip(queries, places)]
+            texts = [f"{text}<br>{theme.plain(setup)}" for text, setup in zip(texts, own["setup"])]
         listed, self._listed = name not in self._listed, self._listed | {name}
         return {
             "type": "scatter",
-            "x": own["x"].to_numpy() + self._aside[name],
+            "x": own["x"] + self._aside[name],
             "name": theme.plain(name),
             "legendgroup": name,
-            "swatch": colour.copy() if listed else None,
-            "marker": colour,
-            "meta": series_link(first) + queries[places[0]] * (not varied),
-            "customdata": [
-                f"commit={c[:12]}{queries[p] * varied}" for c, p in zip(commits, places)
-            ],
-            "hovertext": [
-                f"{value}<br>{self.captions[c]}{shown[s] * varied}"
-                for value, c, s in zip(self._values(own, unit), commits, setups)
-            ],
+            "swatch": look.copy() if listed else None,
+            "marker": look,
+            "meta": f"{series_link(first)}&{shared}".rstrip("&"),
+            "customdata": np.array(queries, str),
+            "hovertext": np.array(texts),
             "hovertemplate": "<b>%{fullData.name}</b>: %{hovertext}<extra></extra>",
         }
 
-    def _values(self, own: pd.DataFrame, unit: str) -> list[str]:
-        divisor, symbol = scale_for(own["level"].median(), unit)
-        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in own["verdict"].unique()}
-        alone = ", unpaired" * (self.history and unit == "seconds")
-        columns = own["level"] / divisor, own["relative"], 2 * own["relative_noise"], own["verdict"]
-        return [
-            f"{level:.3g} {symbol}".strip() * (level == level)
-            + (f", {ratio:.2f}× its baseline ± {error:.1%}" if ratio > 0 else alone * (level > 0))
-            + marks[verdict]
-            for level, ratio, error, verdict in zip(*(column.tolist() for column in columns))
-        ]
+    def _values(self, own: _Line) -> list[str]:
+        unit, known = str(own["unit"][0]), own["level"][np.isfinite(own["level"])]
+        divisor, symbol = scale_for(float(np.median(known)) if len(known) else 1, unit)
+        levels, symbol = (own["level"] / divisor).tolist(), f" {symbol}".rstrip()
+        written = {level: f"{level:.3g}{symbol}" for level in set(levels) if level == level}
+        said = [written.get(level, "") for level in levels]
+        if self.history and unit == "seconds":
+            ratios = zip(said, own["relative"].tolist(), own["relative_noise"].tolist())
+            said = [
+                f"{text}, {ratio:.2f}× its baseline ± {2 * error:.1%}"
+                if ratio > 0
+                else text and f"{text}, unpaired"
+                for text, ratio, error in ratios
+            ]
+        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in set(own["verdict"])}
+        return [text + marks[verdict] for text, verdict in zip(said, own["verdict"])]
 
     def _lines(
-        self,
-        groups: list[pd.DataFrame],
-        y: str,
-        logarithmic: bool,
-        span: float,
-        timed: bool = False,
-        any_paired: bool = False,
+        self, groups: list[_Line], y: str, logarithmic: bool, span: float, timed: bool = False
     ) -> None:
         """`span` is the panel's height. Unpaired times are hollow, and dotted beside paired."""
         colours: dict[str, str] = {}
+        any_paired = any(own["paired"].any() for own in groups)
         for own, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
             trace, unpaired = self._points(own), timed and not own["paired"].any()
-            look, few = trace["marker"], len(own) <= _MARKED
-            colour = look["color"]
+            look, few = trace["marker"], len(own["x"]) <= _MARKED
+            colour, symbol = look["color"], look["symbol"] + "-open" * unpaired
             reused = colours.setdefault(colour, trace["name"]) != trace["name"]
             dash = "dot" if unpaired and any_paired else "dashdot" if reused else stripes
             if reused and trace["swatch"]:
                 trace["swatch"]["symbol"] = "dashed"
-            symbol = look["symbol"] + "-open" * unpaired
-            look |= {"symbol": symbol, "size": 7 if len(own) < 40 else 5, "opacity": 1}
+            look |= {"symbol": symbol, "size": 7 if len(own["x"]) < 40 else 5, "opacity": 1}
             if (wrong := own["verdict"] == "wrong").any():
-                look["symbol"] = np.where(wrong, "x", symbol).tolist()
-                look["color"] = np.where(wrong, theme.ALERT, colour).tolist()
-                look["size"] = np.where(wrong, 11 if few else 6, look["size"] * few).tolist()
-                look["line"] = {"width": np.where(wrong | (not unpaired), 0, 1).tolist()}
+                look["symbol"] = np.where(wrong, "x", symbol)
+                look["color"] = np.where(wrong, theme.ALERT, colour)
+                look["size"] = np.where(wrong, 10 if few else 5, look["size"] * few)
+                look["line"] = {"width": np.where(wrong | (not unpaired), 0, 1)}
             drawn = {
-                "y": own["height"].to_numpy(np.float32),
+                "y": own["height"].astype(np.float32),
                 "yaxis": y,
                 "mode": "lines+markers" if few or wrong.any() else "lines",
                 "line": {"color": colour, "width": 2 if few else 1.4, "dash": dash},
             }
             self.traces.append(trace | drawn)
-            if unpaired and own["height"].notna().any():
+            if unpaired and (few or any_paired):
                 self._key("unpaired", {"symbol": "circle-open", "color": theme.MUTED}, [], [], y)
 
-    def _band(self, own: pd.DataFrame, y: str) -> None:
+    def _band(self, own: _Line, y: str) -> None:
         """Twice a ratio's standard error; else up by a time's noise, or as the runs scatter."""
-        own = own[own["height"].notna()]
-        if own.empty:
-            return
-        heights, noise = own["height"].to_numpy(), own["noise"].to_numpy(float)
-        logs = np.log(heights[heights > 0])
-        scatter = noise_of(logs) if self.history and len(logs) > 4 else 0.0
-        low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
-        high = 1 + np.where(np.isnan(noise), scatter, noise)
+        known, name = ~np.isnan(own["height"]), own["line"][0]
+        heights, noise = own["height"][known], own["noise"][known].astype(float)
         if self.history and own["paired"].any():
-            high = np.exp(2 * own["relative_noise"].fillna(0).to_numpy())
+            high = np.exp(2 * np.nan_to_num(own["relative_noise"][known]))
             low = 1 / high
-        name = own["line"].iloc[0]
-        x = own["x"].to_numpy() + self._aside[name]
+        else:
+            logs = np.log(heights[heights > 0])
+            scatter = noise_of(logs) if self.history and len(logs) > 4 else 0.0
+            low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
+            high = 1 + np.where(np.isnan(noise), scatter, noise)
+        x = own["x"][known] + self._aside[name]
         outline = {
             "x": np.append(x, x[::-1]),
             "y": np.append(heights * high, (heights * low)[::-1]).astype(np.float32),
@@ -235,26 +244,34 @@ class Traces:
 
     def absences(self, rows: pd.DataFrame, y: str, levels: Sequence[str]) -> None:
         """The points that have no value, on a strip with a row for each of `levels`."""
-        for _, own in rows.groupby("line"):
-            trace = self._points(own)
-            symbols = np.where(own["status"] == "failed", "x", "line-ew-open").tolist()
-            trace["marker"] |= {"symbol": symbols, "size": 10 if len(own) <= _MARKED else 5}
+        for own in _split(self._told(rows).assign(height=np.nan), rows[["line"]]):
+            trace, failed = self._points(own), own["status"] == "failed"
+            trace["marker"]["symbol"] = np.where(failed, "x", "line-ew-open")
+            trace["marker"]["size"] = 10 if len(failed) <= _MARKED else 5
             if len(self.numbers) == 1:
-                failed = own["status"] == "failed"
-                trace["marker"]["color"] = np.where(failed, theme.ALERT, theme.MUTED).tolist()
-            heights = [levels.index(status) for status in own["status"].tolist()]
+                trace["marker"]["color"] = np.where(failed, theme.ALERT, theme.MUTED)
+            heights = np.where(failed, len(levels) - 1, 0)
             self.traces.append(trace | {"y": heights, "yaxis": y, "mode": "markers"})
 
 
-def _stripes(groups: list[pd.DataFrame], logarithmic: bool, near: float) -> list[str]:
+def _split(rows: pd.DataFrame, keys: pd.DataFrame) -> list[_Line]:
+    columns = {name: rows[name].to_numpy() for name in _DRAWN}
+    group = keys.groupby(list(keys), observed=True, dropna=False).ngroup().to_numpy()
+    places = (np.flatnonzero(group == number) for number in np.unique(group))
+    return [{name: column[own] for name, column in columns.items()} for own in places]
+
+
+def _stripes(groups: list[_Line], logarithmic: bool, near: float) -> list[str]:
     """Each line's dashes. Where lines mostly coincide, the upper ones let the lower show."""
-    heights = [pd.Series(own["height"].to_numpy(), own["x"].to_numpy()) for own in groups]
-    table = pd.concat([own[~own.index.duplicated()] for own in heights], axis=1).to_numpy()
+    places = np.unique(np.concatenate([[], *(own["x"] for own in groups)]))
+    table = np.full((len(groups), len(places)), np.nan)
+    for heights, own in zip(table, groups):
+        heights[places.searchsorted(own["x"])] = own["height"]
     table = np.log(table) if logarithmic else table
     bundles: dict[int, list[int]] = {}
-    for line, own in enumerate(table.T):
-        close = (abs(table[:, list(bundles)].T - own) <= near).sum(axis=1)
-        under = [first for first, n in zip(bundles, close) if 2 * n > np.isfinite(own).sum()]
+    for line, heights in enumerate(table):
+        close = (abs(table[list(bundles)] - heights) <= near).sum(axis=1)
+        under = [first for first, n in zip(bundles, close) if 2 * n > np.isfinite(heights).sum()]
         bundles.setdefault([*under, line][0], []).append(line)
     dashes = ["solid"] * len(groups)
     for lines in bundles.values():

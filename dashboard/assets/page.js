@@ -28,7 +28,7 @@
   on("mouseover", explainAt);
   on("focusin", (event) => (event.target.matches(":focus-visible, span") ? explainAt(event) : 0));
   on("focusout", () => explain(null));
-  on("scroll", () => explain(explained, single("tip").textContent));
+  on("scroll", () => explained && explain(explained, single("tip").textContent));
   on("keydown", (event) => ["Escape", "Enter"].includes(event.key) && explain(null));
 
   on("click", async ({ target }) => {
@@ -72,14 +72,15 @@
     cursors.set(event.target, { line, point });
     const shown = { curveNumber: plot.data.indexOf(trace), pointNumber: point };
     Plotly.Fx.hover(plot, [shown], `x${trace.yaxis ?? "y"}`);
-    const texts = plot.querySelectorAll(".hovertext .line");
-    const said = texts.length ? [...texts] : [...plot.querySelectorAll(".hovertext text")];
-    single("spoken", "status").textContent = said.map((text) => text.textContent).join(", ");
+    const told = [trace.hovertext].flat()[point] ?? `${trace.x[point]}: ${trace.y[point]}`;
+    const said = `${trace.name ?? ""} ${told}`.replaceAll("<br>", ", ");
+    const { body } = new DOMParser().parseFromString(said, "text/html");
+    single("spoken", "status").textContent = body.textContent;
   });
 
   on("focusout", ({ target }) => {
     const plot = target.matches(".chart") && target.querySelector(".js-plotly-plot");
-    if (plot) Plotly.Fx.unhover(plot);
+    if (plot?.data) Plotly.Fx.unhover(plot);
   });
 
   window.rnnbench = { explain, linkOf };

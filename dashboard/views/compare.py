@@ -9,12 +9,14 @@ from typing import Any
 import pandas as pd
 from dash import html
 
+from rnnbench.cases.series import ROUND_METRICS
 from rnnbench.errors import UsageError
 from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
 from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, VerdictChange
 from rnnbench.history.compare.sides import COLUMN_AXES, rows_of
+from rnnbench.history.excuses import with_accepted
 from rnnbench.history.table.lines import SERIES, choices, label
 from rnnbench.history.table.setups import stored_versions
 from rnnbench.units import counted, metric_words, readable
@@ -107,8 +109,16 @@ def _compared(
     controls = Controls(snapshot, Address())
     for column, name in kept:
         controls.keep(column, [name])
-    rows = controls.apply(snapshot.rows)
-    return compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
+    rows = snapshot.rows
+    if "=" not in base and snapshot.current["metric"].notna().all():
+        # Only another project's noise is told from the commits around these.
+        commits = [own for own in snapshot.commits.index.tolist() if own.startswith((base, head))]
+        rows = rows[rows["position"].isin(snapshot.commits["position"][commits])]
+    rows = controls.apply(rows)
+    found = compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
+    if found.exit_status == 1 and any(entry.finding for entry in snapshot.accepted):
+        return with_accepted(found, snapshot.findings or [], snapshot.rows)
+    return found
 
 
 def _gravity(row: _Row) -> tuple[bool, int, float]:
@@ -143,7 +153,7 @@ def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
             ratio * math.isfinite(row.ratio),
             _bar(row, reach),
         ]
-        change = row.outcome + ", unpaired" * (row.unit == "seconds" and not row.paired)
+        change = row.outcome + ", unpaired" * (row.metric in ROUND_METRICS and not row.paired)
     name = parts.series_name(place.series, found.shapes, href)
     mark = parts.term("regression", className="badge wrong") if row.regression else None
     return [
@@ -167,7 +177,7 @@ def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
     """Each series' newest rows on HEAD."""
     if kind != "commit":
         return rows_of(snapshot.current, kind, head, snapshot.folder)
-    commit = next(own for own in snapshot.commits.index if own.startswith(head))
+    commit = next(own for own in snapshot.commits.index.tolist() if own.startswith(head))
     return snapshot.rows[snapshot.rows["commit"] == commit]
 
 

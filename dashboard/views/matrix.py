@@ -6,14 +6,14 @@ import pandas as pd
 from dash import html
 
 from rnnbench.history.commands import Command, release
-from rnnbench.history.table.lines import newest, series_verdicts, sorted_versions
+from rnnbench.history.table.lines import newest, sorted_versions
 from rnnbench.history.table.setups import by_setup, versions_of
 from rnnbench.history.table.workloads import series_words
 
 from .. import parts, terms
 from ..address import Address, point_link
 from ..controls import Controls
-from ..live import Snapshot
+from ..live import Snapshot, judged_series
 
 _COLUMNS = {"device": "devices", "dtype": "dtypes"}
 _MORE = {
@@ -34,7 +34,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     for column in ("machine", "cell", "workload", *(name for name in _COLUMNS if name != across)):
         controls.narrow(column, optional=True)
     controls.narrow_versions(across, optional=True)
-    series = newest(series_verdicts(controls.rows), ["machine", "setup", "series"])
+    series = newest(judged_series(controls.rows), ["machine", "setup", "series"])
     series["column"] = series[across] if across in _COLUMNS else versions_of(series, across)
     cards = []
     for machine, own in series.groupby("machine", observed=True):
@@ -94,7 +94,7 @@ def _headers(
 
 def _cell(snapshot: Snapshot, worst: pd.Series, count: int, total: int) -> Any:
     cause = [worst["cause"]] * pd.notna(worst["cause"])
-    notes = ", ".join(cause + [f"{count} of {total}"] * (count < total))
+    notes = ", ".join(cause + [f"{count} of {total}"] * bool(count < total))
     meaning = " ".join(map(terms.meaning, [worst["verdict"], *cause]))
     name = f"{series_words(worst['series'], snapshot.shapes)} at {worst['commit'][:8]}"
     shown = [parts.badge(worst["verdict"], focus=False), html.Small(notes)]

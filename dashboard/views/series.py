@@ -4,14 +4,12 @@ from typing import Any
 
 from dash import html
 
-from rnnbench.history.summary import latest_run
-from rnnbench.history.table.lines import series_verdicts
 from rnnbench.units import counted
 from rnnbench.verdicts import STORED_VERDICTS
 
 from .. import parts
 from ..address import Address, point_link
-from ..live import Snapshot
+from ..live import Snapshot, judged_series
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
@@ -20,14 +18,14 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     commit = commits[address.choose("commit", commits, newest[:12])]
     series = snapshot.latest
     if commit != newest:
-        series = series_verdicts(latest_run(snapshot.rows[snapshot.rows["commit"] == commit]))
+        series = judged_series(snapshot.rows[snapshot.rows["commit"] == commit])
     verdict = address.choose("verdict", STORED_VERDICTS, "wrong")
     series = series[series["verdict"] == verdict].sort_values(["series", "machine", "setup"])
     shown, pages = parts.paged(range(len(series)), 100, address)
     lines = [
         [
             parts.series_name(row["series"], snapshot.shapes, point_link(row)),
-            html.Span(snapshot.where(row), className="muted"),
+            html.Span(snapshot.places.of(row), className="muted"),
             parts.badge(verdict, row["cause"]),
             html.Span(row["reason"] if isinstance(row["reason"], str) else "", className="reason"),
         ]

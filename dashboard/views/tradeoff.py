@@ -1,5 +1,6 @@
 """Speed against error, for one workload."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,9 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     controls = Controls(snapshot, address, current[current["metric"].notna()])
     controls.narrow("machine", controls.latest("machine"))
     for column in ("cell", "workload", "dtype", "device"):
-        timed = controls.rows[controls.rows["metric"] == "train_time"]
+        timed = controls.rows[column][controls.rows["metric"] == "train_time"]
         usual = ["float32", "cpu"] * (column in ("dtype", "device"))
-        controls.narrow(column, *usual, *timed[column].mode())
+        controls.narrow(column, *usual, *timed.mode())
     controls.narrow_versions()
     rows = as_measured(newest(controls.rows, ["variant", "metric"]))
     rows = rows.assign(verdict=verdicts(rows))
@@ -93,9 +94,11 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
         return times
     times = times.sort_values("train_time").assign(usual=baselines)
     correct = times["verdict"].isin(PASSING).to_numpy()
-    first = _against(times, np.full(len(times), correct.argmax()))
     theirs = pd.Index(times["variant"].astype(object)).get_indexer(times["usual"])
-    usual = _against(times, theirs)
+    others = np.append(np.full(len(times), correct.argmax()), theirs)
+    own = times.iloc[np.tile(np.arange(len(times)), 2)]
+    pairs = judge_pairs(side_by_side(times.iloc[others], own), THRESHOLD)[["ratio", "outcome"]]
+    first, usual = pairs[: len(times)], pairs[len(times) :]
     words = [
         f"as fast as {name}, within noise"
         if outcome == "same"
@@ -108,21 +111,18 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
     return times.assign(best=correct & (first["outcome"] == "same").to_numpy(), against=against)
 
 
-def _against(times: pd.DataFrame, others: np.ndarray) -> pd.DataFrame:
-    return judge_pairs(side_by_side(times.iloc[others], times), THRESHOLD)
-
-
 def _left_out(rows: pd.DataFrame) -> Any:
-    lines = []
-    for variant, own in rows.groupby("variant", observed=True):
-        timed = ((own["metric"] == "train_time") & (own["status"] == "ok")).any()
-        lacking = own[own["metric"] == ("grad_error" if timed else "train_time")]
-        why = next(iter(lacking["reason"].dropna()), "It was not asked for." * lacking.empty)
-        row = own.iloc[0]
-        name = parts.go(variant, point_link(row), terms.VARIANTS.get(str(variant), ""))
-        said = html.Span(
-            f"{'No gradient error' if timed else 'Not timed'}. {why}", className="reason"
-        )
-        lines.append([name, parts.badge(row["verdict"], row["cause"]), said])
+    lines, variants = [], defaultdict[str, dict[str, Any]](dict)
+    for row in rows.to_dict("records"):
+        variants[row["variant"]][row["metric"]] = row
+    for variant, own in sorted(variants.items()):
+        timed = own.get("train_time", {}).get("status") == "ok"
+        lacking = own.get("grad_error" if timed else "train_time")
+        row = lacking or next(iter(own.values()))
+        why = row["reason"] if lacking else "It was not asked for."
+        said = f"{'No gradient error' if timed else 'Not timed'}. {why if pd.notna(why) else ''}"
+        name = parts.go(variant, point_link(row), terms.VARIANTS.get(variant, ""))
+        badge = parts.badge(row["verdict"], row["cause"])
+        lines.append([name, badge, html.Span(said, className="reason")])
     table = parts.table(["variant", "verdict", "reason"], lines, "list")
     return parts.card("Left out", table) if lines else None

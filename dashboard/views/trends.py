@@ -7,7 +7,6 @@ import pandas as pd
 from dash import html
 
 from rnnbench.history.table.lines import choices, parameters_of
-from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import versions_of
 
 from .. import parts, theme
@@ -15,7 +14,7 @@ from ..address import ANY, Address, link
 from ..controls import Controls
 from ..finding_card import related_findings
 from ..live import Snapshot
-from ..trend_chart import like_for_like, trend_chart
+from ..trend_chart import like_for_like, limit_of, trend_chart
 
 _MOST_LINES = 9  # as many as there are colours
 _OF_DATA = ("machine", "cell", "variant", "workload", "dtype", "device", "benchmark")
@@ -38,15 +37,10 @@ def choose(snapshot: Snapshot, address: Address, height: int = 540) -> Trend:
     controls.narrow("machine", controls.latest("machine"))
     rows, along, lines = (_rnn if rnn else _other)(snapshot, controls)
     rows = like_for_like(rows, along)
-    judged = rows[(rows["metric"] == "drift") & (rows["status"] == "ok")]
-    limits = [
-        entry_of(snapshot.folder, row).get("report", {}).get("limit", 0)
-        for row in judged.drop_duplicates(lines, keep="last").to_dict("records")
-    ]
     told = snapshot.members
     rings = told.index[told["finding"].isin(_steps_along(snapshot, along))]
     chart = trend_chart(
-        rows, along, lines, height, address.take("mark"), max(limits, default=0), rings
+        rows, along, lines, height, address.take("mark"), limit_of(snapshot, rows), rings
     )
     return Trend(chart, controls, rows, along)
 
@@ -78,8 +72,8 @@ def _rnn(snapshot: Snapshot, controls: Controls) -> tuple[pd.DataFrame, str, str
     preferred = {"cell": ["lstm"], "workload": ["medium", "odd"], "variant": ["fused"]}
     for column in ("cell", "workload", "dtype", "device", "variant"):
         if column != lines:
-            longest = controls.rows[controls.rows["runs"] == controls.rows["runs"].max()]
-            offered = choices(longest if along == "commit" else controls.rows, column)
+            names, runs = controls.rows[column], controls.rows["runs"]
+            offered = (names[runs == runs.max()] if along == "commit" else names).unique().tolist()
             usual = [name for name in preferred.get(column, ()) if name in offered]
             controls.narrow(column, *usual, *offered * (len(offered) == 1))
     controls.narrow_versions(lines if lines in packages else along)

@@ -49,6 +49,7 @@ def store_story(folder, commits=24):
     """Two machines and two torch versions. Only `box` has the faults."""
     for number in range(commits):
         store_commit(folder, number)
-    store_commit(folder, commits - 1, torch=OLD)
+        if number >= 8:
+            store_commit(folder, number, torch=OLD)
     for number in (commits - 2, commits - 1):
         store_commit(folder, number, "laptop", faults=False)

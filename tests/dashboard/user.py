@@ -30,9 +30,9 @@ def served(page, folder, search=""):
 
 
 @contextmanager
-def started(page, *arguments):
+def started(page, *arguments, cwd=None):
     command = [BIN / "rnnbench", "dashboard", *arguments, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=cwd) as server:
         try:
             _open(page, server.stdout.readline().split()[1])
             yield
