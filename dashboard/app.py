@@ -79,9 +79,13 @@ def _tabs(snapshot: Snapshot, name: str, visited: Mapping[str, str]) -> list[Any
 
 
 def _content(snapshot: Snapshot, address: Address, name: str) -> list[Any]:
-    if not snapshot.rows.empty:
+    if not (snapshot.rows.empty or snapshot.unread):
         return VIEWS[name][1](snapshot, address)
     address.settled |= address.given
+    if snapshot.unread:
+        title = html.H1(f"Reading {counted(snapshot.unread, 'older commit')}…")
+        said = parts.muted("Meanwhile, here is a trend over the newest ones.")
+        return [title, said, overview.trend(snapshot)]
     advice = parts.advice("They appear here as soon as they are measured:", "rnnbench run")
     return [html.H1("No results yet."), advice]
 
@@ -164,7 +168,7 @@ def _wire(app: Dash, live: Live) -> None:
         Input("address", "data"),
     )
     def show(asked: dict[str, Any]) -> Any:
-        snapshot, address = live.snapshot(), Address(asked["search"])
+        snapshot, address = live.snapshot(whole=False), Address(asked["search"])
         name = address.choose("view", _offered(snapshot), "overview", fixed=True)
         content = html.Div(_content(snapshot, address, name), id=f"view-{name}")
         # After a choice on the page, those that no longer go with it just give way.
@@ -182,7 +186,7 @@ def _wire(app: Dash, live: Live) -> None:
         State("revision", "data"),
     )
     def poll(_: int, shown: dict[str, Any] | None, told: int | None) -> Any:
-        snapshot = live.snapshot()
+        snapshot = live.snapshot(whole=False)
         bar = dmc.Progress(
             value=5 + 95 * live.progress,
             size="sm",

@@ -1,7 +1,6 @@
 """One finding: what is wrong, since when, why, what to run, and its chart."""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -14,7 +13,7 @@ from rnnbench.history.table.setups import setups_of, upgrade_paths
 
 from . import parts, terms, theme
 from .address import finding_link, point_link, trend_link
-from .live import Snapshot
+from .live import Snapshot, remembered
 from .trend_chart import like_for_like, limit_of, trend_chart
 
 
@@ -80,7 +79,7 @@ def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
     )
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _chart(
     snapshot: Snapshot, index: int, axis: str, previous: str, start: str
 ) -> tuple[theme.Figure, str]:

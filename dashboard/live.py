@@ -1,11 +1,14 @@
 """The results folder in memory, kept up to date in the background."""
 
+import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,6 +34,9 @@ from rnnbench.history.table.workloads import shapes
 from rnnbench.store.entries import Shape
 
 _PAUSE = 1.0  # seconds between looks at the folder
+_FIRST_READ = 30  # commits, of a history that has many times more
+_REMEMBERED = 100
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,7 @@ class Snapshot:
     findings: list[Finding] | None = None  # None until they are worked out
     failure: str = ""  # why they could not be
     revision: int = 0
+    unread: int = 0  # older commits that are still being read
 
     @classmethod
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
@@ -53,6 +60,10 @@ class Snapshot:
         last = ~pd.Series(line).duplicated(keep="last").to_numpy()
         current = rows[last].assign(runs=np.bincount(line)[line[last]])
         return cls(folder, rows, current, shapes(current))
+
+    @cached_property
+    def memory(self) -> dict[object, Any]:
+        return {}
 
     @cached_property
     def has_rnns(self) -> bool:
@@ -97,6 +108,20 @@ class Snapshot:
         return Places([self.current])
 
 
+def remembered(compute: Callable[..., _Value]) -> Callable[..., _Value]:
+    """Keeps a function's results for as long as the snapshot that is its first argument."""
+
+    @wraps(compute)
+    def recall(snapshot: Snapshot, *arguments: Hashable) -> _Value:
+        if (found := snapshot.memory.get((compute, arguments))) is None:
+            if len(snapshot.memory) > _REMEMBERED:
+                snapshot.memory.clear()
+            found = snapshot.memory[compute, arguments] = compute(snapshot, *arguments)
+        return found
+
+    return recall
+
+
 def judged_series(rows: pd.DataFrame) -> pd.DataFrame:
     return series_verdicts(rows[~lacks_reference(rows)])
 
@@ -126,14 +151,14 @@ class Live:
         self._seen: object = None
         self._looked = 0.0
         self._busy = threading.Lock()
-        self._loaded = threading.Event()
+        self._begun, self._loaded = threading.Event(), threading.Event()
         self._snapshot: Snapshot | None = None
         self._look()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, whole: bool = True) -> Snapshot:
         """The newest one. Asking also starts a look for new results."""
         self._look()
-        self._loaded.wait()
+        (self._loaded if whole else self._begun).wait()
         if self._snapshot is None:
             raise UsageError(f"can't read {self.folder}")
         return self._snapshot
@@ -159,10 +184,16 @@ class Live:
                 self._publish(replace(self._snapshot, notices=[str(error)]))
         finally:
             self._looked = time.monotonic()
+            self._begun.set()
             self._loaded.set()
             self._busy.release()
 
     def _load(self) -> None:
+        if self._snapshot is None and len(commits := _by_date(self.folder)) > 4 * _FIRST_READ:
+            newest = read_folder(self.folder, commits[-_FIRST_READ:])[0]
+            if len(newest):
+                unread = len(commits) - _FIRST_READ
+                self._publish(replace(Snapshot.of(self.folder, newest), unread=unread))
         rows, notices = read_folder(self.folder)
         accepted = []
         try:
@@ -171,7 +202,7 @@ class Live:
             notices.append(str(error))
         self.progress = 0.0
         snapshot = replace(Snapshot.of(self.folder, rows), notices=notices, accepted=accepted)
-        if self._snapshot is None:  # later on, the old page stays until the new one is whole
+        if not self._loaded.is_set():  # later on, the old page stays until the new one is whole
             self._publish(snapshot)
         try:
             findings = find_findings(self.folder, rows, accepted, self._advance)
@@ -185,4 +216,17 @@ class Live:
 
     def _publish(self, snapshot: Snapshot) -> None:
         self._snapshot = replace(snapshot, revision=time.time_ns() // 1000)
-        self._loaded.set()
+        self._begun.set()
+        if not snapshot.unread:
+            self._loaded.set()
+
+
+def _by_date(folder: Path) -> list[str]:
+    """The commits that have records, which are slow to read. It looks only at each file's start."""
+    dates = {}
+    for path in result_paths(folder):
+        if path.suffix == ".jsonl" and (result := path.with_suffix(".json")).is_file():
+            with suppress(OSError), result.open("rb") as file:
+                if found := re.search(rb'"date": *(\d+)', file.read(1000)):
+                    dates[path.name[:8]] = int(found[1])
+    return sorted(dates, key=dates.__getitem__)

@@ -1,6 +1,7 @@
 """Serves the dashboard with waitress."""
 
 import errno
+import gc
 import ipaddress
 import logging
 import signal
@@ -39,6 +40,8 @@ def serve(folder: Path, host: str, port: int) -> None:
     # only streamed responses, of which there are none here.
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, signal.default_int_handler)
+    gc.freeze()  # reading results makes many objects, and each collection would visit the libraries'
+    sys.setswitchinterval(0.001)  # or that reading holds up each piece of a response
     print(
         f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}/  (Ctrl-C stops it)",
         flush=True,

@@ -1,7 +1,6 @@
 """Speed above and drift below, along commits or a package's versions."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from rnnbench.history.table.samples import read_entries
 from rnnbench.history.table.setups import setups_of, versions_of
 
 from . import theme
-from .live import Snapshot
+from .live import Snapshot, remembered
 from .trend_traces import Traces
 
 _SMALL = 250  # a chart below this height is there to show one change
@@ -45,7 +44,7 @@ def limit_of(snapshot: Snapshot, rows: pd.DataFrame) -> float:
     return max(limits.get(params, 0) for params in judged["params"].unique())
 
 
-@lru_cache(maxsize=32)
+@remembered
 def _limits(snapshot: Snapshot, file: str) -> dict[str, float]:
     entries = read_entries(snapshot.folder / file)
     return {f"series={e['series']}": e["report"].get("limit", 0) for e in entries if "report" in e}

@@ -135,7 +135,10 @@ class Traces:
         first = {name: column[0] for name, column in own.items()}
         name, look = first["line"], theme.marker(self.numbers[first["line"]])
         texts = [f"{value}<br>{c}" for value, c in zip(self._values(own), own["caption"])]
-        queries, shared = own["query"], link(setup=first["setup"], params=first["params"])[1:]
+        queries, shared = (
+            own["query"].tolist(),
+            link(setup=first["setup"], params=first["params"])[1:],
+        )
         if len({*own["setup"]}) > 1 or len({*own["params"]}) > 1:
             places, shared = list(zip(own["setup"], own["params"])), ""
             queries = [f"{q}&{link(setup=s, params=p)[1:]}" for q, (s, p) in zip(queries, places)]

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -24,7 +24,7 @@ from rnnbench.units import counted, metric_words, readable
 from .. import parts
 from ..address import ANY, Address, point_link
 from ..controls import Controls
-from ..live import Snapshot
+from ..live import Snapshot, remembered
 
 _PAGE, _LONGEST_PAGE = 50, 500  # a page grows to hold the regressions
 _HEADERS = ["series", "metric", "base", "head", "ratio", "", "change"]
@@ -102,7 +102,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     ]
 
 
-@lru_cache(maxsize=4)
+@remembered
 def _compared(
     snapshot: Snapshot, base: str, head: str, kept: tuple[tuple[str, str], ...]
 ) -> Comparison:

@@ -4,12 +4,14 @@ import io
 import re
 import shlex
 import socket
+import threading
 
 import pandas as pd
 from playwright.sync_api import expect
 from rnnbench.dashboard.app import create_app
 
 from rnnbench.cli import main
+from rnnbench.history.table.load import read_folder
 from rnnbench.store.save import Run, Source, save
 from tests.dashboard import user
 from tests.dashboard.stories import NEW, OLD, store_commit
@@ -78,6 +80,23 @@ def test_with_nothing_wrong_it_shows_the_trend_and_new_results_disturb_nothing(p
         store_commit(tmp_path, 14, faults=False)
         expect(page.locator("#row-count")).to_have_text("100 rows")
         expect(page.get_by_label("metric Filter Input")).to_be_focused()
+
+
+def test_a_long_history_shows_its_newest_commits_while_it_is_read(page, tmp_path, monkeypatch):
+    def slowly(folder, *commits):
+        assert commits or seen.wait(60)
+        return read_folder(folder, *commits)
+
+    seen = threading.Event()
+    monkeypatch.setattr("rnnbench.dashboard.live._FIRST_READ", 2)
+    monkeypatch.setattr("rnnbench.dashboard.live.read_folder", slowly)
+    for number in range(10):
+        store(tmp_path, number, [entry()])
+    with served(page, tmp_path, f"?view=compare&base={commit_id(0)[:12]}"):
+        expect(page.locator("h1")).to_have_text("Reading 8 older commits…")
+        expect(page.locator(".xtick")).to_contain_text([commit_id(8)[:7], commit_id(9)[:7]])
+        seen.set()
+        expect(page.locator("h1")).to_contain_text(f"{commit_id(0)[:8]} → {commit_id(9)[:8]}")
 
 
 def test_a_link_keeps_its_meaning_and_unlike_sides_are_marked(page, tmp_path):

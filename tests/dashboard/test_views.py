@@ -88,9 +88,9 @@ def test_terms_and_workloads_explain_themselves_on_hover_and_focus(page):
 def test_findings_trends_and_detail_link_to_each_other(page):
     visit(page, "?")
     click(page, slowdown(page).get_by_text("All 2 series"))
-    expect(page.locator("tbody tr")).to_contain_text([re.compile(r"/loop/.*1\.\d\d×")] * 2)
+    expect(page.locator("tbody tr")).to_contain_text([re.compile(r"/loop/.*box.*1\.\d\d×")] * 4)
     click(page, page.locator(".finding").get_by_text("Trends"))
-    expect(page.locator(".shapelayer")).to_contain_text(commit_id(SLOW_AT)[:8])
+    expect(page.locator(".layer-above .shapelayer")).to_contain_text(commit_id(SLOW_AT)[:8])
     expect(page.locator(".notice")).to_have_count(0)
     click(page, page.locator(".said a", has_text="slower").first)
     click(page, page.locator(".caption a").first)
@@ -157,7 +157,7 @@ def test_the_keyboard_reaches_legend_entries_points_ratios_and_rows(page):
 
     visit(page, f"?view=compare&{SIDES}")
     with new_page(page):
-        page.locator("tbody tr:has(.ratio) a").first.press("Enter")
+        page.locator("tbody tr:has(.ratio)", has_text=NEW).locator("a").first.press("Enter")
     expect(page.locator("h1")).to_contain_text("/loop/")
     assert query(page)["setup"] == NEW
 
@@ -238,12 +238,12 @@ def test_compare_names_each_place_and_its_command_gives_the_same_answer(page, ca
         "laptop",
     }
     visit(page, f"?view=compare&{SIDES}&machine=box&cell=gru")
-    expect(page.locator("tbody tr").nth(1)).to_contain_text(
+    expect(page.locator("tbody tr").nth(2)).to_contain_text(
         re.compile(r"ms.*ms.*1\.\d\d×.*regression")
     )
     assert main(shlex.split(page.locator(".command code").inner_text())[1:]) == 1
     assert capsys.readouterr().out.splitlines()[0] == page.locator("h1").inner_text()
-    expect(page.locator("h1")).to_contain_text("2 regressions")
+    expect(page.locator("h1")).to_contain_text("4 regressions")
 
 
 def test_verdicts_keep_machines_apart(page):
