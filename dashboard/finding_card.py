@@ -34,8 +34,8 @@ def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> 
         *_why(snapshot, finding),
     ]
     if finding.bisect:
-        words.append(parts.command(Command(finding.bisect), "To find the commit:"))
-    purpose = "To see it again:" * bool(finding.bisect)
+        words.append(parts.command(Command(finding.bisect), "This finds the commit."))
+    purpose = "This shows it again." * bool(finding.bisect)
     words.append(parts.command(Command(finding.command, finding.command_note), purpose))
     beside = _evidence(snapshot, finding, row) if charted else None
     return html.Article(

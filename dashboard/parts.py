@@ -106,9 +106,9 @@ def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None)
 def command(line: Command, purpose: str = "") -> Any:
     copy = html.Button("Copy", **attributes(data_copy=line.text))
     said = " ".join(filter(None, [purpose, line.note]))
-    box = html.Div(
-        [html.Code(line.text.replace("; rnnbench ", ";\nrnnbench ")), copy], className="command"
-    )
+    pieces = re.split(r"(?<= )(--[a-z-]+)", line.text.replace("; rnnbench ", ";\nrnnbench "))
+    words = [html.Span(piece) if n % 2 else piece for n, piece in enumerate(pieces)]  # flags
+    box = html.Div([html.Code(words), copy], className="command")
     return html.Div([html.P(said, className="muted") if said else None, box], className="run")
 
 

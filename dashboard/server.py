@@ -40,7 +40,7 @@ def serve(folder: Path, host: str, port: int) -> None:
     # only streamed responses, of which there are none here.
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, signal.default_int_handler)
-    gc.freeze()  # reading results makes many objects, and each collection would visit the libraries'
+    gc.freeze()  # or each collection while results are read would visit all of the libraries
     sys.setswitchinterval(0.001)  # or that reading holds up each piece of a response
     print(
         f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}/  (Ctrl-C stops it)",

@@ -44,7 +44,7 @@ class Traces:
         self._listed: set[str] = set()
         # Lines stand a little apart, so that no point hides another.
         places, names = rows["x"].nunique(), sorted(numbers, key=numbers.__getitem__)
-        gap = min(0.007 * places, 0.5 / len(names)) * (history and places <= _MARKED)
+        gap = min(0.007 * places, 0.35 / len(names)) * (history and places <= _MARKED)
         self._aside = {name: gap * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
 
     def panel(self, rows: pd.DataFrame, y: str, rings: Sequence[int] = ()) -> dict[str, Any]:

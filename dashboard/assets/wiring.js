@@ -64,6 +64,15 @@
     if (target.value === target.closest(".picker")?.dataset.shown) target.select();
   });
 
+  // Mantine forgets which option is marked, if it was typing that opened the list.
+  on("keydown", (event) => {
+    const list = event.key === "Enter" && event.target.closest(".picker input")?.getAttribute("aria-controls");
+    const marked = list && document.getElementById(list)?.querySelector("[data-combobox-selected]");
+    if (!marked) return;
+    event.stopPropagation();
+    marked.click();
+  });
+
   for (const name of ["mouseover", "focusin"]) {
     document.addEventListener(name, ({ target }) => {
       const cell = target.closest(".ag-cell");

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ROUND_METRICS
+from rnnbench.cases.series import ERROR_METRICS, ROUND_METRICS
 from rnnbench.errors import UsageError
 from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
@@ -92,7 +92,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.H1(wording.conclusion(found), className="alarm" * (found.exit_status == 1)),
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
         html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),
-        parts.command(command, "The same in a terminal:"),
+        parts.command(command, "The same in a terminal."),
         parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
         if rows
         else None,
@@ -130,9 +130,14 @@ def _gravity(row: _Row) -> tuple[bool, int, float]:
     return not row.regression, rank, -size
 
 
+def _has_bar(row: ValuePair) -> bool:
+    """Errors move by factors beside which no change of a time would show."""
+    return row.metric not in ERROR_METRICS and 0 < row.ratio < math.inf
+
+
 def _reach(rows: Sequence[_Row]) -> float:
     """The log ratio at either end of the bars."""
-    ratios = [row.ratio for row in rows if isinstance(row, ValuePair) and 0 < row.ratio < math.inf]
+    ratios = [row.ratio for row in rows if isinstance(row, ValuePair) and _has_bar(row)]
     return 1.15 * max([0.2, *(abs(math.log(ratio)) for ratio in ratios)])
 
 
@@ -154,6 +159,8 @@ def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
             _bar(row, reach),
         ]
         change = row.outcome + ", unpaired" * (row.metric in ROUND_METRICS and not row.paired)
+        if row.metric in ERROR_METRICS and row.outcome == "same" and row.base != row.head:
+            change = ""  # it moved too little to tell, or its verdict tells of it
     name = parts.series_name(place.series, found.shapes, href)
     mark = parts.term("regression", className="badge wrong") if row.regression else None
     return [
@@ -164,7 +171,7 @@ def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
 
 
 def _bar(row: ValuePair, reach: float) -> Any:
-    if not 0 < row.ratio < math.inf:
+    if not _has_bar(row):
         return ""
     at, noise = 50 + 50 * math.log(row.ratio) / reach, 50 * math.log1p(row.margin) / reach
     tone = "worse" if row.outcome in WORSE else "same" if row.outcome == "same" else "better"

@@ -34,8 +34,8 @@ _OTHER = [
 _SHOWN = {"seconds": (1e-3, "ms"), "bytes": (1e3, "kB")}
 _HEADERS = {"shown": "value", "shown_unit": "unit", "value": "stored value"}
 _NUMBERS = ("shown", "relative", "value")
-_WIDTHS = {"benchmark": 280, "params": 220, "reason": 400, "machine": 240, "packages": 320}
-_WIDTHS |= {"cause": 170, "environment": 280, "cell": 110, "commit": 104, "verdict": 110}
+_WIDTHS = {"benchmark": 280, "params": 220, "reason": 400, "machine": 130, "packages": 320}
+_WIDTHS |= {"cause": 170, "environment": 280, "cell": 100, "commit": 104, "verdict": 110}
 _WIDTHS |= {"dtype": 100, "device": 100, "shown": 110, "shown_unit": 110}
 _COMPARISONS = {"greaterThan": operator.gt, "lessThan": operator.lt}
 _BLOCK = 100
@@ -124,6 +124,7 @@ def block(snapshot: Snapshot, address: Address, start: int) -> dict[str, Any]:
             own["workload"] = workload_words(workload, snapshot.shapes)
         own |= {"commit": row["commit"][:8], "date": f"{row['date']:%Y-%m-%d}"}
         own |= {"shown": row["status"]} if row["status"] != "ok" else {}
+        tips |= {"machine": row["machine"], "reason": own.get("reason", "")}
         tips["commit"] = snapshot.commits["caption"][row["commit"]]
         found.append(own | {"link": point_link(row), "tips": {k: v for k, v in tips.items() if v}})
     return {"rowData": found, "rowCount": len(positions)}
@@ -148,9 +149,10 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
             "field": name,
             "headerName": _HEADERS.get(name, name),
             "headerTooltip": terms.meaning(name) or None,
-            "width": _WIDTHS.get(name, 128),
+            "width": _WIDTHS.get(name, 116),
             "sort": sort.get(name) if sort.get(name) in ("asc", "desc") else None,
             "cellDataType": False,
+            "suppressFloatingFilterButton": name not in _NUMBERS,
             "cellClass": "opens" if name == "commit" else "number" * (name in _NUMBERS),
             "filter": name != "date"
             and f"ag{'Number' if name in _NUMBERS else 'Text'}ColumnFilter",
@@ -187,7 +189,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         className="button",
     )
     hint = "Click a commit, or press Enter on a row, for its detail."
-    count = html.Span([html.Strong(id="row-count"), f" {hint}"], className="muted")
+    count = html.Span([html.Strong(id="row-count"), f" · {hint}"], className="muted")
     # A new id makes the browser build the grid anew, with the address's filters and order.
     return [
         bar,

@@ -62,7 +62,9 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.P(facts, className="muted"),
         html.P(links, className="links"),
         html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
-        parts.card("Report", *_report(row, judged), parts.command(command, "To measure it again:")),
+        parts.card(
+            "Report", *_report(row, judged), parts.command(command, "This measures it again.")
+        ),
         related_findings(snapshot, found),
         html.Div([card for card in cards if card is not None], className="columns"),
     ]

@@ -24,7 +24,7 @@ _NOTE = "Bands show noise, and ✕ is a wrong result, which overtakes nothing."
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
     rows = with_lengths(snapshot.current, snapshot.shapes)
-    lengths = rows.groupby(["machine", "cell", "sizes"], observed=True)["length"]
+    lengths = rows.groupby(["machine", "setup", "cell", "sizes"], observed=True)["length"]
     controls = Controls(snapshot, address, rows[lengths.transform("nunique") > 1])
     if controls.rows.empty:
         text = "Nothing here was measured at two lengths with all other sizes equal. This is:"

@@ -115,6 +115,10 @@ def card(trend: Trend, address: Address | None = None) -> Any:
         )
     if rows["paired"].any():
         said.append("Times are paired with a baseline, and bands show their uncertainty.")
+        alone = (rows["unit"] == "seconds") & (rows["status"] == "ok") & ~rows["paired"]
+        said += ["Dotted lines are unpaired, and don't compare with the others."] * bool(
+            alone.any()
+        )
     elif (rows["unit"] == "seconds").any():
         said.append("Times are unpaired, and bands show their noise.")
     if (rows["metric"] == "drift").any():

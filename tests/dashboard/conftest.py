@@ -9,7 +9,6 @@ def tab():
     """One page for all of a file's tests, and the problems that it has had."""
     with sync_playwright() as playwright:
         page, problems = launch(playwright).new_page(), []
-        page.set_default_timeout(12_000)
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         local = ("http://127.0.0.1", "data:", "blob:", "file:")

@@ -15,7 +15,7 @@ from rnnbench.history.table.load import read_folder
 from rnnbench.store.save import Run, Source, save
 from tests.dashboard import user
 from tests.dashboard.stories import NEW, OLD, store_commit
-from tests.dashboard.user import choose, click, open_view, picker, query, served, visit
+from tests.dashboard.user import choose, click, open_view, picker, served, visit
 from tests.histories import (
     SERIES,
     commit_id,
@@ -75,6 +75,7 @@ def test_with_nothing_wrong_it_shows_the_trend_and_new_results_disturb_nothing(p
         assert {t["name"] for t in user.traces(page) if not t["visible"]} == {"loop"}
         assert page.evaluate("scrollY") == 120
         open_view(page, "Data")
+        expect(page.locator("#row-count")).to_have_text("378 rows")
         page.get_by_label("metric Filter Input").fill("memory")
         expect(page.locator("#row-count")).to_have_text("90 rows")
         store_commit(tmp_path, 14, faults=False)
@@ -104,11 +105,12 @@ def test_a_link_keeps_its_meaning_and_unlike_sides_are_marked(page, tmp_path):
         store_commit(tmp_path, 5, torch=torch, faults=False)
     with served(page, tmp_path, "?view=compare"):
         page.wait_for_url("**kind=torch*")
-        store_commit(tmp_path, 6, torch="2.17.0+cpu", faults=False)
+        with user.new_page(page):
+            store_commit(tmp_path, 6, torch="2.17.0+cpu", faults=False)
         expect(picker(page, "kind")).to_have_value("torch versions")
         expect(picker(page, "head")).to_have_value(NEW)
         visit(page, "?view=compare&head=torch%3D2.17.0%2Bcpu")  # a link that names no kind
-        assert query(page)["base"] == f"torch={NEW}"
+        expect(picker(page, "base")).to_have_value(NEW)
         expect(page.locator(".notice")).to_contain_text(f"commit {commit_id(5)[:8]} → ")
         visit(page, "?view=trends&x=torch")
         expect(page.get_by_text("the code differs too")).to_be_visible()

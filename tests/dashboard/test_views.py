@@ -169,6 +169,7 @@ def test_the_keyboard_reaches_legend_entries_points_ratios_and_rows(page):
 
 def test_the_tabs_keep_the_point_and_the_filter(page):
     visit(page, "?view=data&cell=gru")
+    expect(page.locator("#row-count")).to_contain_text("rows")
     page.get_by_label("variant Filter Input").fill("loop")
     page.wait_for_url("**where=*")
     page.get_by_role("navigation").get_by_text("Data").click()

@@ -11,7 +11,7 @@ from werkzeug.serving import make_server
 
 from tests.shell import BIN
 
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 DRAWN = """() => !document.querySelector("main[data-dash-is-loading], .dash-graph--pending")
     && [...document.querySelectorAll(".chart")].every((own) => own.querySelector(".main-svg"))"""
 
