@@ -286,7 +286,7 @@ def test_a_fault_names_its_environments_and_dates_and_can_be_history(tmp_path):
     for number in (0, 48):
         for python, value in (("2.7", None), ("3.3", None), ("3.11", 1.0)):
             plain(tmp_path, {"time_x": value}, start=number, pins={}, python=python)
-    said = "In the runs from 2023-11-14 to 2023-11-16 on python 2.7 and python 3.3, time_x fail"
+    said = "In the runs from 2023-11-14 to 2023-11-16 with python 2.7 and python 3.3, time_x fail"
     (found,) = findings(tmp_path)
     assert found.title == f"{said}s." and found.needs_attention
     plain(tmp_path, {"time_x": 1.0}, start=20_000, pins={})

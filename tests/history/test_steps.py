@@ -69,3 +69,9 @@ def test_trends_and_seasons_are_no_stairs_and_hide_few_steps(shape):
         indexes = [step.index for step in find_steps(values)]
         right, false = right + hits(indexes, where), false + len(indexes) - hits(indexes, where)
     assert right >= 14 and false <= (8 if shape == "walk" else 2)
+
+
+def test_steps_that_follow_closely_are_neither_a_slope_nor_wandering():
+    levels = [1] * 2 + [1.6] * 2 + [12] * 9 + [2.4] * 8 + [3.6] * 6 + [5.5] * 8
+    values = levels * np.random.RandomState(0).lognormal(0, 0.04, len(levels))
+    assert {4, 13, 21, 27} <= {step.index for step in find_steps(values)} <= {2, 4, 13, 21, 27}

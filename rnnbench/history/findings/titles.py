@@ -73,20 +73,28 @@ def _always(group: Group, history: History) -> str:
     """Where and when a fault that was always there has been seen."""
     dates = history.rows["date"].iloc[[row for one in group for row in one.event.span or ()]]
     days = list(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
+    when, where = (
+        f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}",
+        _places(group),
+    )
+    return f"In the runs {when}" + f" with {where}" * bool(where)
+
+
+def _places(group: Group) -> str:
     places = sorted({one.where for one in group} - {""})
-    if all(place == f"torch {one.torch}" for one in group if (place := one.where)):
-        places = list(map(_short, sorted_versions(one.torch for one in group if one.torch)))
-        places = [f"torch {', '.join(places)}"] * bool(places)
+    if all(one.where in ("", f"torch {one.torch}") for one in group):
+        versions = list(map(_short, sorted_versions(one.torch for one in group if one.torch)))
+        return f"torch {', '.join(versions)}" * bool(versions)
     if len(places) > _MOST_PLACES:
         places[_MOST_PLACES:] = [f"{len(places) - _MOST_PLACES} more"]
-    when = f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}"
-    return f"In the runs {when}" + f" on {' and '.join(places)}" * bool(places)
+    return " and ".join(places)
 
 
 def _outcome(finding: Finding, group: Group, history: History) -> str:
     event, rows = group[0].event, history.rows
     if finding.last_measured:
-        return f"It was last measured on {finding.last_measured}."
+        where = _places(group) * bool(finding.start)
+        return f"It was last measured on {finding.last_measured}{f', with {where}' * bool(where)}."
     if finding.ended:
         where = f"in {finding.axis} {_short(finding.ended)}"
         if finding.axis == "commit":

@@ -19,6 +19,7 @@ _LUCK = 0.02  # the chance of so many outliers in a row, under which they are a 
 _SHORT = 6  # standard deviations between a short level and those around it
 _GROSS = math.log(1.5)
 _SURE = 3.5  # standard errors in a jump
+_SUDDEN = 5.5  # standard deviations from one point to the next, which no wandering explains
 _NEAR = 4  # points on each side of a jump
 _BATCH = 256
 
@@ -89,7 +90,8 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
     levels = np.repeat([np.sort(own)[len(own) // 2] for own in parts], list(map(len, parts)))
     outlier = abs(x - levels) > FAR * sigma
     if starts or outlier.mean() > 0.1:  # on a slope, a point may be far from its stair
-        outlier &= abs(x - running_median(x, 7)) > FAR * sigma
+        gross = abs(x - levels) > np.maximum(3 * FAR * sigma, np.ptp(x) / 20)
+        outlier &= gross | (abs(x - running_median(x, 7)) > FAR * sigma)
     weights = np.where(outlier, 1e-9, 1) / sigma**2
     pieces = joined_pieces(np.where(outlier, levels, x), weights, starts)
     scale = max(1.0, math.sqrt(sum(one.misfit for one in pieces) / len(x)))
@@ -164,7 +166,8 @@ def _jumps(x: np.ndarray, scale: float, pieces: list[Piece]) -> Iterator[Change]
             continue
         after = np.median(x[start : min(new.stop, start + _NEAR)])
         near = after - np.median(x[max(old.start, start - _NEAR) : start]) - usual
-        if not wander or min(near * np.sign(change.size), abs(change.size)) > _SURE * wander:
+        sudden = max(np.diff(x[max(0, start - 2) : start + 2]) * np.sign(change.size))
+        if not wander or min(sudden, abs(change.size)) > _SUDDEN * noise_of(x) or min(near * np.sign(change.size), abs(change.size)) > _SURE * wander:
             yield change
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rnnbench.history.table.lines import HOST
-from rnnbench.history.table.setups import ABSENT, setups_of
+from rnnbench.history.table.setups import setups_of
 
 
 class Places:
@@ -26,5 +26,5 @@ class Places:
     def of(self, row: pd.Series) -> str:
         facts = self._facts[row["setup"]]
         words = [row["machine"]] * self._machines + [row["hardware"]] * self._hardware
-        words += [f"{name} {facts.get(name, ABSENT)}" for name in self._varying]
+        words += [f"{n} {facts[n]}" if n in facts else f"no {n}" for n in self._varying]
         return ", ".join(filter(None, words + [row["setup"]] * self._names))
