@@ -1,13 +1,12 @@
 """`find_steps`: lasting changes of level in noisy series."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from rnnbench.history.fitting.course import Line, courses
-from rnnbench.history.fitting.course import noise_of as noise_of
 
 _NEAR = 4  # the points that give a level beside a step, where the series creeps
 
@@ -38,9 +37,3 @@ def find_steps(values: Iterable[float]) -> list[Step]:
     return [
         Step(int(where[at]), old[1], new[0]) for at, (old, new) in zip(bounds[1:], pairwise(ends))
     ]
-
-
-def level_starts(many: Sequence[np.ndarray]) -> Iterator[list[int]]:
-    """For each series of logarithms, the positions at which a new level starts."""
-    for course in courses([Line(logs) for logs in many]):
-        yield [jump.first for jump in course.jumps]

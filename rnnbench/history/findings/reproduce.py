@@ -14,10 +14,6 @@ from rnnbench.history.findings.events import Event
 from rnnbench.history.table.setups import Setup
 
 
-def run_command(folder: Path, row: pd.Series, setup: Setup) -> str:
-    return commands.point_command(folder, row, setup).text
-
-
 def _chosen(folder: Path, event: Event, row: pd.Series) -> list[str]:
     metric = commands.telling(row["metric"]) if event.turn else row["metric"]
     return [*commands.selection(folder, row, metric), *commands.results_flag(folder)]

@@ -167,7 +167,12 @@ def _jumps(x: np.ndarray, scale: float, pieces: list[Piece]) -> Iterator[Change]
         after = np.median(x[start : min(new.stop, start + _NEAR)])
         near = after - np.median(x[max(old.start, start - _NEAR) : start]) - usual
         sudden = max(np.diff(x[max(0, start - 2) : start + 2]) * np.sign(change.size))
-        if not wander or min(sudden, abs(change.size)) > _SUDDEN * noise_of(x) or min(near * np.sign(change.size), abs(change.size)) > _SURE * wander:
+        sharp = min(sudden, abs(change.size)) > _SUDDEN * noise_of(x)
+        if (
+            not wander
+            or sharp
+            or min(near * np.sign(change.size), abs(change.size)) > _SURE * wander
+        ):
             yield change
 
 
