@@ -10,7 +10,7 @@ from dash import html
 
 from rnnbench.cases.workloads import DEFAULT_LENGTH
 from rnnbench.history.table.lines import choices, sorted_versions
-from rnnbench.history.table.setups import ABSENT, setups_of, stored_versions, versions_of
+from rnnbench.history.table.setups import ABSENT, by_setup, stored_versions
 from rnnbench.history.table.workloads import workload_words
 from rnnbench.units import metric_words
 
@@ -38,7 +38,7 @@ class Controls:
     def __init__(
         self, snapshot: Snapshot, address: Address, rows: pd.DataFrame | None = None
     ) -> None:
-        self.address, self.shapes = address, snapshot.shapes
+        self.address, self.shapes, self._setups = address, snapshot.shapes, snapshot.setups
         self.rows = snapshot.current if rows is None else rows
         self.named: list[tuple[str, str]] = []  # what was chosen of a series, and what it means
         self.kept: dict[str, list[str]] = {}
@@ -107,7 +107,7 @@ class Controls:
 
     def packages(self) -> dict[str, list[str]]:
         """The stored versions of each package, in the rows that are left."""
-        return stored_versions(setups_of(self.rows).values())
+        return stored_versions([self._setups[name] for name in self.rows["setup"].unique()])
 
     def axes(self) -> dict[str, str]:
         """The packages along which there is something to chart. torch is always offered."""
@@ -116,29 +116,32 @@ class Controls:
 
     def along(self, package: str) -> None:
         """Keeps the rows that have this package."""
-        setups = setups_of(self.rows).items()
+        setups = self._setups.items()
         self.keep("setup", [name for name, setup in setups if package in setup.versions])
 
     def narrow_versions(self, axis: str = "", optional: bool = False) -> None:
-        """Keeps one version of each package but `axis`: by default the newest.
+        """Keeps one version of each package but `axis`: by default the newest, or if `optional` all.
 
         Along commits, it is the one with the most to show. Where no one version goes with all of
         the axis, the two changed together, and all are kept.
         """
         for package in [name for name in self.packages() if name != axis]:
-            versions, steps = versions_of(self.rows, package), versions_of(self.rows, axis)
+            versions, steps = self._versions(package), self._versions(axis)
             present = sorted_versions(versions.unique())
-            spans = steps.groupby(versions, observed=True).nunique()
-            whole = [version for version in present if spans[version] == steps.nunique()]
-            if axis == "commit":
+            whole = [own for own in present if steps[versions == own].nunique() == steps.nunique()]
+            if axis == "commit" and len(whole) > 1:
                 most = self.rows[["position", "runs"]].groupby(versions, observed=True).max()
                 whole.sort(key=lambda version: (most["runs"][version] > 1, *most.loc[version]))
-            names = [ANY] * (len(present) > 1 and (optional or not whole)) + present
-            options = {name: name for name in names}
-            value = self.option(version_name(package), package, options, [ANY, *whole][-1])
+            names = [ANY] * ((len(present) > 1 and optional) or not whole) + present
+            options, default = {name: name for name in names}, ANY if ANY in names else whole[-1]
+            value = self.option(version_name(package), package, options, default)
             if value in present:
                 self.keep("setup", self.rows["setup"][versions == value].unique().tolist())
                 self.named += [(f"{package} {value}", "")] * (value != ABSENT)
+
+    def _versions(self, package: str) -> pd.Series:
+        known = {name: own.versions.get(package, ABSENT) for name, own in self._setups.items()}
+        return by_setup(self.rows, known)
 
     def keep(self, column: str, values: list[str]) -> None:
         self.kept[column], left = values, _among(self.rows[column], values, slice(None))

@@ -29,7 +29,7 @@ TERMS = {
     # Verdicts
     "verdict": "Whether the outputs and gradients are right.",
     "cause": "The kind of fault, or of legitimate choice, that explains a difference.",
-    "ok": "Rounding explains every difference from the exact answer.",
+    "ok": "Rounding explains every difference from the exact answer. Another project's: it ran.",
     "convention": "It differs from the exact answer only by a legitimate choice.",
     "wrong": "It differs by more than rounding explains.",
     "error": "It raised, crashed, or returned the wrong shape.",

@@ -31,6 +31,7 @@ _HEADERS = ["series", "metric", "base", "head", "ratio", "", "change"]
 _Row = ValuePair | VerdictChange
 
 
+@remembered
 def _sides(snapshot: Snapshot) -> dict[str, dict[str, str]]:
     """For each kind that has two or more, its sides, newest first."""
     captions = snapshot.commits["caption"][::-1]
@@ -180,6 +181,7 @@ def _bar(row: ValuePair, reach: float) -> Any:
     )
 
 
+@remembered
 def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
     """Each series' newest rows on HEAD."""
     if kind != "commit":

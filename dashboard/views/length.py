@@ -31,7 +31,9 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         return [parts.advice(text, "rnnbench run --suite standard --cell gla")]
     controls.narrow("machine", controls.latest("machine"))
     for column in ("cell", "sizes", "dtype", "device"):
-        controls.narrow(column)
+        timed = controls.rows[[column, "length"]][controls.rows["metric"].isin(ROUND_METRICS)]
+        spans = timed.groupby(column, observed=True)["length"].nunique()
+        controls.narrow(column, *spans.nlargest(1).index if column in ("cell", "sizes") else ())
     controls.narrow_versions()
     time = controls.metric(list(ROUND_METRICS))
     error = "grad_error" if time == "train_time" else "output_error"

@@ -69,7 +69,7 @@ def _rnn(snapshot: Snapshot, controls: Controls) -> tuple[pd.DataFrame, str, str
     lines = controls.option("lines", "A line per", kinds | packages, fixed=True)
     if lines in packages:
         controls.along(lines)
-    preferred = {"cell": ["lstm"], "workload": ["medium", "odd"], "variant": ["fused"]}
+    preferred = {"cell": ["lstm"], "workload": ["odd", "medium"], "variant": ["fused"]}
     for column in ("cell", "workload", "dtype", "device", "variant"):
         if column != lines:
             names, runs = controls.rows[column], controls.rows["runs"]
