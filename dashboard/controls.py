@@ -120,7 +120,7 @@ class Controls:
         self.keep("setup", [name for name, setup in setups if package in setup.versions])
 
     def narrow_versions(self, axis: str = "", optional: bool = False) -> None:
-        """Keeps one version of each package but `axis`: by default the newest, or if `optional` all.
+        """Keeps one version of each package but `axis`: by default the newest, or all.
 
         Along commits, it is the one with the most to show. Where no one version goes with all of
         the axis, the two changed together, and all are kept.

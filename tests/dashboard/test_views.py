@@ -233,11 +233,9 @@ def test_a_picker_takes_any_hash_replaces_its_text_and_stays_shut(page):
 def test_compare_names_each_place_and_its_command_gives_the_same_answer(page, capsys):
     visit(page, f"?view=compare&base={commit_id(22)[:8]}&head={commit_id(23)[:8]}&cell=lstm")
     rows = page.locator("tbody tr", has_text="lstm/fused").filter(has_text="training step")
-    expect(rows).to_have_count(2)
-    assert {text.split(",")[0] for text in rows.locator("small").all_inner_texts()} == {
-        "box",
-        "laptop",
-    }
+    expect(rows).to_have_count(3)
+    places = {f"box, torch {OLD}", f"box, torch {NEW}", f"laptop, torch {NEW}"}
+    assert set(rows.locator("small").all_inner_texts()) == places
     visit(page, f"?view=compare&{SIDES}&machine=box&cell=gru")
     expect(page.locator("tbody tr").nth(2)).to_contain_text(
         re.compile(r"ms.*ms.*1\.\d\d×.*regression")
