@@ -68,7 +68,9 @@ def store(
 ):
     torch = entries[0]["environment"]["torch"]
     kind, commit = source.get("kind", "commit"), source.get("commit") or commit_id(number)
-    source = Source(kind, commit, date_of(number), subject or f"Commit {number}")
+    source = Source(
+        kind, commit, date_of(number), subject or f"Commit {number}", "", source.get("depth")
+    )
     save_machine(folder, {"machine": machine})
     pins = {"torch": torch, **(pins or {})}
     params = {"machine": machine, "python": "3.11", **pins}

@@ -32,7 +32,7 @@ def point_command(folder: Path, row: pd.Series, setup: Setup) -> Command:
         return Command(asv_command(row, "run", f"{row['commit'][:12]}^!"))
     found = run_command(row, setup, selection(folder, row, telling(row["metric"])))
     if not can_build(row):
-        return found._replace(text=" ".join([found.text, *map(shlex.quote, results_flag(folder))]))
+        return found._replace(text=" ".join([found.text, *map(shlex.quote, storing_flag(folder))]))
     # A commit that the folder has already would be skipped.
     return found._replace(text=f'{found.text} --results "$(mktemp -d)"')
 
@@ -54,6 +54,12 @@ def results_flag(folder: Path) -> list[str]:
     except UsageError:
         usual = False
     return [] if usual else ["--results", str(folder)]
+
+
+def storing_flag(folder: Path) -> list[str]:
+    """For a command that measures. The shipped example is never added to."""
+    shipped = folder.name == "example" and (folder.parent / "server.py").is_file()
+    return [] if shipped else results_flag(folder)
 
 
 def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:

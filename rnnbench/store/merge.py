@@ -117,6 +117,7 @@ def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool)
     )
     record.add_attempts(theirs.record.failed_attempts)
     record.add_asked(theirs.record.asked)
+    record.depth = record.depth or theirs.record.depth
     if not here:
         record.source, record.subject = theirs.record.source, theirs.record.subject
         record.link = theirs.record.link

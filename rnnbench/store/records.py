@@ -46,6 +46,7 @@ class Record:
     entries: list[Entry] = field(default_factory=list)
     asked: dict[str, bool] = field(default_factory=dict)  # each run's selection: did it finish?
     failed_attempts: list[FailedAttempt] = field(default_factory=list)
+    depth: int | None = None
 
     def by_key(self) -> dict[Key, Entry]:
         return _by_key(self.entries)
@@ -82,6 +83,7 @@ class Record:
         header: dict[str, object] = {"kind": "run", "format": FORMAT, "source": self.source}
         header |= {"subject": self.subject, "link": self.link}
         extras = {"asked": self.asked, "failed_attempts": list(map(asdict, self.failed_attempts))}
+        header |= {"depth": self.depth} if self.depth else {}
         lines = [header | {name: value for name, value in extras.items() if value}]
         known: set[str] = set()
         for entry in self.entries:
@@ -119,6 +121,7 @@ def parse_record(
                 record.source, record.subject, record.link = (
                     str(line[key]) for key in ("source", "subject", "link")
                 )
+                record.depth = int(line.get("depth", 0)) or None
                 record.asked = dict(line.get("asked", {}))
                 attempts = line.get("failed_attempts", [])
                 record.failed_attempts = [FailedAttempt(**attempt) for attempt in attempts]

@@ -27,6 +27,7 @@ class Source:
     date: int  # in milliseconds
     subject: str = ""
     link: str = ""
+    depth: int | None = None  # its first parents, which order it where git is not at hand
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def save(
         data["results"] |= others or {}
         record = read_record(path.with_suffix(".jsonl"))
         record.source, record.subject, record.link = source.kind, source.subject, source.link
+        record.depth = source.depth or record.depth
         record.add(stored)
         record.add_attempts(attempts)
         record.add_asked({run.asked: run.finished} if run.asked else {})

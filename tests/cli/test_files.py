@@ -48,3 +48,8 @@ def test_the_example_with_its_records_cut_says_unknown(tmp_path):
     assert " unknown" in rnnbench("report", folder).stdout
     rnnbench("merge", ROOT / "dashboard/example", "--into", folder)
     assert rnnbench("report", folder).stderr.count("cut short") == 0
+
+
+def test_no_printed_command_adds_to_the_shipped_example():
+    said = rnnbench("report", "--example").stdout
+    assert "$ rnnbench" in said and "example" not in said

@@ -164,3 +164,9 @@ def test_parameters_stay_apart_whatever_their_text(tmp_path):
     store_plain(tmp_path, 0, {"time_x": [[1.0], [["(3, 4)"], ["'a=1, b=2'"]]]})
     (found,) = parameters_of(load_results(tmp_path)).values()
     assert found == {"param1": "(3, 4)", "param2": "a=1, b=2"}
+
+
+def test_away_from_the_repository_stored_depths_give_the_order(tmp_path):
+    for depth, number in enumerate((3, 0, 2, 1), 1):
+        store(tmp_path, number, [entry(at=9 - depth)], depth=depth)
+    assert list(load_results(tmp_path)["subject"].unique()) == [f"Commit {n}" for n in (3, 0, 2, 1)]

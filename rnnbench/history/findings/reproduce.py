@@ -14,9 +14,9 @@ from rnnbench.history.findings.events import Event
 from rnnbench.history.table.setups import Setup
 
 
-def _chosen(folder: Path, event: Event, row: pd.Series) -> list[str]:
+def _chosen(folder: Path, event: Event, row: pd.Series, into: Path | None = None) -> list[str]:
     metric = commands.telling(row["metric"]) if event.turn else row["metric"]
-    return [*commands.selection(folder, row, metric), *commands.results_flag(folder)]
+    return [*commands.selection(folder, row, metric), *commands.storing_flag(into or folder)]
 
 
 def along_commits(
@@ -52,8 +52,10 @@ def along_versions(
     if old.upgrades(new) == [axis] and not moved_on:
         words = ["rnnbench", "compare", base, head, "--measure", *commands.pins(new, axis), *chosen]
         return Command(shlex.join(words), commands.downloads([old, new]))
+    again = Path(".asv", "again")  # `run` would skip what the finding's own folder has
+    chosen = _chosen(folder, event, row, again)
     runs = [commands.run_command(*side, chosen) for side in ((before, old), (row, new))]
     names = ["cell", "dtype", "device"] if "--target" in chosen else Series._fields
-    stored = commands.compare_command(folder, base, head, {name: [row[name]] for name in names})
+    stored = commands.compare_command(again, base, head, {name: [row[name]] for name in names})
     notes = dict.fromkeys(run.note for run in runs if run.note)
     return Command("; ".join(own.text for own in (*runs, stored)), " ".join(notes))

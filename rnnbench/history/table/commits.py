@@ -12,9 +12,9 @@ from rnnbench.history.table.ancestry import Ancestry
 def describe_commits(folder: Path, files: pd.DataFrame) -> pd.DataFrame:
     """One row per commit, oldest first. `depth` counts git's first parents, measured or not."""
     by_commit = files.sort_values("measured_at").groupby("commit", sort=False)
-    commits = by_commit[["date", "measured_at", "subject", "link", "source"]].first()
-    commits = commits.astype({"subject": object, "link": object, "date": float})
-    commits = commits.assign(depth=math.nan, rank=math.nan, mainline=True)
+    commits = by_commit[["date", "measured_at", "subject", "link", "source", "depth"]].first()
+    commits = commits.astype({"subject": object, "link": object, "date": float, "depth": float})
+    commits = commits.assign(rank=math.nan, mainline=True)
     git = Ancestry.read(folder, commits.index.tolist())
     if known := [commit for commit in git.parents if commit in git.measured]:
         known.sort(key=lambda commit: git.joined.get(commit, math.inf))
@@ -25,6 +25,12 @@ def describe_commits(folder: Path, files: pd.DataFrame) -> pd.DataFrame:
         if url := commit_url(git.repository):
             commits.loc[known, "link"] = [url + commit for commit in known]
         commits.loc[known, "date"] = _rising_dates(git, known, commits["date"].to_dict())
+    # Away from the repository, the depths that the runs stored keep them in git's order.
+    told = commits[commits["rank"].isna() & commits["depth"].notna()].sort_values(["depth", "date"])
+    commits.loc[told.index, "date"], commits.loc[told.index, "rank"] = (
+        told["date"].cummax(),
+        told["depth"],
+    )
     commits = commits.sort_values(["date", "rank", "measured_at"], kind="stable")
     commits = _overtaken_first(commits, by_commit["last_measured"].max())
     return commits.assign(position=range(len(commits)))

@@ -169,6 +169,7 @@ class _Reader:
             "link": None,
             "asked": None,
             "source": None,
+            "depth": None,
         }
         facts["last_measured"] = facts["measured_at"]
         file = _File(facts, self.catalogue.read(results))
@@ -197,6 +198,7 @@ class _Reader:
             return
         facts["subject"], facts["link"] = record.subject or None, record.link or None
         facts["asked"], facts["source"] = asked_text(record.asked) or None, record.source or None
+        facts["depth"] = record.depth
         facts["last_measured"] = file.noted.measured_at.max(initial=0) or facts["measured_at"]
         if lost := int(np.sum(file.noted.undescribed & (values.status == STATUSES.index("ok")))):
             self.problems.append(
@@ -225,6 +227,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
             "hardware",
             "subject",
             "link",
+            "depth",
             "source",
         ],
     )

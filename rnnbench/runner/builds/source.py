@@ -18,7 +18,10 @@ def commit_source(folder: Path, commit: str) -> Source:
     facts = ask_git(folder, "log", "-1", "--format=%at %s", commit, "--") or "0 "
     seconds, _, subject = facts.partition(" ")
     url = commit_url(folder)
-    return Source("commit", commit, int(seconds) * 1000, subject, url and url + commit)
+    count = ask_git(folder, "rev-list", "--count", "--first-parent", commit, "--")
+    whole = ask_git(folder, "rev-parse", "--is-shallow-repository") == "false"
+    depth = int(count) - 1 if count and whole else None
+    return Source("commit", commit, int(seconds) * 1000, subject, url and url + commit, depth)
 
 
 def fresh_source(kind: SourceKind, subject: str = "") -> Source:
