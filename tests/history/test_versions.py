@@ -106,7 +106,8 @@ def test_packages_that_changed_together_are_marked_and_give_one_finding(tmp_path
     assert "--with fla-core==0.5 --with triton==3.7 --target k.py:mine" in first
     assert "--with fla-core==0.6 --with triton==3.9" in second
     assert "--cell k.py:scan" in second and "--interpret-triton" in second
-    assert compare(*last.split()[2:])[0] == 1
+    assert all(own.endswith("--results .asv/again") for own in (first, second, last))
+    assert compare(*last.split()[2:-2])[0] == 1
 
 
 def test_in_a_full_matrix_each_change_goes_to_its_own_package(tmp_path):
