@@ -25,9 +25,13 @@ _CHARTED = (
 
 
 def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
-    """Along versions: the newest commit that has all of them, or else each version's newest."""
+    """Along versions: the newest commit that has all of them, or else each version's newest.
+
+    Along commits: the main line, and what has been measured since its last commit.
+    """
     if along == "commit":
-        return rows
+        last = rows["position"][rows["mainline"]].max() if rows["mainline"].any() else -1
+        return rows[rows["mainline"] | (rows["position"] > last)]
     versions = versions_of(rows, along)
     spans = versions.groupby(rows["position"]).nunique()
     if len(whole := spans.index[spans == versions.nunique()]):
