@@ -81,7 +81,7 @@ def _compare(
         if not (sameness := _sameness(subject, reference, inputs, how, wide, exact)):
             return sameness
     floor = Floor(reference, inputs, how, exact, precision)
-    if alone and not precision.narrow:  # with no other form to compare, a few roundings are no news
+    if alone and not precision.narrow:  # with no other form to compare, a few roundings are usual
         floor.raise_to(16 * precision.roundoff)
     if wide is None:
         report = _verdict(floor, own, exact)

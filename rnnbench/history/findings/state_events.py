@@ -69,7 +69,7 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
 
 
 def says_nothing(rows: pd.DataFrame) -> np.ndarray:
-    """Which rows are skipped for a reason that is no news, or that another row tells."""
+    """Which rows are skipped for an expected reason, or one that another row tells."""
     return np.asarray(untimed(rows) | lacks_reference(rows) | passed_over(rows, FAULTY))
 
 
