@@ -26,6 +26,8 @@ from rnnbench.runner.builds.environments import (
 from rnnbench.runner.measurements import Measurements
 from rnnbench.store.entries import Measurement
 
+_LONGEST_TEMPORARY = 70  # bytes of the folder's path: a socket's whole path may have about 100
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -86,11 +88,16 @@ class Bench:
 def open_bench(
     build: Build, timeout: float, measurements: Measurements | None = None
 ) -> Iterator[Bench]:
+    if len(tempfile.gettempdirb()) > _LONGEST_TEMPORARY:
+        tempfile.tempdir = "/tmp"
     env, measurements = copy.copy(build.env), measurements or Measurements(outline(build.env))
     with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
         Path(scratch, "plan.json").write_text(build.plan.to_json())
         env.variables = {**env.variables, "RNNBENCH_SCRATCH": scratch}
-        server = runner.get_spawner(env, PACKAGE / "runner" / "planned", launch_method())
+        try:
+            server = runner.get_spawner(env, PACKAGE / "runner" / "planned", launch_method())
+        except RuntimeError as error:
+            raise UnavailableError(f"{env.name} does not start: {error}") from None
         try:
             started, output = server.preimport()
             if not started or "Traceback" in output:

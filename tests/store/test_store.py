@@ -132,6 +132,7 @@ def test_merging_keeps_the_value_and_the_failed_attempt(tmp_path, order, keep_ne
 
 
 @pytest.mark.parametrize("with_more", [False, True])
+@pytest.mark.filterwarnings("ignore:.*the rest was read")
 def test_a_record_cut_anywhere_is_noticed_and_repaired(tmp_path, with_more):
     intact = tmp_path / "intact"
     store(intact, 0, [entry(SERIES), entry(OTHER, verdict="wrong", cause="detached-state")])

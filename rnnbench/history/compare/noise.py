@@ -44,7 +44,7 @@ def with_known_noise(folder: Path, rows: pd.DataFrame, pairs: pd.DataFrame) -> p
     scatter = lines.transform(
         lambda logs: 2 * noise_of(logs.to_numpy()) if len(logs) > 4 else np.nan
     )
-    noise = own["noise"].fillna(np.fmax(spread, scatter.reindex(spread.index)))
+    noise = own["noise"].astype(float).fillna(np.fmax(spread, scatter.reindex(spread.index)))
     return pairs.assign(noise=pairs["row"].map(noise), noise_base=pairs["row_base"].map(noise))
 
 
