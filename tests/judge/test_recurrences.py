@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import rnnbench
-from rnnbench import Recurrence, check
+from rnnbench import Recurrence, built_in, check
 from tests import recurrences as r
 from tests.recurrences import CORRECT, FAULTS, SCAN
 
@@ -197,3 +197,16 @@ def test_a_method_is_checked_with_its_modules_parameters():
     block = r.Block("rate")
     report = check(partial(block.forward), replace(r.BLOCK, seq_lens=[3, 4]))
     assert report.cause == "missing-gradient" and "rate" in report.reason
+
+
+def test_the_period_of_a_cut_is_right_where_a_gradient_reaches_into_the_chunk_before():
+    def chunked(x, g, initial_state=None):
+        state, outputs = torch.zeros_like(x[:, 0]) if initial_state is None else initial_state, []
+        for x_c, g_c in zip(x.split(4, 1), g.split(4, 1)):
+            own, decay = built_in("linear_scan").reference(x_c, g_c)[0], g_c.cumsum(1).exp()
+            outputs.append(own + decay * state[:, None])
+            state = own[:, -1] + decay[:, -1] * state.detach()
+        return torch.cat(outputs, 1), state
+
+    report = check(chunked, replace(built_in("linear_scan"), seq_lens=[16]))
+    assert (report.cause, report.details["every"]) == ("truncated-bptt", 4)

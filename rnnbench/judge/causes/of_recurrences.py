@@ -1,5 +1,6 @@
 """Experiments that need a recurrence's state or its time axis."""
 
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 
@@ -124,9 +125,10 @@ def _cut_in_time(
 
     if not 0 < (last := reach(size.seq_len - 1)) < size.seq_len or not matters(last):
         return None
-    # A short convolution in front moves every cut back alike, so look for the step where it moves.
-    step = last - 1
-    if (before := reach(step)) > step:
+    # A gradient may reach past a cut, as through a short convolution or into the chunk before.
+    # That moves every cut back alike, so look for the step at which the reach moves.
+    moves = bisect_left(range(size.seq_len), last, last - 1, size.seq_len - 1, key=reach)
+    if (before := reach(moves - 1)) >= last:
         return None
     if reach(size.seq_len - 2) == last - 1 and reach(size.seq_len - 3) == last - 2:
         reason = "No gradient crosses from a time step to the one before."
