@@ -28,6 +28,7 @@ from rnnbench.store.entries import Entry, Measurement, Operators
 from rnnbench.variants.versions import import_lazy_parts
 from rnnbench.verdicts import STATUS
 
+_SLOWEST_COUNTED = 2.0  # seconds. The profile of a slower step may take minutes to read.
 _NO_SUCH_ERROR: Measurement = {
     "verdict": "unsupported",
     "reason": "this check yields no such error",
@@ -118,14 +119,17 @@ def _profile(ready: Ready, device: torch.device) -> Entry:
     """Memory, and the operators of each time: both need the profiler, and only once."""
     operators: dict[str, Operators] = {}
     with ready.steps(True) as train:
-        for _ in range(timing.WARM_CALLS):
-            train()
-        peak, operators["train_time"] = added_peak(train, device), count_operators(train, device)
+        wait = timing.synchroniser(device)
+        seconds = min(timing.sample(train, wait) for _ in range(timing.WARM_CALLS))
+        entry: Entry = {"metrics": {"memory": {"value": added_peak(train, device)}}}
+        if seconds > _SLOWEST_COUNTED:
+            return entry
+        operators["train_time"] = count_operators(train, device)
     with suppress(Exception), ready.steps(False) as infer:  # its time says why it fails
         for _ in range(timing.WARM_CALLS):
             infer()
         operators["inference_time"] = count_operators(infer, device)
-    return {"metrics": {"memory": {"value": peak}}, "operators": operators}
+    return entry | {"operators": operators}
 
 
 def _round(ready: Ready, metric: Metric, wait: timing.Wait) -> Measurement:
