@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NAME = "rnnbench-offline"
 LEFT_OUT = ("torch", "numpy", "uv")  # the node's own; and uv is of no use without an index
-TESTS = ("__init__.py", "conftest.py", "corpus.py", "shell.py", "test_gpu.py")
+TESTS = ("__init__", "conftest", "corpus", "kernels/scans", "recurrences", "shell", "test_gpu")
 MOST_BYTES = 60 * 10**6
 LAUNCHER = """#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
@@ -78,8 +78,8 @@ def main(python: str) -> None:
         bundle = Path(scratch, NAME)
         install(Path(scratch), bundle / "packages", version)
         (bundle / "packages/rnnbench/bundled.json").write_text(json.dumps(source()))
-        (bundle / "tests").mkdir()
-        for name in (*(f"tests/{test}" for test in TESTS), "pyproject.toml"):
+        (bundle / "tests/kernels").mkdir(parents=True)
+        for name in (*(f"tests/{test}.py" for test in TESTS), "pyproject.toml"):
             shutil.copy(ROOT / name, bundle / name)
         shutil.copy(ROOT / "scripts/record_gpu.py", bundle)
         for name, program in (("rnnbench", "-m rnnbench"), ("record-gpu", '"$here/record_gpu.py"')):

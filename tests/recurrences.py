@@ -466,3 +466,9 @@ FAULTS = {
         "forward-mismatch",
     ),
 }
+# The sweep takes a while to get to these. A law about pieces needs lengths that add up.
+LATE = {
+    "chunks detached": [3, 129],
+    "state lost between chunks": [2, 128, 129, 257],
+    "division by the decay": [2, 399],
+}

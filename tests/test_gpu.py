@@ -1,5 +1,6 @@
 """`make test-gpu`. These fail, and are not skipped, where there is no GPU."""
 
+import random
 from dataclasses import replace
 from functools import partial
 
@@ -8,11 +9,14 @@ import torch
 
 from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
+from rnnbench.cases.variant_names import FORMS
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from rnnbench.recurrences.built_in import built_in
-from tests.corpus import CORRECT, FAULTS, Classifier, small_case
-from tests.shell import rnnbench
+from rnnbench.variants.forms import form
+from tests import recurrences
+from tests.corpus import CORRECT, FAULTS, Classifier, random_case, small_case
+from tests.shell import commit, replace_in, rnnbench
 
 pytestmark = pytest.mark.gpu
 
@@ -48,9 +52,48 @@ def test_the_switches_choose_the_kernel_and_the_precision():
         assert (report.verdict, report.cause) == ("convention", "reduced-precision")
 
 
-def test_faults_and_dropout_are_judged():
-    assert check(FAULTS["detach h"][1], small_case(), device="cuda").cause == "detached-state"
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_random_correct_cases_are_not_accused(dtype):
+    rng = random.Random(0)
+    for _ in range(50):
+        case, variant = random_case(rng, 100), rng.choice(CORRECT)
+        report = check(variant, case, device="cuda", dtype=dtype)
+        assert report or report.verdict == "inconclusive", report
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_fault_in_a_cell_is_caught_and_named(name):
+    cell, impl, cause = FAULTS[name]
+    report = check(impl, small_case(cell), device="cuda")
+    assert (report.verdict, report.cause) == ("wrong", cause), report
+
+
+def test_dropout_is_judged():
     assert check("fused", small_case(num_layers=2, dropout=0.5), device="cuda")
+
+
+@pytest.mark.parametrize("name", recurrences.FAULTS)
+def test_each_fault_in_a_recurrence_is_caught_and_named(name):
+    impl, recurrence, cause = recurrences.FAULTS[name]
+    if name in recurrences.LATE:
+        recurrence = replace(recurrence, seq_lens=recurrences.LATE[name])
+    report = check(impl, recurrence, device="cuda")
+    assert (report.verdict, report.cause) == ("wrong", cause), report
+
+
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+@pytest.mark.parametrize("name", recurrences.CORRECT)
+def test_correct_recurrences_pass(name, dtype):
+    impl, recurrence = recurrences.CORRECT[name]
+    check(impl, replace(recurrence, seq_lens=[1, 9, 33]), device="cuda", dtype=dtype).assert_ok()
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"), [(c, n) for c in FORMS for n in FORMS[c] if n in ("parallel-scan", "chunked")]
+)
+def test_a_fast_form_is_right_in_every_regime(cell, name):
+    report = check(form(cell, name), replace(built_in(cell), seq_lens=[1, 70]), device="cuda")
+    assert report.verdict == "ok", report
 
 
 def test_models():
@@ -116,3 +159,30 @@ def test_a_run_measures_both_devices_row_by_row(tmp_path):
     assert dict(rows["device"].value_counts()) == {"cpu": 24, "cuda": 24}
     assert (rows["value"][rows["unit"].isin(["seconds", "bytes"])] > 0).all()
     rnnbench("compare", "device=cpu", "device=cuda", cwd=tmp_path)
+
+
+MODEL = """
+import torch
+
+def rnn(x, state, weights):
+    torch.cuda._sleep(10_000_000)  # cycles on the GPU, for which the host doesn't wait
+    return torch.func.functional_call(LAYER, weights, (x, state))
+
+LAYER = torch.nn.GRU(8, 16, device="cuda")
+"""
+
+
+def test_the_gate_and_the_history_see_time_spent_on_the_gpu(tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+    (tmp_path / ".gitignore").write_text(".asv\n__pycache__\n")
+    first = commit(tmp_path, "Add the model")
+    replace_in(tmp_path / "model.py", "10_000_000", "15_000_000")
+    second = commit(tmp_path, "Keep the GPU busy for longer")
+    chosen = ["--target=model.py:rnn", "--cell=gru", "--workload=tiny", "--device=cuda"]
+    chosen.append("--existing")
+    said = rnnbench("compare", first, second, "--measure", *chosen, cwd=tmp_path, status=1)
+    assert "slower" in said.stdout
+    rnnbench("run", f"{first}^!", *chosen, cwd=tmp_path)
+    rnnbench("run", *chosen, cwd=tmp_path)
+    rows = load_results(tmp_path / ".asv/results").set_index(["commit", "metric"])
+    assert rows["relative"][second, "inference_time"] == pytest.approx(1.5, abs=0.15)

@@ -48,7 +48,7 @@ def commits_in(root: Path, text: str, steps: int | None = None) -> list[str]:
         raise UsageError(f"write a range with two dots, such as v1.0..HEAD; got {text}")
     start, dots, end = text.partition("..")
     if not dots:
-        return [commit_named(root, text)]
+        return [commit_named(root, text.removesuffix("^!"))]  # as asv's users name one
     commits = commits_between(root, start or "HEAD", end or "HEAD")
     if not steps or steps >= len(commits):
         return commits

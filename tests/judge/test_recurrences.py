@@ -10,15 +10,9 @@ from torch import nn
 import rnnbench
 from rnnbench import Recurrence, built_in, check
 from tests import recurrences as r
-from tests.recurrences import CORRECT, FAULTS, SCAN
+from tests.recurrences import CORRECT, FAULTS, LATE, SCAN
 
 SHORT = replace(SCAN, seq_lens=[1, 2, 3, 9, 10, 27])
-# The sweep takes a while to get to these. A law about pieces needs lengths that add up.
-LATE = {
-    "chunks detached": [3, 129],
-    "state lost between chunks": [2, 128, 129, 257],
-    "division by the decay": [2, 399],
-}
 
 
 @pytest.mark.parametrize("name", FAULTS)
