@@ -184,5 +184,7 @@ def test_the_gate_and_the_history_see_time_spent_on_the_gpu(tmp_path):
     assert "slower" in said.stdout
     rnnbench("run", f"{first}^!", *chosen, cwd=tmp_path)
     rnnbench("run", *chosen, cwd=tmp_path)
-    rows = load_results(tmp_path / ".asv/results").set_index(["commit", "metric"])
-    assert rows["relative"][second, "inference_time"] == pytest.approx(1.5, abs=0.15)
+    rows = load_results(tmp_path / ".asv/results").set_index(["commit", "variant", "metric"])
+    assert rows["relative"].to_dict()[second, "rnn", "inference_time"] == pytest.approx(
+        1.5, abs=0.15
+    )

@@ -175,7 +175,7 @@ def test_steps_are_evenly_spread_along_first_parents(project):
     made.append(git(project, "rev-parse", "HEAD"))
     assert commits_in(project, f"{start}..") == made == commits_in(project, f"{start}..HEAD", 99)
     assert commits_in(project, f"{start}..HEAD", 3) == made[::3]
-    assert commits_in(project, f"{start}..HEAD", 1) == made[-1:]
+    assert commits_in(project, f"{start}..HEAD", 1) == made[-1:] == commits_in(project, "HEAD^!")
 
 
 @pytest.mark.parametrize(
