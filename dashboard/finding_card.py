@@ -36,7 +36,9 @@ def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> 
     if finding.bisect:
         words.append(parts.command(Command(finding.bisect), "This finds the commit."))
     purpose = "This shows it again." * bool(finding.bisect)
-    words.append(parts.command(Command(finding.command, finding.command_note), purpose))
+    words.append(
+        parts.command(Command(finding.command), f"{purpose} {finding.command_note}".strip())
+    )
     beside = _evidence(snapshot, finding, row) if charted else None
     return html.Article(
         [html.Div(words), beside], id=f"finding-{finding.id}", className="card finding"

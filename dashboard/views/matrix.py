@@ -17,7 +17,7 @@ from ..live import Snapshot, judged_series
 
 _COLUMNS = {"device": "devices", "dtype": "dtypes"}
 _MORE = {
-    "torch": Command("rnnbench run --torch 2.13.0 --torch 2.14.0", "This downloads each torch."),
+    "torch": Command("rnnbench run --torch 2.13.0 --torch 2.14.0", ("2.13.0", "2.14.0")),
     "device": Command("rnnbench run --device cuda"),
     "dtype": Command("rnnbench run --suite standard"),
 }

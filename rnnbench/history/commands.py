@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +23,15 @@ _DEFAULTS = {"dtype": "float32", "device": "cpu"}
 
 class Command(NamedTuple):
     text: str
-    note: str = ""  # what to know before running it, such as that it downloads torch
+    downloads: Sequence[str] = ()  # versions of torch
+    of_no_commit: bool = False
+
+    @property
+    def note(self) -> str:
+        """What to know before running it."""
+        said = ["That run was of no commit, so this measures the working tree."] * self.of_no_commit
+        torch = f"torch {' and '.join(dict.fromkeys(self.downloads))}".strip()
+        return " ".join(said + [f"The first time, this downloads {torch}."] * bool(self.downloads))
 
 
 def point_command(folder: Path, row: pd.Series, setup: Setup) -> Command:
@@ -118,28 +126,26 @@ def _torch_at_hand() -> str:
     return next((release(found.version) for found in metadata.distributions(name="torch")), "")
 
 
-def built_with(row: pd.Series, setup: Setup) -> tuple[list[str], str]:
-    """The flags that give a commit this row's packages, and what they download."""
+def built_with(row: pd.Series, setup: Setup) -> tuple[list[str], list[str]]:
+    """The flags that give a commit this row's packages, and the torch that they download."""
     torch = release(setup.versions.get("torch", ""))
     if row["environment"].startswith("existing-") and torch == _torch_at_hand():
-        return ["--existing", *pins(setup)], ""
-    return pins(setup, ""), f"The first time, this downloads torch {torch}".strip() + "."
+        return ["--existing", *pins(setup)], []
+    return pins(setup, ""), [torch]
 
 
-def downloads(setups: Iterable[Setup]) -> str:
-    """For a command that measures the working tree, for which the torch at hand serves."""
-    wanted = dict.fromkeys(release(setup.versions.get("torch", "")) for setup in setups)
-    names = " and ".join(own for own in wanted if own not in ("", _torch_at_hand()))
-    return f"The first time, this downloads torch {names}." * bool(names)
+def not_at_hand(setups: Iterable[Setup]) -> list[str]:
+    """The torch that a command downloads to measure the working tree."""
+    wanted = (release(setup.versions.get("torch", "")) for setup in setups)
+    return [own for own in wanted if own not in ("", _torch_at_hand())]
 
 
 def run_command(row: pd.Series, setup: Setup, chosen: list[str]) -> Command:
     if can_build(row):
-        flags, note = built_with(row, setup)
-        return Command(shlex.join(["rnnbench", "run", row["commit"][:12], *flags, *chosen]), note)
-    note = "That run was of no commit, so this measures the working tree. "
-    note = note * (row["source"] != "commit") + downloads([setup])
-    return Command(shlex.join(["rnnbench", "run", *pins(setup, ""), *chosen]), note.strip())
+        flags, torch = built_with(row, setup)
+        return Command(shlex.join(["rnnbench", "run", row["commit"][:12], *flags, *chosen]), torch)
+    text = shlex.join(["rnnbench", "run", *pins(setup, ""), *chosen])
+    return Command(text, not_at_hand([setup]), row["source"] != "commit")
 
 
 def asv_command(row: pd.Series, *words: str) -> str:

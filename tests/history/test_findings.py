@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from rnnbench.dashboard.trend_chart import like_for_like
 
 from rnnbench import load_results
 from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
@@ -49,6 +50,19 @@ def test_a_slowdown_that_went_away_is_recovered(tmp_path):
     history(tmp_path, [1.0] * 8 + [1.5] * 6 + [1.0] * 8)
     (found,) = findings(tmp_path)
     assert found.recovered and not found.needs_attention
+
+
+def test_a_slowdown_that_was_partly_undone_is_told_and_ranked_by_what_is_left(tmp_path):
+    lines = [1] * 8 + [10] * 8 + [2] * 8, [1] * 8 + [5] * 8 + [1] * 8, [1] * 20 + [3] * 4
+    for number, levels in enumerate(zip(*lines)):
+        store(tmp_path, number, [entry(s, own, at=number) for s, own in zip(MANY, levels)])
+    lasting, eased = (one for one in findings(tmp_path) if one.needs_attention)
+    assert lasting.start == commit_id(20)
+    assert eased.title == (
+        f"From commit {commit_id(8)[:8]}, training a v0 LSTM (tiny) was 10.0× slower. "
+        f"Partly undone at commit {commit_id(16)[:8]}, so it is 2.0× slower. "
+        "1 more series moved with it, by 5.0×; 1 recovered since."
+    )
 
 
 def test_the_newest_point_is_unconfirmed(tmp_path):
@@ -399,5 +413,7 @@ def test_history_runs_along_first_parents_whatever_the_dates(tmp_path):
         "merge",
     ]
     assert list(rows["depth"][rows["mainline"]]) == [0, 1, 2, 3]
+    charted = like_for_like(rows, "commit")
+    assert list(charted["subject"]) == ["start", "main 1", "main 2", "merge"]
     (found,) = findings(folder)
     assert (found.previous, found.start, found.unmeasured) == (made["main 2"], made["merge"], 0)

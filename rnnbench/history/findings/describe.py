@@ -53,7 +53,7 @@ def _worst_first(cause: Sequence[Part]) -> Group:
     def rank(pair: tuple[int, Located]) -> tuple[object, ...]:
         one, event = pair[1], pair[1].event
         telling = (one.metric == "drift") == bool(event.turn)
-        return event.recovered, one.gone, pair[0], not telling, -event.size, -event.row
+        return event.recovered, one.gone, pair[0], not telling, -event.size_left, -event.row
 
     numbered = [(number, one) for number, part in enumerate(cause) for one in part.members]
     return [one for _, one in sorted(numbered, key=rank)]
@@ -114,6 +114,7 @@ def _finding(history: History, cause: Sequence[Part], accepted: str) -> Finding:
         operators=_operators(history, worst),
         bisect=bisect if regression and unmeasured > 0 and not placing.span else "",
         command_note=command.note,
+        size_left=worst.event.size_left,
     )
     return replace(finding, title=title(finding, group, history, (before, start)))
 

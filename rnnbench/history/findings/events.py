@@ -28,6 +28,7 @@ class Event:
     then: State | None = None  # and the verdict there
     span: tuple[int, int] | None = None  # the first and last row of a creep or a standing fault
     unpaired: bool = False
+    eased: tuple[int, float] | None = None  # the row at which part was undone, and the ratio left
 
     @property
     def recovered(self) -> bool:
@@ -41,6 +42,10 @@ class Event:
     def size(self) -> float:
         """0 for a change of verdict."""
         return abs(log(self.ratio)) if self.ratio > 0 else 0.0
+
+    @property
+    def size_left(self) -> float:
+        return abs(log(self.eased[1])) if self.eased and not self.recovered else self.size
 
     @property
     def turn(self) -> str:

@@ -98,7 +98,7 @@ def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -
 
 
 def _gravity(finding: Finding) -> tuple[bool, bool, bool, int, float, int, str]:
-    size = abs(math.log(finding.worst_ratio)) if finding.worst_ratio > 0 else 1.0
+    size = finding.size_left or 1.0
     return (
         not finding.needs_attention,
         finding.recovered or bool(finding.last_measured),

@@ -73,6 +73,7 @@ class Finding:
     operators: tuple[OperatorChange, ...] = ()  # those that changed most in the worst series
     bisect: str = ""  # the command that finds its commit among the unmeasured ones
     command_note: str = ""  # what to know before running either command
+    size_left: float = 0.0  # the worst series' absolute log ratio, less what was undone since
 
     @property
     def count(self) -> int:

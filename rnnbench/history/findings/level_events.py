@@ -132,11 +132,14 @@ class _Levels:
                 event = replace(event, kind="creeping", span=(int(row), int(line[change.last])))
             near = max(SMALLEST, 0.2 * abs(change.size))
             for later in changes[changes.index(change) + 1 :]:
-                if (later.after - change.before) * np.sign(change.size) < near:
-                    event = replace(event, end=int(line[later.last]))
-                    if abs(later.after - change.before) < near:
+                left, there = later.after - change.before, int(line[later.last])
+                if left * np.sign(change.size) < near:
+                    event = replace(event, end=there)
+                    if abs(left) < near:
                         returns.add(later)  # the way back is the same story
                     break
+                if abs(left) < event.size_left - near:
+                    event = replace(event, eased=(there, math.exp(left)))
             yield replace(event, noise=course.noise, confirmed=bool(confirmed))
 
     def _cause(self, line: np.ndarray, change: Change) -> tuple[str, ...]:

@@ -33,9 +33,9 @@ def along_commits(
     if not all(side["source"] == "commit" for side in sides):
         filters = {name: [row[name]] for name in Series._fields}
         return commands.compare_command(folder, base, head, filters, row["machine"]), ""
-    flags, note = commands.built_with(row, setup)
+    flags, torch = commands.built_with(row, setup)
     again = shlex.join(["rnnbench", "compare", base, head, "--measure", *flags, *chosen])
-    return Command(again, note), shlex.join(["rnnbench", "bisect", base, head, *flags, *chosen])
+    return Command(again, torch), shlex.join(["rnnbench", "bisect", base, head, *flags, *chosen])
 
 
 def along_versions(
@@ -51,11 +51,12 @@ def along_versions(
     moved_on = resolve_commit(Path(), row["commit"]) not in (None, checked_out)
     if old.upgrades(new) == [axis] and not moved_on:
         words = ["rnnbench", "compare", base, head, "--measure", *commands.pins(new, axis), *chosen]
-        return Command(shlex.join(words), commands.downloads([old, new]))
+        return Command(shlex.join(words), commands.not_at_hand([old, new]))
     again = Path(".asv", "again")  # `run` would skip what the finding's own folder has
     chosen = _chosen(folder, event, row, again)
     runs = [commands.run_command(*side, chosen) for side in ((before, old), (row, new))]
     names = ["cell", "dtype", "device"] if "--target" in chosen else Series._fields
     stored = commands.compare_command(again, base, head, {name: [row[name]] for name in names})
-    notes = dict.fromkeys(run.note for run in runs if run.note)
-    return Command("; ".join(own.text for own in (*runs, stored)), " ".join(notes))
+    text = "; ".join(own.text for own in (*runs, stored))
+    torch = [version for run in runs for version in run.downloads]
+    return Command(text, torch, any(run.of_no_commit for run in runs))

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from dataclasses import replace
 
 import pandas as pd
 
@@ -22,7 +23,7 @@ def title(
 ) -> str:
     """`group` has the worst first. `around` are the rows before it and where it began."""
     worst, event, rows = group[0], group[0].event, history.rows
-    past = finding.recovered or bool(finding.last_measured)
+    past = finding.recovered or bool(finding.last_measured or event.eased)
     since = _since(finding, history, *around)
     if not event.turn:
         did = change_words(event, rows["unit"].iloc[event.row], past)
@@ -104,6 +105,10 @@ def _outcome(finding: Finding, group: Group, history: History) -> str:
             who = "it" if len(then) == 1 else "some of it"
             return f"Then, {where}, {who} {state_words(max(other), True)} instead."
         return f"{'Mended' if finding.regression or event.turn else 'Undone'} {where}."
+    if event.eased:
+        row, left = event.eased
+        now = change_words(replace(event, ratio=left), rows["unit"].iloc[row], False)
+        return f"Partly undone at {_run_words(rows.iloc[row])}, so it {now}."
     if finding.axis == "commit" or not finding.regression:
         return ""
     newest = history.place(finding.axis, rows.iloc[event.newest])
@@ -117,4 +122,7 @@ def _others(finding: Finding, group: Group) -> str:
         return f"It shows in {counted(finding.count, 'series')}."
     rest = statistics.median(member.ratio for member in finding.members[1:])
     size = size_words(rest, finding.kind == "faster") + " at the median" * (finding.count > 2)
-    return f"{counted(finding.count - 1, 'more series')} moved with it, by {size}."
+    back = {(one.label, one.metric) for one in group if one.event.recovered}
+    back -= {(one.label, one.metric) for one in group if not one.event.recovered}
+    undone = f"; {len(back)} recovered since" * bool(back and not finding.recovered)
+    return f"{counted(finding.count - 1, 'more series')} moved with it, by {size}{undone}."
