@@ -124,7 +124,7 @@ def attention_chunked(q, k, v, g, state=None, size=16, diagonal=0, between=lambd
     chunks = zip(*(t.float().transpose(1, 2).split(size, 2) for t in (q, k, v, g)))
     for number, (q_c, k_c, v_c, g_c) in enumerate(chunks):
         s, total = between(s) if number else s, g_c.cumsum(-1)
-        seen = torch.ones(g_c.shape[-1], g_c.shape[-1], dtype=torch.bool).tril(diagonal)
+        seen = g.new_ones(g_c.shape[-1], g_c.shape[-1], dtype=torch.bool).tril(diagonal)
         decay = (total[..., None] - total[..., None, :]).masked_fill(~seen, -torch.inf).exp()
         outputs.append(((q_c @ k_c.mT * decay) @ v_c + total.exp()[..., None] * (q_c @ s)) / 2)
         if tail or g_c.shape[-1] == size:
@@ -179,7 +179,7 @@ def lru_loop(x, pole):
 
 def lru_fft(x, pole, padded=2, change=lambda pole: pole):
     size = padded * len(x)
-    kernel = (torch.arange(len(x))[:, None, None] * change(pole)).exp().real
+    kernel = (torch.arange(len(x), device=x.device)[:, None, None] * change(pole)).exp().real
     spectrum = torch.fft.rfft(x.float(), size, 0) * torch.fft.rfft(kernel, size, 0)
     return torch.fft.irfft(spectrum, size, 0)[: len(x)].to(x.dtype)
 
@@ -264,7 +264,8 @@ def packed_inputs(seq_len, batch, lengths):
 
 
 def packed_scan(x, g, offsets, shift=0):
-    kept = torch.ones(x.shape[1] + 1, 1).index_fill(0, offsets[:-1] + shift, 0)[:-1]
+    starts = offsets[:-1].to(x.device) + shift
+    kept = torch.ones(x.shape[1] + 1, 1, device=x.device).index_fill(0, starts, 0)[:-1]
     return scan_parallel(x, g, gate=lambda g: g.exp() * kept)[0]
 
 
@@ -294,7 +295,7 @@ def mlstm_loop(q, k, v, i, f):
 
 def mlstm_parallel(q, k, v, i, f, least=lambda m: (-m).exp()):
     total = F.logsigmoid(f.float()).cumsum(1)
-    seen = torch.ones(q.shape[1], q.shape[1], dtype=torch.bool).tril()
+    seen = q.new_ones(q.shape[1], q.shape[1], dtype=torch.bool).tril()
     logs = (total[..., None] - total[:, None] + i.float()[:, None]).masked_fill(~seen, -torch.inf)
     m = logs.amax(2, keepdim=True)
     weights = q.float() @ k.float().mT * (logs - m).exp()
