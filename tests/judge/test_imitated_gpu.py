@@ -74,6 +74,13 @@ def test_the_flag_excuses_no_fault(ampere):
             assert check(FAULTS[name][1], small_case()).verdict == "wrong"
 
 
+@pytest.mark.parametrize("cell", CELLS)
+def test_tf32_is_not_taken_for_dropout_in_the_first_layer(ampere, cell):
+    with versions.tf32_forced(True), NarrowProducts(truncating=False):
+        report = check("loop", small_case(cell, num_layers=2, dropout=0.5))
+    assert (report.verdict, report.cause) == ("convention", "reduced-precision"), report
+
+
 def test_convolutions_may_use_tf32_by_default(ampere):
     class NarrowConvolutions(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):

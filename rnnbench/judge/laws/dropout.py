@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rnnbench.cases.formats import FORMATS
 from rnnbench.judge.causes.plain import Diagnosis
 from rnnbench.judge.discrepancy import largest
 from rnnbench.judge.exact import oracle
@@ -29,7 +30,9 @@ def judge_training(subject: Subject, plain: Problem) -> Report | None:
         return Report("wrong", "mutated-input", f"The call changed {', '.join(first.mutated)}.")
     if not all(value is None or np.isfinite(value).all() for value in first.results.values()):
         return Report("wrong", "non-finite", "NaN or infinity appears once dropout is on.")
-    fit = Fit(plain, {name: first.results[name] for name in names})
+    narrowed = first.tf32_allowed and plain.precision.name == "float32"
+    allowing = plain.supposing(precision=FORMATS["tf32"]) if narrowed else plain
+    fit = Fit(allowing, {name: first.results[name] for name in names})
     allowed = fit.limit * fit.tensors["output"].floor
     if largest(samples[0]["output"] - second.results["output"]) > allowed:
         reason = "Equal calls dropped different units, with the random state replayed."
