@@ -8,10 +8,11 @@ from torch import nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
-from rnnbench.cases.formats import format_of
+from rnnbench.cases.formats import FORMATS, format_of
 from rnnbench.cases.gradient import Gradient, tensor_of
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.judge.causes.of_programs import explained
+from rnnbench.judge.discrepancy import Run
 from rnnbench.judge.exact.fit import Problem
 from rnnbench.judge.laws.dropout import judge_training
 from rnnbench.judge.laws.of_cells import broken_law
@@ -25,7 +26,7 @@ from rnnbench.judge.running.program import How
 from rnnbench.judge.running.session import Session
 from rnnbench.judge.verdict import judge
 from rnnbench.variants.registry import VARIANTS
-from rnnbench.variants.versions import uncompiled
+from rnnbench.variants.versions import tf32_forced, uncompiled
 
 CALLS = 3  # compilers change the graph after the first calls, and repeats expose kept state
 
@@ -57,14 +58,34 @@ class AgainstOracle(Judged[Problem]):
             while len(calls) < CALLS and not calls[-1].mutated:
                 calls.append(session.run(how.backward))
             environment = describe_environment(self.subject.device)
+        live = frozenset(how.only or problem.case.output_names) - _constant(problem.case)
         report = judge(
             problem,
             calls,
-            frozenset(how.only or problem.case.output_names) - _constant(problem.case),
+            live,
             rerun=lambda arrays: self.run(problem.supposing(arrays=arrays), how).results,
         )
+        if report.verdict == "wrong" and _within_tf32(problem, calls, live):
+            with self.session(problem, how) as session, tf32_forced(False):
+                report = _by_tf32(report, judge(problem, [session.run(how.backward)], live))
         details = {**report.details, "kernel": calls[-1].kernel}
         yield replace(report, details=details, environment=environment)
+
+
+def _within_tf32(problem: Problem, calls: list[Run], live: frozenset[str]) -> bool:
+    if not calls[-1].tf32_allowed or problem.precision.name != "float32":
+        return False
+    return judge(problem.supposing(precision=FORMATS["tf32"]), calls, live).verdict != "wrong"
+
+
+def _by_tf32(report: Report, without: Report) -> Report:
+    """cuDNN uses TF32 in only some products, so no imitation fits every case. Its switch tells."""
+    if not without:
+        return report if without.verdict == "wrong" else without
+    reason = "The result is as accurate as TF32, and as float32 once TF32 is switched off."
+    details = {"along_time": report.details["along_time"], "format": "tf32"}
+    found = replace(report, verdict="convention", cause="reduced-precision", reason=reason)
+    return replace(found, details=details, where=None)
 
 
 def _arrays(problem: Problem, how: How) -> Arrays:

@@ -1,5 +1,7 @@
 """What a GPU does, imitated on the CPU. tests/test_gpu.py has the real thing."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
@@ -42,6 +44,15 @@ class NarrowProducts(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
+class SwitchedProducts(NarrowProducts):
+    """As on a GPU, it is off where torch's flag is."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if versions.tf32_flags()["matmul_tf32"]:
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        return func(*args, **kwargs or {})
+
+
 @pytest.fixture
 def ampere(monkeypatch):
     monkeypatch.setattr(devices, "has_tf32", lambda device: True)
@@ -59,6 +70,19 @@ def test_tf32_is_a_convention_where_the_flag_allows_it(ampere, cell, weights_onl
             forbidden = check("loop", case)
         assert (allowed.verdict, allowed.cause) == ("convention", "reduced-precision"), allowed
         assert (forbidden.verdict, forbidden.cause) == ("wrong", "reduced-precision"), forbidden
+
+
+def test_tf32_in_only_some_products_is_told_by_its_switch(ampere):
+    case = small_case("gru", seq_len=7, batch=8, input_size=33, hidden_size=1, num_layers=3)
+    case = replace(case, lengths=(2, 3, 1, 3, 6, 1, 2, 1), no_grad=("x", "h0"), seed=415775)
+    case = replace(case, batch_first=True)
+    with versions.tf32_forced(True):
+        with SwitchedProducts(truncating=False, rows=8):
+            report = check("loop", case)
+        assert (report.verdict, report.cause) == ("convention", "reduced-precision"), report
+        assert "switched off" in report.reason
+        with SwitchedProducts(truncating=False, bits=8):
+            assert check("loop", small_case()).verdict == "wrong"
 
 
 @pytest.mark.parametrize("rows", [None, 4])
