@@ -52,6 +52,12 @@ def test_the_switches_choose_the_kernel_and_the_precision():
         assert (report.verdict, report.cause) == ("convention", "reduced-precision")
 
 
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_cudnn_without_tf32_is_not_accused_on_a_small_layer(cell):
+    case = small_case(cell, seq_len=24, batch=8, hidden_size=32)
+    check("ieee", case, device="cuda").assert_ok()
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
 def test_random_correct_cases_are_not_accused(dtype):
     rng = random.Random(0)

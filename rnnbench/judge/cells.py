@@ -8,11 +8,11 @@ from torch import nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.case import Case
-from rnnbench.cases.formats import FORMATS, format_of
+from rnnbench.cases.formats import format_of
 from rnnbench.cases.gradient import Gradient, tensor_of
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.judge.causes.of_programs import explained
-from rnnbench.judge.discrepancy import Run
+from rnnbench.judge.causes.of_switches import by_switches
 from rnnbench.judge.exact.fit import Problem
 from rnnbench.judge.laws.dropout import judge_training
 from rnnbench.judge.laws.of_cells import broken_law
@@ -26,7 +26,7 @@ from rnnbench.judge.running.program import How
 from rnnbench.judge.running.session import Session
 from rnnbench.judge.verdict import judge
 from rnnbench.variants.registry import VARIANTS
-from rnnbench.variants.versions import tf32_forced, uncompiled
+from rnnbench.variants.versions import uncompiled
 
 CALLS = 3  # compilers change the graph after the first calls, and repeats expose kept state
 
@@ -65,27 +65,13 @@ class AgainstOracle(Judged[Problem]):
             live,
             rerun=lambda arrays: self.run(problem.supposing(arrays=arrays), how).results,
         )
-        if report.verdict == "wrong" and _within_tf32(problem, calls, live):
-            with self.session(problem, how) as session, tf32_forced(False):
-                report = _by_tf32(report, judge(problem, [session.run(how.backward)], live))
+        if report.verdict == "wrong" and (calls[-1].tf32_allowed or calls[-1].kernel == "cuDNN"):
+            with self.session(problem, how) as session:
+                report = by_switches(
+                    report, problem, calls, live, lambda: session.run(how.backward)
+                )
         details = {**report.details, "kernel": calls[-1].kernel}
         yield replace(report, details=details, environment=environment)
-
-
-def _within_tf32(problem: Problem, calls: list[Run], live: frozenset[str]) -> bool:
-    if not calls[-1].tf32_allowed or problem.precision.name != "float32":
-        return False
-    return judge(problem.supposing(precision=FORMATS["tf32"]), calls, live).verdict != "wrong"
-
-
-def _by_tf32(report: Report, without: Report) -> Report:
-    """cuDNN uses TF32 in only some products, so no imitation fits every case. Its switch tells."""
-    if not without:
-        return report if without.verdict == "wrong" else without
-    reason = "The result is as accurate as TF32, and as float32 once TF32 is switched off."
-    details = {"along_time": report.details["along_time"], "format": "tf32"}
-    found = replace(report, verdict="convention", cause="reduced-precision", reason=reason)
-    return replace(found, details=details, where=None)
 
 
 def _arrays(problem: Problem, how: How) -> Arrays:

@@ -154,6 +154,44 @@ def test_a_strided_state_that_cudnn_refuses_is_no_fault(cudnn, impl):
     assert check(impl, small_case(contiguous=False)).verdict == "ok"
 
 
+def inexact_cudnn(monkeypatch, error):
+    """The LSTM kernel, with outputs that are off by this share while cuDNN is on."""
+
+    class CudnnRnn(torch.autograd.Function):
+        forward = staticmethod(lambda _, output: output * (1 + error * (1e3 * output).sin()))
+        backward = staticmethod(lambda _, grad: grad)
+
+    def lstm(*arguments):
+        output, *final = torch.lstm(*arguments)
+        in_use = torch.backends.cudnn.enabled and output.dtype == torch.float32
+        return CudnnRnn.apply(output) if in_use else output, *final
+
+    monkeypatch.setattr(torch._VF, "lstm", lstm, raising=False)
+
+
+@pytest.mark.parametrize("tf32", [True, False])
+def test_a_few_bits_that_cudnn_loses_are_a_convention(ampere, monkeypatch, tf32):
+    inexact_cudnn(monkeypatch, 1e-5)
+    with versions.tf32_forced(tf32):
+        report = check("fused", small_case())
+    assert (report.verdict, report.cause) == ("convention", "reduced-precision"), report
+    assert report.drift > 16 and torch.backends.cudnn.enabled
+
+
+def test_cudnn_excuses_no_larger_error_and_no_fault_around_it(monkeypatch):
+    layer = nn.LSTM(8, 16)
+
+    def scaled(x, state, weights):
+        output, final = torch.func.functional_call(layer, weights, (x, state))
+        return output * (1 + 1e-5), final
+
+    with versions.tf32_forced(False):
+        inexact_cudnn(monkeypatch, 1e-5)
+        assert check(scaled, small_case()).verdict == "wrong"
+        inexact_cudnn(monkeypatch, 1e-3)
+        assert check("fused", small_case()).verdict == "wrong"
+
+
 def test_a_strided_workload_is_timed_on_cudnn(cudnn):
     metrics = measure(Plan([]), "train_time", "lstm/fused/strided/float32/cpu")["metrics"]
     assert metrics["train_time"]["value"] > 0 and metrics["inference_time"]["value"] > 0
