@@ -309,6 +309,15 @@ def test_a_fault_names_its_environments_and_dates_and_can_be_history(tmp_path):
     assert not found.needs_attention and not found.recovered
 
 
+def test_a_title_names_each_machine_and_version_once(tmp_path):
+    for torch in ("2.8.0", "2.13.0"):
+        store(tmp_path, 0, [entry(verdict="error", torch=torch)], machine="node")
+    store(tmp_path, 0, [entry()])
+    assert "with torch 2.8, 2.13 on node, a " in findings(tmp_path)[0].title
+    store(tmp_path, 0, [entry(verdict="error", torch="2.8.0")], machine="other")
+    assert "with torch 2.8, 2.13 on 2 machines, a " in findings(tmp_path)[0].title
+
+
 WRONG, ERROR = {"verdict": "wrong", "cause": "detached-state"}, {"verdict": "error"}
 
 

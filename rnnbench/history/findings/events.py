@@ -71,6 +71,7 @@ class Located:
     dtype: str
     device: str
     where: str  # its machine and environment, as far as they vary
+    environment: str  # the same without the machine
     state: State  # in the newest row that has it, whose cause may be the more exact
     reason: str
     gone: bool  # its series is no longer measured there

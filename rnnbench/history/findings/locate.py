@@ -68,6 +68,7 @@ def located(history: History, events: list[Event]) -> Iterator[Located]:
             label(row),
             **{name: text(row[name]) for name in _NAMES},
             where=history.places.of(row),
+            environment=history.places.environment_of(row),
             state=state,
             reason=text(row["reason"]),
             gone=gone,

@@ -74,28 +74,33 @@ def _always(group: Group, history: History) -> str:
     """Where and when a fault that was always there has been seen."""
     dates = history.rows["date"].iloc[[row for one in group for row in one.event.span or ()]]
     days = list(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
-    when, where = (
-        f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}",
-        _places(group),
-    )
-    return f"In the runs {when}" + f" with {where}" * bool(where)
+    when = f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}"
+    return f"In the runs {when} {_places(group, history)}".strip()
 
 
-def _places(group: Group) -> str:
-    places = sorted({one.where for one in group} - {""})
-    if all(one.where in ("", f"torch {one.torch}") for one in group):
-        versions = list(map(_short, sorted_versions(one.torch for one in group if one.torch)))
-        return f"torch {', '.join(versions)}" * bool(versions)
-    if len(places) > _MOST_PLACES:
-        places[_MOST_PLACES:] = [f"{len(places) - _MOST_PLACES} more"]
-    return " and ".join(places)
+def _places(group: Group, history: History) -> str:
+    """The environments and the machines, each said once. A finding's members have the rest."""
+    environments, machines = _environments(group), {one.machine for one in group}
+    on = f"on {min(machines)}" if len(machines) == 1 else f"on {len(machines)} machines"
+    words = [f"with {environments}"] * bool(environments) + [on] * history.places.several_machines
+    return " ".join(words)
+
+
+def _environments(group: Group) -> str:
+    names = sorted({one.environment for one in group} - {""})
+    if all(one.environment in ("", f"torch {one.torch}") for one in group):
+        versions = sorted_versions(one.torch for one in group if one.torch)
+        return f"torch {', '.join(dict.fromkeys(map(_short, versions)))}" * bool(versions)
+    if len(names) > _MOST_PLACES:
+        names[_MOST_PLACES:] = [f"{len(names) - _MOST_PLACES} more"]
+    return " and ".join(names)
 
 
 def _outcome(finding: Finding, group: Group, history: History) -> str:
     event, rows = group[0].event, history.rows
     if finding.last_measured:
-        where = _places(group) * bool(finding.start)
-        return f"It was last measured on {finding.last_measured}{f', with {where}' * bool(where)}."
+        where = _places(group, history) * bool(finding.start)
+        return f"It was last measured on {finding.last_measured}{f', {where}' * bool(where)}."
     if finding.ended:
         where = f"in {finding.axis} {_short(finding.ended)}"
         if finding.axis == "commit":

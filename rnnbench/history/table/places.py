@@ -1,5 +1,6 @@
 """Words for where a row was measured, as far as they tell it from the other rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
@@ -18,13 +19,17 @@ class Places:
         every = list(self._facts.values())
         names = {n for own in every for n in own if apart_from not in (n, "environment")}
         self._varying = sorted(n for n in names if len({own.get(n) for own in every}) > 1)
-        machines = {machine for machine, _ in hosts}
-        self._machines = len(machines) > 1 and apart_from != "machine"
-        self._hardware = len(hosts) > len(machines) and apart_from != "device"
+        kinds = Counter(machine for machine, _ in hosts)
+        self.several_machines = len(kinds) > 1 and apart_from != "machine"
+        self._mixed = {name for name in kinds if kinds[name] > 1 and apart_from != "device"}
         self._names = len({repr(sorted(own.items())) for own in every}) < len(every)
 
     def of(self, row: pd.Series) -> str:
+        words = [row["machine"]] * self.several_machines
+        words += [row["hardware"]] * (row["machine"] in self._mixed)
+        return ", ".join(filter(None, [*words, self.environment_of(row)]))
+
+    def environment_of(self, row: pd.Series) -> str:
         facts = self._facts[row["setup"]]
-        words = [row["machine"]] * self._machines + [row["hardware"]] * self._hardware
-        words += [f"{n} {facts[n]}" if n in facts else f"no {n}" for n in self._varying]
+        words = [f"{n} {facts[n]}" if n in facts else f"no {n}" for n in self._varying]
         return ", ".join(filter(None, words + [row["setup"]] * self._names))
