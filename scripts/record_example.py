@@ -1,7 +1,8 @@
 """Records the results that `rnnbench dashboard --example` shows.
 
 Run it on a clean commit and a quiet machine, with a new folder outside the clone as its argument.
-Then check each finding about speed with `compare --measure`, and make it dashboard/example.
+Then check each finding about speed with `compare --measure`, merge in the results of
+`record-gpu`, and make it dashboard/example.
 """
 
 import sys
