@@ -50,7 +50,10 @@ def test_every_view_on_the_recorded_results(page):
         visit(page, "?view=matrix&across=torch")
         expect(page.locator("th").nth(1)).to_contain_text("1.13.1")
         page.locator("th").first.scroll_into_view_if_needed()
-        expect(page.locator("th").last).to_be_in_viewport(ratio=0.95)
+        newest = page.locator("table").first.locator("th").last
+        expect(newest).to_contain_text("2.16")
+        expect(newest).to_be_in_viewport(ratio=0.95)
+        expect(page.locator("table").last.locator("th").last).to_contain_text("2.11")  # the GPU's
         click(
             page, page.get_by_role("row").filter(has_text="autocast-cells").get_by_role("link").last
         )

@@ -72,7 +72,11 @@ def test_an_interrupt_keeps_what_was_measured_and_leaves_no_process(tmp_path, se
     project(tmp_path, "GRU", "hangs")
     pids = tmp_path / ".asv/pids"
     with subprocess.Popen(
-        [BIN / "rnnbench", "run", "--device", "cpu"], cwd=tmp_path, stderr=subprocess.PIPE
+        [BIN / "rnnbench", "run", "--device", "cpu"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # Tests that were started in the background inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until(lambda: pids.exists() and pids.read_text())
         process.send_signal(sent)
