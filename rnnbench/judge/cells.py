@@ -13,6 +13,7 @@ from rnnbench.cases.gradient import Gradient, tensor_of
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.judge.causes.of_programs import explained
 from rnnbench.judge.causes.of_switches import by_switches
+from rnnbench.judge.discrepancy import Run
 from rnnbench.judge.exact.fit import Problem
 from rnnbench.judge.laws.dropout import judge_training
 from rnnbench.judge.laws.of_cells import broken_law
@@ -54,9 +55,7 @@ class AgainstOracle(Judged[Problem]):
     def verdicts(self, problem: Problem, how: How) -> Iterator[Report]:
         problem = problem.supposing(arrays=_arrays(problem, how)) if how.only else problem
         with self.session(problem, how) as session:
-            calls = [session.run(how.backward)]
-            while len(calls) < CALLS and not calls[-1].mutated:
-                calls.append(session.run(how.backward))
+            calls = _calls(session, how)
             environment = describe_environment(self.subject.device)
         live = frozenset(how.only or problem.case.output_names) - _constant(problem.case)
         report = judge(
@@ -67,11 +66,16 @@ class AgainstOracle(Judged[Problem]):
         )
         if report.verdict == "wrong" and (calls[-1].tf32_allowed or calls[-1].kernel == "cuDNN"):
             with self.session(problem, how) as session:
-                report = by_switches(
-                    report, problem, calls, live, lambda: session.run(how.backward)
-                )
+                report = by_switches(report, problem, calls, live, lambda: _calls(session, how))
         details = {**report.details, "kernel": calls[-1].kernel}
         yield replace(report, details=details, environment=environment)
+
+
+def _calls(session: Session, how: How) -> list[Run]:
+    calls = [session.run(how.backward)]
+    while len(calls) < CALLS and not calls[-1].mutated:
+        calls.append(session.run(how.backward))
+    return calls
 
 
 def _arrays(problem: Problem, how: How) -> Arrays:

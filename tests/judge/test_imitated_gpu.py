@@ -1,5 +1,6 @@
 """What a GPU does, imitated on the CPU. tests/test_gpu.py has the real thing."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -190,6 +191,18 @@ def test_cudnn_excuses_no_larger_error_and_no_fault_around_it(monkeypatch):
         assert check(scaled, small_case()).verdict == "wrong"
         inexact_cudnn(monkeypatch, 1e-3)
         assert check("fused", small_case()).verdict == "wrong"
+
+
+def test_cudnn_does_not_excuse_an_error_in_only_some_calls(monkeypatch):
+    layer, calls = nn.LSTM(8, 16), itertools.count(1)
+
+    def unsteady(x, state, weights):
+        output, final = torch.func.functional_call(layer, weights, (x, state))
+        return output * (1 + 1e-5 * (next(calls) % 3 == 0)), final
+
+    inexact_cudnn(monkeypatch, 0)
+    with versions.tf32_forced(False):
+        assert check(unsteady, small_case()).verdict == "wrong"
 
 
 def test_a_strided_workload_is_timed_on_cudnn(cudnn):

@@ -23,7 +23,7 @@ def by_switches(
     problem: Problem,
     calls: Sequence[Run],
     live: frozenset[str],
-    run: Callable[[], Run],
+    again: Callable[[], Sequence[Run]],
 ) -> Report:
     """`report` is `wrong`. cuDNN uses TF32 in only some products, so no imitation always fits."""
     if problem.precision.name != "float32":
@@ -31,12 +31,12 @@ def by_switches(
     plain, as_tf32 = report, problem.supposing(precision=FORMATS["tf32"])
     if calls[-1].tf32_allowed and judge(as_tf32, calls, live).verdict != "wrong":
         with tf32_forced(False):
-            plain = judge(problem, [run()], live)
+            plain = judge(problem, again(), live)
         if plain.verdict != "wrong":
             return _excused(report, plain, _TF32, "tf32")
     if calls[-1].kernel == "cuDNN" and plain.drift <= _CUDNN_DRIFT and not calls[-1].mutated:
         with tf32_forced(False), without_cudnn():
-            native = judge(problem, [run()], live)
+            native = judge(problem, again(), live)
         if native.verdict != "wrong":
             return _excused(report, native, _CUDNN, "float32" if plain is report else "tf32")
     return report
