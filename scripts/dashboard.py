@@ -37,7 +37,8 @@ CELLS, WORKLOADS = ("lstm", "gru", "rnn_tanh", "rnn_relu"), ("tiny", "small", "o
 def generate(folder: Path) -> None:
     """A few runs are stored, and each commit gets a copy of one of them."""
     records = map(read_record, sorted((ROOT / "dashboard/example").glob("*/*.jsonl")))
-    entries = max((record.entries for record in records), key=len)[:SERIES]
+    timed = (r.entries for r in records if any("train_time" in e["metrics"] for e in r.entries))
+    entries = sorted(max(timed, key=len), key=lambda e: "train_time" not in e["metrics"])[:SERIES]
     random, runs = np.random.RandomState(0), {}
     for level, draw in product(range(LEVELS), range(DRAWS)):
         with tempfile.TemporaryDirectory() as scratch:
