@@ -9,10 +9,12 @@ from importlib import import_module
 
 from rnnbench.cli.arguments import parser
 from rnnbench.errors import UsageError
+from rnnbench.git import forget_repository_variables
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    forget_repository_variables()
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a kill ends as Ctrl-C does
     try:
         # Imported only now, so that --help waits for neither torch nor pandas.

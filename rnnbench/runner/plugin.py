@@ -20,6 +20,7 @@ from asv.environment import Environment
 from asv.results import Results
 
 from rnnbench.cases.series import Series, metric_of
+from rnnbench.git import forget_repository_variables
 from rnnbench.measure.plan import ROUNDS, TIMEOUT, Plan
 from rnnbench.runner import asv_private
 from rnnbench.runner.baselines import Baselines
@@ -52,6 +53,7 @@ _current: list[_Build] = []
 
 
 def setup() -> None:
+    forget_repository_variables()
     asv_private.replace_parts(
         set_up=_set_up,
         run_benchmarks=_run_benchmarks,
