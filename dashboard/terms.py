@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from rnnbench.cases.series import Series
 from rnnbench.history.table.workloads import shape_words
+from rnnbench.recurrences.built_in import DESCRIPTIONS
 from rnnbench.store.entries import Shape
 
 TERMS = {
@@ -76,6 +77,7 @@ CAUSES = {
     "missing-gradient": "A tensor gets no gradient at all.",
     "ignored-state": "It computes as if the initial state were zero.",
     "ignored-cotangent": "The gradients leave out one output, usually the final state.",
+    "ignored-strides": "It is right only for tensors that are contiguous in memory.",
     "clipped": "Values or gradients are right until they reach a bound.",
     "gate-order": "The gates' weights are read in another order.",
     "gru-reset-before": "The reset gate is applied before the matrix, where torch does so after.",
@@ -98,11 +100,7 @@ CELLS = {
     "rnn_relu": "A plain recurrent layer with ReLU.",
     "gru": "The gated recurrent unit.",
     "lstm": "The long short-term memory layer.",
-    "linear_scan": "A gated running sum, as in minGRU.",
-    "selective_scan": "Mamba's recurrence.",
-    "gla": "Gated linear attention.",
-    "gated_delta": "The gated delta rule.",
-    "mlstm": "xLSTM's matrix memory.",
+    **DESCRIPTIONS,
 }
 VARIANTS = {
     "fused": "torch's own layer, such as nn.LSTM.",

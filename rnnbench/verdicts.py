@@ -15,6 +15,7 @@ Cause = Literal[
     "missing-gradient",
     "ignored-state",
     "ignored-cotangent",
+    "ignored-strides",
     "clipped",
     "gate-order",
     "gru-reset-before",

@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from rnnbench.cases.variant_names import FORMS
 from rnnbench.judge.discrepancy import Discrepancy
-from rnnbench.judge.recurrent import timed_program
-from rnnbench.judge.running.program import How
-from rnnbench.measure.passes import program_step
-from rnnbench.recurrences.built_in import built_in
+from rnnbench.judge.subjects.caller import FLOAT64, Caller
+from rnnbench.judge.subjects.draws import Size
+from rnnbench.judge.subjects.protocol import How
+from rnnbench.judge.subjects.torch.subject import TorchSubject
+from rnnbench.judge.subjects.torch.tensors import inputs_of
+from rnnbench.measure.passes import function_step
+from rnnbench.measure.subjects import timed_call
+from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.variants.forms import form
 from tests.public_forms import CHUNKED, STEPWISE
 
@@ -38,16 +41,22 @@ def peers(cell: str) -> dict[str, Callable[..., Any]]:
 def measured(cell: str, forms: dict[str, Any], rounds: int) -> dict[str, tuple[float, float]]:
     """The least CPU time of a training step, taken in turns, and the worst tensor's error."""
     recurrence = built_in(cell, WIDTH)
-    program, inputs = timed_program(recurrence.reference, recurrence, SEQ_LEN, BATCH, CPU, None)
-    exact = program.run(inputs, How(dtype=torch.float64)).results
+    size = Size(SEQ_LEN, BATCH)
+
+    def results(code: Any, given: Any, how: How) -> Any:
+        inputs = inputs_of(given, {}, None)
+        return Caller(TorchSubject(code, CPU), inputs, how).run(inputs, how).results
+
+    plain = timed_call(recurrence.reference, recurrence, size, CPU, None)
+    exact = results(*plain, How(wide=FLOAT64))
     errors, steps, seconds = {}, {}, dict.fromkeys(forms, np.inf)
     with ExitStack() as stack:
         for name, impl in forms.items():
-            program, inputs = timed_program(impl, recurrence, SEQ_LEN, BATCH, CPU, None)
-            own = program.run(inputs, How()).results
+            code, given = timed_call(impl, recurrence, size, CPU, None)
+            own = results(code, given, How())
             found = (Discrepancy.between(own[n], exact[n], 1.0) for n in exact)
             errors[name] = max(tensor.relative_error for tensor in found)
-            steps[name] = stack.enter_context(program_step(program, inputs, impl, True))
+            steps[name] = stack.enter_context(function_step(code, given, True))
         for _ in range(rounds):
             for name, step in steps.items():
                 start = time.process_time()

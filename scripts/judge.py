@@ -25,7 +25,10 @@ from rnnbench.cases.case import Case
 from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.judge.check import check
-from rnnbench.judge.running.calling import Subject
+from rnnbench.judge.subjects.caller import Caller
+from rnnbench.judge.subjects.cases import case_inputs
+from rnnbench.judge.subjects.torch.cell import CellCode, case_how
+from rnnbench.judge.subjects.torch.subject import TorchSubject
 from rnnbench.measure.passes import layer_step
 from rnnbench.variants.modules import torch_layer
 from rnnbench.variants.variant import as_torch, as_tuple
@@ -56,9 +59,14 @@ def gradcheck_passes(impl: Any, case: Case, fast: bool) -> bool:
 
 def assert_close_passes(impl: Any, case: Case) -> bool:
     """In float32, against torch's own layer in float64."""
-    arrays = draw_arrays(case, FORMATS["float32"])
-    exact = Subject("fused", case, CPU, torch.float64).once(arrays).results
-    got = Subject(impl, case, CPU, torch.float32).once(arrays).results
+    inputs = case_inputs(case, FORMATS["float32"], "cpu")
+
+    def results(code: Any, dtype: torch.dtype) -> Any:
+        subject = TorchSubject(CellCode(code), CPU, dtype)
+        how = case_how(subject, inputs, case)
+        return Caller(subject, inputs, how).run(inputs, how).results
+
+    exact, got = results("fused", torch.float64), results(impl, torch.float32)
     try:
         for name, value in exact.items():
             pair = [torch.tensor(0.0 if v is None else v).float() for v in (got.get(name), value)]
@@ -115,7 +123,7 @@ def cost() -> None:
         f"{theirs / ours:.0f} times faster"
     )
     case = workload_case("lstm", WORKLOADS["word-lm"])
-    with layer_step(Subject("fused", case, CPU, torch.float32), training=True) as train:
+    with layer_step("fused", case, CPU, torch.float32, training=True) as train:
         step = cpu_time(train, 21)
     ours = cpu_time(partial(check, "fused", case), 5)
     print(f"word-lm: {ours * 1e3:.0f} ms, {ours / step:.1f} training steps")

@@ -1,6 +1,7 @@
 """How well `check` judges the corpus of modern recurrences, beside the usual rules."""
 
 import argparse
+import functools
 import time
 from collections import Counter
 from dataclasses import replace
@@ -9,16 +10,21 @@ from typing import Any
 import torch
 
 from rnnbench import Recurrence, check
-from rnnbench.judge.running.draws import Draws, Size
-from rnnbench.judge.running.modes import Widened
-from rnnbench.judge.running.nests import is_inexact, named_tensors
-from rnnbench.judge.sweeping import LENGTHS
+from rnnbench.judge.subjects.draws import Size
+from rnnbench.judge.subjects.inputs import Arguments
+from rnnbench.judge.subjects.protocol import Seen
+from rnnbench.judge.subjects.torch.code import FunctionCode
+from rnnbench.judge.subjects.torch.drawing import Drawing
+from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.operators import Widened
+from rnnbench.judge.sweep.trials import LENGTHS
 from tests.recurrences import CORRECT, FAULTS
 
 CPU = torch.device("cpu")
 
 
 def reseeded(recurrence: Recurrence, seed: int) -> Recurrence:
+    @functools.wraps(recurrence.inputs)
     def inputs(*sizes: int, **lengths: Any) -> Any:
         torch.manual_seed(torch.initial_seed() + 10**6 * seed)
         return recurrence.inputs(*sizes, **lengths)
@@ -26,28 +32,32 @@ def reseeded(recurrence: Recurrence, seed: int) -> Recurrence:
     return replace(recurrence, inputs=inputs)
 
 
+def drawn(function: Any, recurrence: Recurrence, length: int) -> Arguments:
+    return Drawing(recurrence, FunctionCode(function), CPU, None).arguments(Size(length, 2))
+
+
 def results(function: Any, recurrence: Recurrence, length: int) -> list[torch.Tensor]:
     """The outputs and the inputs' gradients, as a project's own test would take them."""
-    inputs = Draws(recurrence, function, CPU).draw(Size(length, 2))
-    leaves = [t.requires_grad_() for t in inputs.tensors().values() if is_inexact(t)]
+    inputs = drawn(function, recurrence, length)
+    leaves = [t.requires_grad_() for t in named_tensors(inputs.values).values() if is_inexact(t)]
     outputs = list(
-        named_tensors(inputs.mapped(lambda _, t: t.clone()).passed_to(function)).values()
+        named_tensors(mapped(inputs, lambda _, t: t.clone()).passed_to(function)).values()
     )
     loss: Any = sum((output * torch.randn(output.shape)).sum() for output in outputs)
     return [*outputs, *torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
 
 def gradcheck_passes(impl: Any, recurrence: Recurrence, length: int) -> bool:
-    inputs = Draws(recurrence, impl, CPU).draw(Size(length, 2))
-    given = {name: t for name, t in inputs.tensors().items() if is_inexact(t)}
+    inputs = drawn(impl, recurrence, length)
+    given = {name: t for name, t in named_tensors(inputs.values).items() if is_inexact(t)}
     wide = [
         t.to(torch.promote_types(t.dtype, torch.float64)).requires_grad_() for t in given.values()
     ]
 
     def call(*values: torch.Tensor) -> Any:
         own = dict(zip(given, values))
-        with Widened():  # or it would fail all code that calls .float()
-            return inputs.mapped(lambda name, t: own.get(name, t).clone()).passed_to(impl)
+        with Widened(Seen()):  # or it would fail all code that calls .float()
+            return mapped(inputs, lambda name, t: own.get(name, t).clone()).passed_to(impl)
 
     return torch.autograd.gradcheck(call, wide, fast_mode=True, raise_exception=False)
 
@@ -79,6 +89,7 @@ def main() -> None:
     parser.add_argument("part", choices=("faults", "correct", "peers"))
     parser.add_argument("--dtype", help="by default each input keeps its own, which is float32")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seq-lens", type=int, nargs="+", help="instead of the default sweep")
     given = parser.parse_args()
     torch.set_num_threads(1)
@@ -90,14 +101,14 @@ def main() -> None:
                 [kind, *(f"{kind} failed by {rule}" for rule in accusers(impl, recurrence))]
             )
         elif given.part == ("faults" if cause else "correct"):
-            for seed in range(given.seeds):
+            for seed in range(given.first_seed, given.first_seed + given.seeds):
                 own, start = (
                     replace(reseeded(recurrence, seed), seq_lens=given.seq_lens),
                     time.process_time(),
                 )
                 report = check(impl, own, dtype=given.dtype)
                 counts.update([report.verdict, *["with its cause"] * ([report.cause] == cause)])
-                if not seed or bool(report) == bool(cause):
+                if not given.seq_lens or report.verdict != ("wrong" if cause else "ok"):
                     seconds = time.process_time() - start
                     print(f"{seconds:5.1f} s  {name}, seed {seed}: {report.headline}", flush=True)
     print(dict(sorted(counts.items())))

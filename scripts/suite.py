@@ -21,7 +21,6 @@ from tests.shell import BIN, asv, commit, rnnbench, run
 PLAIN = """
 import torch
 from rnnbench.cases.workloads import WORKLOADS, workload_case
-from rnnbench.judge.running.calling import Subject
 from rnnbench.measure.passes import layer_step
 
 class Train:
@@ -29,8 +28,7 @@ class Train:
     def setup(self, cell, variant):
         torch.set_num_threads(1)
         case = workload_case(cell, WORKLOADS["small"])
-        subject = Subject(variant, case, torch.device("cpu"), torch.float32)
-        self.context = layer_step(subject, training=True)
+        self.context = layer_step(variant, case, torch.device("cpu"), torch.float32, training=True)
         self.train = self.context.__enter__()
         self.train()
     def time_step(self, cell, variant):

@@ -8,6 +8,7 @@ from torch.nn.functional import linear
 
 from rnnbench import Case
 from rnnbench.cases.case import CELLS
+from rnnbench.checks import FRESH_MEMORY, FROZEN, LARGE_GRADIENTS, STRIDES, UNUSED_OUTPUTS
 
 
 class ChangeGradient(torch.autograd.Function):
@@ -165,11 +166,11 @@ FAULTS = {
         with_weights(lambda w: regrad(w, torch.zeros_like), HH),
         "missing-gradient",
     ),
-    "detach the output": ("lstm", with_result(lambda y, s: (y.detach(), s)), "missing-gradient"),
+    "detach the output": ("lstm", with_result(lambda y, s: (y.detach(), s)), "ignored-cotangent"),
     "detach c_n": (
         "lstm",
         with_result(lambda y, s: (y, (s[0], s[1].detach()))),
-        "missing-gradient",
+        "ignored-cotangent",
     ),
     "gates iofg": ("lstm", lstm(order="iofg"), "gate-order"),
     "gates igfo": ("lstm", lstm(order="igfo"), "gate-order"),
@@ -213,6 +214,8 @@ FAULTS = {
     ),
     "infinite output": ("lstm", with_result(lambda y, s: (y / 0, s)), "non-finite"),
 }
+# For the tests that are about something else, and would only take longer with them.
+PATHS = (STRIDES, FROZEN, FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS)
 CORRECT = ("fused", "native", "stepwise", "stacked", "loop", "premultiplied", "custom-backward")
 
 

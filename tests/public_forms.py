@@ -7,22 +7,22 @@ from importlib.metadata import distribution
 
 
 @cache
-def _fla(operator, name):
+def fla(operator, name):
     """By its path: importing the package would start Triton."""
     path = distribution("fla-core").locate_file(f"fla/ops/{operator}/naive.py")
     return runpy.run_path(str(path))[name]
 
 
 def fla_hgrn(x, g, initial_state=None):
-    return _fla("hgrn", "naive_recurrent_hgrn")(x, g, initial_state, True)
+    return fla("hgrn", "naive_recurrent_hgrn")(x, g, initial_state, True)
 
 
 def fla_gla(q, k, v, g, initial_state=None):
-    return _fla("gla", "naive_recurrent_gla")(q, k, v, g, initial_state, True)
+    return fla("gla", "naive_recurrent_gla")(q, k, v, g, initial_state, True)
 
 
 def fla_gated_delta(kind, **inputs):
-    function = _fla("gated_delta_rule", f"naive_{kind}_gated_delta_rule")
+    function = fla("gated_delta_rule", f"naive_{kind}_gated_delta_rule")
     return function(**inputs, output_final_state=True)
 
 

@@ -391,7 +391,7 @@ FAULTS = {
     "one level too few": (
         partial(scan_parallel, reach=lambda n: min(n, 16)),
         SCAN,
-        "state-handoff",
+        "forward-mismatch",
     ),
     "epsilon in the gate": (
         partial(scan_parallel, gate=lambda g: g.exp() + 1e-4),
@@ -437,7 +437,7 @@ FAULTS = {
     "state lost between chunks": (
         partial(attention_chunked, size=128, between=torch.zeros_like),
         ATTENTION,
-        "state-handoff",
+        "forward-mismatch",
     ),
     "last chunk not in the state": (
         partial(attention_chunked, tail=False),
@@ -445,7 +445,7 @@ FAULTS = {
         "state-handoff",
     ),
     "running sums over a reset": (attention_chunked, RESETS, "forward-mismatch"),
-    "wrong sign in the solve": (partial(delta_chunked, sign=-1), DELTA, "state-handoff"),
+    "wrong sign in the solve": (partial(delta_chunked, sign=-1), DELTA, "forward-mismatch"),
     "circular convolution": (partial(lru_fft, padded=1), LRU, "future-leak"),
     "phase detached": (
         partial(lru_fft, change=lambda p: torch.complex(p.real, p.imag.detach())),

@@ -9,10 +9,9 @@ import torch
 
 from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
-from rnnbench.cases.variant_names import FORMS
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
-from rnnbench.recurrences.built_in import built_in
+from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.variants.forms import form
 from tests import recurrences
 from tests.corpus import CORRECT, FAULTS, Classifier, random_case, small_case

@@ -9,10 +9,10 @@ from typing import Any
 
 from rnnbench.cases.gradient import Gradient
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.recurrences import torch_cells
-from rnnbench.recurrences.cell import Cell
+from rnnbench.recurrences import cells
+from rnnbench.recurrences.cells.cell import Cell
 
-CELLS = tuple(torch_cells.CELLS)
+CELLS = tuple(cells.CELLS)
 INITS = ("uniform", "identity")
 SIZES = ("seq_len", "batch", "input_size", "hidden_size")
 LAYER_OPTIONS = ("num_layers", "bias", "bidirectional", "proj_size", "batch_first", "dropout")
@@ -117,7 +117,7 @@ class Case:
 
     @property
     def equations(self) -> Cell:
-        return torch_cells.CELLS[self.cell]
+        return cells.CELLS[self.cell]
 
     @property
     def directions(self) -> int:

@@ -20,6 +20,11 @@ class Format:
         return 2.0**-self.digits
 
     @property
+    def gain(self) -> float:
+        """float64 can't hold noise of its own size, so there noise is made this much larger."""
+        return 1024.0 if self.name == "float64" else 1.0
+
+    @property
     def narrow(self) -> bool:
         return self.digits < 24
 

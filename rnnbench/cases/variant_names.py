@@ -13,13 +13,3 @@ _ONLY_FOR = {
 
 def applies(variant: str, cell: str) -> bool:
     return cell in _ONLY_FOR.get(variant, (cell,))
-
-
-# The ways to compute each built-in recurrence, in rnnbench/variants/forms.
-FORMS: dict[str, tuple[str, ...]] = {
-    "linear_scan": ("stepwise", "parallel-scan", "log-space", "compiled"),
-    "selective_scan": ("stepwise", "parallel-scan", "chunked", "compiled"),
-    "gla": ("stepwise", "chunked", "compiled"),
-    "gated_delta": ("stepwise", "chunked", "compiled"),
-    "mlstm": ("stepwise", "chunked", "compiled"),
-}

@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnbench.cases.case import SIZES, Case
 from rnnbench.errors import require_choice
-from rnnbench.recurrences.torch_cells import CELLS
+from rnnbench.recurrences.cells import CELLS
 
 
 def _shape(*sizes: int, **options: Any) -> dict[str, Any]:

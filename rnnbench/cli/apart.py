@@ -19,9 +19,9 @@ class DiedError(Exception):
 
 
 def apart(
-    produce: Callable[[Any], Iterator[Item]], argument: Any, timeout: float
+    produce: Callable[[Any, Callable[[Item], None]], None], argument: Any, timeout: float
 ) -> Iterator[Item]:
-    """What `produce(argument)` yields, each within `timeout` seconds."""
+    """What `produce(argument, send)` sends, each within `timeout` seconds."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_serve, args=(produce, argument, theirs))
@@ -50,14 +50,13 @@ def apart(
         process.join()
 
 
-def _serve(produce: Callable[[Any], Iterator[Any]], argument: Any, pipe: Connection) -> None:
+def _serve(produce: Callable[..., None], argument: Any, pipe: Connection) -> None:
     os.dup2(2, 1)  # what the code prints, from Python or from C, is not ours to output
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     last: tuple[str, Exception | None] = ("done", None)
     try:
-        for item in produce(argument):
-            pipe.send(("item", item))
+        produce(argument, lambda item: pipe.send(("item", item)))
     except (UsageError, OSError) as error:
         last = "raised", UsageError(str(error))
     except Exception:

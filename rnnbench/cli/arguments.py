@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.series import FILTERS, Filters
 from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
+from rnnbench.checks import ON_REQUEST
 from rnnbench.errors import UsageError
 from rnnbench.measure.plan import cell_name
-from rnnbench.recurrences.built_in import RECURRENCES
+from rnnbench.recurrences.built_in import FORMS
 
 _TARGET = "a variant's name, package.module:name or path/to/file.py:name"
 MEASURING = {  # the flags that mean nothing for stored results
@@ -24,7 +25,7 @@ MEASURING = {  # the flags that mean nothing for stored results
     "interpret_triton": "--interpret-triton",
 }
 _MODEL = "with no --cell, a function that returns (model, *inputs)"
-_CELL = f"{', '.join([*CELLS, *RECURRENCES])}, or a Recurrence as file.py:name"
+_CELL = f"{', '.join([*CELLS, *FORMS])}, or a Recurrence as file.py:name"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,6 +57,20 @@ def parser() -> argparse.ArgumentParser:
         type=_seconds,
         metavar="SECONDS",
         help="for one case, 300 by default; for a recurrence's whole sweep, 1800",
+    )
+    check.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="what the code doesn't promise, as the report names it after Checked; repeats",
+    )
+    check.add_argument(
+        "--also",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"{', '.join(ON_REQUEST)}; repeats",
     )
     _add_interpreting(check)
     _add_case(check)

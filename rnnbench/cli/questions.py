@@ -13,8 +13,7 @@ from rnnbench.errors import require_choice
 from rnnbench.judge.check import check
 from rnnbench.judge.models import check_model
 from rnnbench.judge.report import Report
-from rnnbench.judge.running.calling import Subject
-from rnnbench.judge.running.isolation import isolated
+from rnnbench.judge.subjects.torch.isolation import isolated
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.passes import layer_step
 from rnnbench.units import readable
@@ -206,7 +205,7 @@ def stacked_manual() -> Lines:
         ("right", "manual-bptt"),
         ("remedy", "checkpointed"),
     ):
-        with layer_step(Subject(variant, case, _CPU, torch.float32), training=True) as train:
+        with layer_step(variant, case, _CPU, torch.float32, training=True) as train:
             memory = readable(added_peak(train, _CPU), "bytes")
         yield label, f"{variant:<13} {check(variant, case).verdict}, {memory} at T {case.seq_len}"
     yield (

@@ -1,1 +1,1 @@
-"""The exact answer, the rounding floor, and the diagnosis of what differs."""
+"""Says whether code is right, and why not. docs/variants.md has the layers."""

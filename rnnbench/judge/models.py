@@ -1,136 +1,176 @@
 """`check_model` and `compare_models`: any module or function, on the inputs that it is given."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
+from torch import Tensor, nn
 
-from rnnbench.cases.gradient import is_gradient
+from rnnbench import checks
+from rnnbench.cases.formats import format_of, narrowest
+from rnnbench.checks import Names, Scope
 from rnnbench.errors import UsageError
-from rnnbench.judge.pairing import paired
-from rnnbench.judge.programs import AgainstReference
-from rnnbench.judge.report import Report, worst_of
-from rnnbench.judge.running.binding import name_of
-from rnnbench.judge.running.devices import describe_environment
-from rnnbench.judge.running.failures import failure_report
-from rnnbench.judge.running.isolation import isolated
-from rnnbench.judge.running.nests import Inputs, is_inexact
-from rnnbench.judge.running.placing import moved, moving
-from rnnbench.judge.running.program import BadLossError, How, Loss, Program, module_of, outputs_of
-
-Function = Callable[..., Any]
+from rnnbench.judge.cases import without_gradients
+from rnnbench.judge.evidence import UnclearError
+from rnnbench.judge.pairs import Pair
+from rnnbench.judge.report import Report
+from rnnbench.judge.subjects.inputs import Arguments
+from rnnbench.judge.subjects.protocol import How, Layout, Path
+from rnnbench.judge.subjects.torch.code import FunctionCode, Loss
+from rnnbench.judge.subjects.torch.devices import describe_environment
+from rnnbench.judge.subjects.torch.nests import (
+    Function,
+    arguments_for,
+    is_inexact,
+    name_of,
+    named_tensors,
+)
+from rnnbench.judge.subjects.torch.pairing import paired
+from rnnbench.judge.subjects.torch.placing import moved
+from rnnbench.judge.subjects.torch.tensors import inputs_of
+from rnnbench.judge.sweep.judging import Judgement, judged
+from rnnbench.judge.sweep.reporting import About, report_of
+from rnnbench.judge.sweep.sweep import GIVEN, OwnMode, Sweep
 
 
 def check_model(
     model: Function,
-    *inputs: Any,
+    *inputs: object,
     loss: Loss | None = None,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    skip: Names = (),
+    also: Names = (),
 ) -> Report:
     """Check the gradients of `loss(model(*inputs, **kwargs))`, for code with no exact answer.
 
     It covers each parameter and each input that requires a gradient. The default loss is a random
     projection of every floating-point output.
     """
-    given = Inputs.of(model, inputs, kwargs or {})
-    program = program_of(model, given, loss)
+    given = arguments_for(model, inputs, kwargs or {})
+    return report_of(*judge_model(model, given, loss, Scope.of(skip, also)))
+
+
+def judge_model(
+    model: Function, given: Arguments, loss: Loss | None, scope: Scope
+) -> tuple[Judgement, About]:
+    code = code_of(model, given, loss)
     # Inputs are often targets or masks, so they count where asked for or where alone.
-    how = How(as_given=any(p.requires_grad for p in program.parameters.values()))
-    if not (how.as_given or any(map(is_inexact, given.tensors().values()))):
-        raise BadLossError("no parameter or input needs a gradient, so there is none to check")
-    return _reported(
-        program, given, lambda: AgainstReference.of(program, None, given, how).judged(given, how)
+    only_asked = any(p.requires_grad for p in code.parameters.values())
+    if not (only_asked or any(map(is_inexact, named_tensors(given.values).values()))):
+        raise UsageError("no parameter or input needs a gradient, so there is none to check")
+    pair = Pair(code, None, _device(code, given), None)
+    judgement = judged(
+        name_of(model), [pair.device], lambda: _sweep(pair, given, scope, only_asked)
     )
+    return judgement, _about(pair, given)
 
 
 def compare_models(
     reference: Function,
     candidate: Function,
-    *inputs: Any,
+    *inputs: object,
     loss: Loss | None = None,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    skip: Names = (),
+    also: Names = (),
 ) -> Report:
     """Compare `candidate`, in its own dtype and on its own device, with `reference` in float64.
 
     Parameters pair up by name, else by order, and must hold the same values.
     """
-    given = Inputs.of(candidate, inputs, kwargs or {})
-    ours, theirs = (program_of(model, given, loss) for model in (reference, candidate))
-    modules = all(isinstance(model, torch.nn.Module) for model in (reference, candidate))
-    paired(ours, theirs, every=modules)
-    given = moved(theirs, given, theirs.device, _cast_for(theirs, given))
+    scope, given = Scope.of(skip, also), arguments_for(candidate, inputs, kwargs or {})
+    ours, theirs = (code_of(model, given, loss) for model in (reference, candidate))
+    modules = isinstance(reference, nn.Module) and isinstance(candidate, nn.Module)
+    device, home = _device(theirs, given), _device(ours, given)
+    exact = None if checks.VALUES in scope.skip else paired(ours, theirs, every=modules)
+    pair = Pair(theirs, exact, device, None, home if ours.parameters and home != device else None)
+    given = moved(theirs, given, device, _cast_for(theirs, given))
 
-    def compare() -> Report:
-        if (void := _void(ours, theirs, reference is candidate, modules)) is not None:
-            return void
-        comparison = AgainstReference.of(theirs, moving(ours, given), given, How())
-        # It may raise, or take another path, only for the inputs as they were given.
-        plain = comparison.subject.program.run(given, as_given := How(as_given=True))
-        report = comparison.judged(given, How())
-        if not report or not plain.gradients or plain.gradients.keys() == _gradients(report):
-            return report
-        return worst_of([report, comparison.answer(given, as_given)])
+    def build() -> Sweep:
+        _require_two(ours, theirs, reference is candidate, modules)
+        return _sweep(pair, given, scope, only_asked=False)
 
-    return _reported(theirs, given, compare, ours.device)
+    return report_of(judged(name_of(candidate), [device, home], build), _about(pair, given))
 
 
-def _gradients(report: Report) -> set[str]:
-    return {name for name in report.tensors if is_gradient(name)}
+def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Sweep:
+    inputs = inputs_of(given, pair.weights, None)
+    inputs = replace(inputs, precision=_about(pair, given).dtype) if pair.reference else inputs
+    unasked = frozenset(n for n in inputs.floats if n in inputs.slots and not inputs.slots[n].asked)
+    layout: Layout = "given"
+    layouts = tuple((name, layout) for name, slot in inputs.slots.items() if slot.strides)
+    how = How(frozen=unasked if only_asked else frozenset(), path=Path(layouts))
+    how, own_mode = without_gradients(how, scope), None
+    both = pair.judged(inputs, how)
+
+    def noise_differs() -> bool:
+        if not (both.caller.random or pair.device.type != "cpu") or not pair.is_noisy(both):
+            return False
+        return bool(pair.reference_device) or not both.caller.has_same_noise_in_float64(inputs, how)
+
+    if noise_differs():
+        how, own_mode = replace(how, evaluating=True), OwnMode(how, None, not pair.reference_device)
+        both = pair.judged(inputs, how)
+    differs = bool(own_mode) and noise_differs()
+    if differs and pair.reference_device:
+        raise UnclearError(
+            "It is random in evaluation mode too, and each device draws its own noise."
+        )
+    return Sweep(
+        both,
+        how,
+        scope,
+        GIVEN,
+        "given",
+        given=inputs,
+        differences=pair.has_unpaired,
+        own_mode=own_mode,
+        noise_differs=differs,
+        as_given=unasked if pair.reference and how.backward else frozenset(),
+        gaps=pair.frozen_weights(how),
+    )
 
 
-def program_of(model: Function, inputs: Inputs, loss: Loss | None) -> Program:
+def code_of(model: Function, given: Arguments, loss: Loss | None) -> FunctionCode:
     if isinstance(model, type) or not callable(model):
         raise TypeError(f"the model must be an nn.Module or a function, got {model!r}")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function of the model's output, got {loss!r}")
-    module = module_of(model)
-    if not (leaves := list(filter(is_inexact, [*module.parameters(), *inputs.tensors().values()]))):
+    if not _leaves(code := FunctionCode(model, loss, given), given):
         raise UsageError("there is no floating-point parameter or input to check")
-    return Program(
-        lambda given: outputs_of(given.passed_to(model), loss),
-        module,
-        name_of(model),
-        leaves[0].device,
-    )
+    return code
 
 
-def _cast_for(program: Program, inputs: Inputs) -> torch.dtype | None:
+def _leaves(code: FunctionCode, given: Arguments) -> list[Tensor]:
+    return [*code.parameters.values(), *filter(is_inexact, named_tensors(given.values).values())]
+
+
+def _device(code: FunctionCode, given: Arguments) -> torch.device:
+    return _leaves(code, given)[0].device
+
+
+def _about(pair: Pair, given: Arguments) -> About:
+    precision = narrowest(*(format_of(leaf.real.dtype) for leaf in _leaves(pair.code, given)))
+    device = pair.device
+    return About(name_of(pair.code.function), precision, str(device), describe_environment(device))
+
+
+def _cast_for(code: FunctionCode, given: Arguments) -> torch.dtype | None:
     """Inputs of one dtype take the module's. Mixed ones are meant to be so."""
-    own = {p.dtype for p in program.parameters.values() if p.is_floating_point()}
-    given = {t.dtype for t in inputs.tensors().values() if t.is_floating_point()}
-    if not own or len(given) > 1 or given <= own:
+    own = {p.dtype for p in code.parameters.values() if p.is_floating_point()}
+    kinds = {t.dtype for t in named_tensors(given.values).values() if t.is_floating_point()}
+    if not own or len(kinds) > 1 or kinds <= own:
         return None
     return max(own, key=lambda kind: torch.finfo(kind).eps)
 
 
-def _void(ours: Program, theirs: Program, identical: bool, modules: bool) -> Report | None:
+def _require_two(ours: FunctionCode, theirs: FunctionCode, identical: bool, modules: bool) -> None:
     places = {p.data_ptr() for p in ours.parameters.values() if p.numel()}
     shared = [name for name, p in theirs.parameters.items() if p.data_ptr() in places]
     if (shared and modules) or identical:
         reason = f"Both models hold the same tensors, so nothing is compared: {', '.join(shared)}."
-        return Report("inconclusive", "shared-parameters", reason)
+        raise UnclearError(reason, "shared-parameters")
     if modules and ours.module.training != theirs.module.training:
-        reason = "One model is in training mode and the other is not. Put both in the same mode."
-        return Report("inconclusive", reason=reason)
-    return None
-
-
-def _reported(
-    program: Program, inputs: Inputs, judge: Callable[[], Report], *devices: torch.device
-) -> Report:
-    try:
-        with ExitStack() as stack:
-            for device in (program.device, *devices):
-                stack.enter_context(isolated(device))
-            report = judge()
-    except BadLossError:
-        raise
-    except (Exception, SystemExit) as error:
-        report = failure_report(error)
-    return report.about(
-        program.name,
-        program.precision(inputs),
-        str(program.device),
-        describe_environment(program.device),
-    )
+        raise UnclearError(
+            "One model is in training mode and the other is not. Put both in the same mode."
+        )

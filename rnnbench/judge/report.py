@@ -3,27 +3,29 @@
 import html
 import textwrap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from rnnbench.cases.case import Case
-from rnnbench.cases.formats import Format
-from rnnbench.judge.advice import advice_for
-from rnnbench.judge.discrepancy import HUGE, Discrepancy, limit_for
-from rnnbench.verdicts import PASSING, VERDICTS, Cause, Verdict, with_cause
+from rnnbench.judge.discrepancy import HUGE, Details, Discrepancy
+from rnnbench.store.entries import Environment
+from rnnbench.verdicts import PASSING, Cause, Verdict, with_cause
 
 _PYTEST_SHOWS = 240  # characters of an assertion's message that is no string
 
 
-class Where(dict[str, Any]):
+class _Printer(Protocol):
+    def text(self, text: str) -> None: ...
+
+
+class Where(dict[str, int | str | None]):
     """Where a fault shows first, as keys and as attributes. Each is None if unknown."""
 
     seq_len = property(lambda self: self["seq_len"])
     tensor = property(lambda self: self["tensor"])
     step = property(lambda self: self["step"])
     row = property(lambda self: self["row"])
+    width = property(lambda self: self["width"])
 
     @classmethod
     def of(
@@ -32,11 +34,13 @@ class Where(dict[str, Any]):
         tensor: str | None = None,
         step: int | None = None,
         row: int | None = None,
+        width: int | None = None,
     ) -> "Where":
-        return cls(seq_len=seq_len, tensor=tensor, step=step, row=row)
+        return cls(seq_len=seq_len, tensor=tensor, step=step, row=row, width=width)
 
     def __str__(self) -> str:
         words = {"tensor": "{}", "step": "time step {}", "row": "row {}", "seq_len": "length {}"}
+        words["width"] = "width {}"
         return ", ".join(words[key].format(self[key]) for key in words if self[key] is not None)
 
 
@@ -53,38 +57,17 @@ class Report:
     case: Case | None = None
     dtype: str = ""
     device: str = ""
-    # Where known: `slope`, `every`, `order`, `factor`, `format`, `bound`, `relative_error`, `step`,
-    # `gates`, `rows`, `kernel`, `along_time` and `reproduce`.
-    details: Mapping[str, Any] = field(default_factory=dict)
-    environment: Mapping[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
+    environment: Environment = field(default_factory=dict)
     where: Where | None = None
     checked: tuple[str, ...] = ()
     unchecked: Mapping[str, str] = field(default_factory=dict)  # with the reason for each
-    off: np.ndarray | None = field(default=None, compare=False)  # which of where.tensor's elements
-
-    def noting(
-        self, checked: Iterable[str], unchecked: Mapping[str, str] | None = None
-    ) -> "Report":
-        tried = tuple(dict.fromkeys([*self.checked, *checked]))
-        return replace(self, checked=tried, unchecked={**(unchecked or {}), **self.unchecked})
-
-    def about(
-        self, subject: str, dtype: Format, device: str, environment: Mapping[str, Any]
-    ) -> "Report":
-        own = replace(
-            self, subject=subject, dtype=dtype.name, device=device, environment=environment
-        )
-        return replace(own, limit=self.limit or limit_for(dtype))
+    advice: str = ""
 
     def assert_ok(self) -> None:
         __tracebackhide__ = True  # pytest then points at the caller
         if not self:
             raise AssertionError(str(self))
-
-    @property
-    def advice(self) -> str:
-        own = self.case is not None and self.subject in ("RNN", "GRU", "LSTM", "fused", "native")
-        return advice_for(self.cause, of_cell=self.case is not None, of_torch=own)
 
     def __bool__(self) -> bool:
         return self.verdict in PASSING
@@ -94,7 +77,12 @@ class Report:
         """The worst tensor's error over its floor. It is never small where nothing was judged."""
         return max((tensor.drift for tensor in self.tensors.values()), default=HUGE)
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def relative_error(self) -> float:
+        """The worst tensor's. It is never small where nothing was judged."""
+        return max((tensor.relative_error for tensor in self.tensors.values()), default=HUGE)
+
+    def to_dict(self) -> dict[str, object]:
         return {
             "verdict": self.verdict,
             "cause": self.cause,
@@ -103,6 +91,7 @@ class Report:
             "where": self.where and dict(self.where),
             "checked": list(self.checked),
             "unchecked": dict(self.unchecked),
+            "relative_error": self.relative_error if self.tensors else None,
             "drift": self.drift if self.tensors else None,
             "limit": self.limit,
             "tensors": {name: dict(tensor) for name, tensor in self.tensors.items()},
@@ -116,8 +105,11 @@ class Report:
 
     @property
     def headline(self) -> str:
-        drift = f", drift {self.drift:.3g} (limit {self.limit:g})" if self.tensors else ""
-        return with_cause(self.verdict, self.cause) + drift
+        verdict = with_cause(self.verdict, self.cause)
+        if not self.tensors:
+            return verdict
+        drift = f"drift {self.drift:.3g} (limit {self.limit:g})"
+        return f"{verdict}, relative error {self.relative_error:.2g}, {drift}"
 
     def __str__(self) -> str:
         setting = ", ".join(str(part) for part in (self.case, self.dtype, self.device) if part)
@@ -125,23 +117,21 @@ class Report:
         paragraphs = [
             self.reason,
             f"Where: {self.where}." if self.where and self.case is None and str(self.where) else "",
-            f"What to do: {self.advice}" * bool(self.advice),
+            f"What to do: {self.advice}" if self.advice else "",
         ]
         lines += _wrapped(paragraphs) + self._table()
-        by_reason: dict[str, list[str]] = {}
-        for name, why in self.unchecked.items():
-            by_reason.setdefault(why, []).append(name)
-        lines += _wrapped(
-            [f"Checked: {', '.join(self.checked)}." * bool(self and self.checked)]
-            + [
-                f"Not checked: {', '.join(names)} ({why})."
-                for why, names in by_reason.items()
-                if self
-            ]
-        )
+        if self:
+            lines += _wrapped(self._coverage())
         if "reproduce" in self.details:
             lines += ["  To see it again:", textwrap.indent(self.details["reproduce"], "    ")]
         return "\n".join(lines)
+
+    def _coverage(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, why in self.unchecked.items():
+            by_reason.setdefault(why.rstrip("."), []).append(name)
+        gaps = [f"Not checked: {', '.join(names)} ({why})." for why, names in by_reason.items()]
+        return [f"Checked: {', '.join(self.checked)}.", *gaps]
 
     def _table(self) -> list[str]:
         """The tensors that are off. Naming the others would only hide them."""
@@ -163,7 +153,7 @@ class Report:
         text = f"{start}. {self.advice or self.reason}".strip()
         return textwrap.shorten(text, _PYTEST_SHOWS, placeholder=" …")
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+    def _repr_pretty_(self, printer: _Printer, cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
@@ -175,15 +165,3 @@ class Report:
 def _wrapped(paragraphs: Iterable[str]) -> list[str]:
     wrapper = textwrap.TextWrapper(96, "  ", "  ", break_on_hyphens=False)
     return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
-
-
-def worst_of(reports: Iterable[Report]) -> Report:
-    """The first of the worst, with all that any of them checked."""
-    every = list(reports)
-    worst = max(every, key=lambda report: VERDICTS.index(report.verdict))
-    if worst:  # then its figures are those of the largest drift
-        alike = [r for r in every if r.verdict == worst.verdict and r.tensors]
-        worst = max(alike, key=lambda report: report.drift / (report.limit or 1), default=worst)
-    for report in every:
-        worst = worst.noting(report.checked, report.unchecked)
-    return worst

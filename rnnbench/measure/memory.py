@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 
 from rnnbench.cases.arrays import limit_in_gb
-from rnnbench.variants.versions import allocation_events
+from rnnbench.versions import allocation_events
 
 _ROOM = 2e9  # for what is reserved and never touched, such as threads' stacks
 
 
-def added_peak(train: Callable[[], None], device: torch.device) -> int:
+def added_peak(train: Callable[[], object], device: torch.device) -> int:
     """In bytes of tensors. The process's own peak would be mostly torch itself."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rnnbench.store.entries import Operators
-from rnnbench.variants.versions import operator_events
+from rnnbench.versions import operator_events
 
 # Other operators call these all the time, which says nothing. The code's own calls count.
 _BOOKKEEPING = frozenset(

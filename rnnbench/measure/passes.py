@@ -1,74 +1,106 @@
 """The training and inference steps that are timed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from rnnbench.cases.arrays import draw_arrays
+from rnnbench.cases.case import Case
 from rnnbench.cases.formats import format_of
-from rnnbench.judge.running.calling import Subject
-from rnnbench.judge.running.nests import Inputs, is_inexact
-from rnnbench.judge.running.program import LOSS, How, Program
-from rnnbench.judge.running.traits import with_backward
+from rnnbench.judge.subjects.cases import case_inputs
+from rnnbench.judge.subjects.inputs import LOSS, Arguments
+from rnnbench.judge.subjects.protocol import cotangent_name
+from rnnbench.judge.subjects.torch.binding import Impl
+from rnnbench.judge.subjects.torch.cell import CellCode, case_how, packed
+from rnnbench.judge.subjects.torch.code import FunctionCode
+from rnnbench.judge.subjects.torch.nests import is_inexact, named_tensors
+from rnnbench.judge.subjects.torch.subject import NO_BACKWARD_IN_EVALUATION, TorchSubject
+from rnnbench.judge.subjects.torch.tensors import laid_out, to_tensor
 from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.variant import as_tuple
 
-Step = Callable[..., Any]
+Step = Callable[[], object]
 # Given True, a forward and backward pass, which frees the gradients again. Given False, a forward
 # pass in evaluation mode, with no dropout and no graph.
 Steps = Callable[[bool], AbstractContextManager[Step]]
 
 
 @contextmanager
-def layer_step(subject: Subject, training: bool) -> Iterator[Step]:
-    arrays = draw_arrays(subject.case, format_of(subject.dtype))
-    if not training:
-        subject = replace(subject, case=replace(subject.case, dropout=0.0), training=False)
-    subject = subject.accommodated(arrays)
-    x, state = subject.arguments(subject.inputs(arrays))
-    cotangents = list(subject.cotangents(arrays).values())
-    leaves = [x, *as_tuple(state)]
+def layer_step(
+    impl: Impl, case: Case, device: torch.device, dtype: torch.dtype, training: bool
+) -> Iterator[Step]:
+    case = case if training else replace(case, dropout=0.0)
+    code, inputs = CellCode(impl), case_inputs(case, format_of(dtype), str(device))
+    how = replace(
+        case_how(TorchSubject(code, device, dtype), inputs, case), evaluating=not training
+    )
+    layouts, given = dict(how.path.layouts), inputs.cotangents(case.output_shapes())
+    tensors = {}
+    for name, array in (
+        inputs.arguments | {cotangent_name(n): c for n, c in given.items()}
+    ).items():
+        dense = to_tensor(array, dtype, device)
+        tensors[name] = laid_out(dense, layouts[name]).detach() if name in layouts else dense
+    leaves = [tensors[name].requires_grad_(name not in how.frozen) for name in inputs.slots]
+    cotangents = [tensors[cotangent_name(name)] for name in given]
+    x, state = code.arguments(case, *inputs.arrange(tensors).values.values())
     if isinstance(x, PackedSequence):  # packing is the data loader's work, so it isn't timed
         leaves[0] = x.data.detach().requires_grad_(x.data.requires_grad)
-        x, cotangents[0] = x._replace(data=leaves[0]), subject.packed(cotangents[0]).data
-    with subject.bound(arrays) as bound:
-        leaves += bound.held.values()
+        x, cotangents[0] = x._replace(data=leaves[0]), packed(case, cotangents[0]).data
+    with code.layer(inputs, how, device, dtype) as layer:
+        leaves += layer.held.values()
 
         def train() -> None:
-            output, final = bound.forward(x, state)
+            output, final = layer.forward(x, state, case)
             output = output.data if isinstance(output, PackedSequence) else output
             _backward([output, *as_tuple(final)], cotangents, leaves)
 
-        yield train if training else torch.no_grad()(lambda: bound.forward(x, state))
+        yield train if training else torch.no_grad()(lambda: layer.forward(x, state, case))
 
 
 @contextmanager
-def program_step(model: Program, inputs: Inputs, function: Step, training: bool) -> Iterator[Step]:
-    def outputs() -> list[torch.Tensor]:
-        returned = model.call(inputs)
-        return [returned[LOSS]] if LOSS in returned else list(filter(is_inexact, returned.values()))
+def function_step(code: FunctionCode, given: Arguments, training: bool) -> Iterator[Step]:
+    def outputs() -> list[Tensor]:
+        returned = code.call(given).tensors
+        return [returned[LOSS]] if LOSS in returned else list(returned.values())
 
+    def train() -> None:
+        _backward(outputs(), cotangents, leaves)
+
+    modes = [(part, part.training) for part in code.module.modules()]
     if training:
-        with nullcontext() if with_backward(model, inputs, How()).cudnn else without_cudnn():
-            cotangents = [torch.ones_like(output) for output in outputs()]
-            leaves = list(model.leaves(inputs).values())
-            yield lambda: _backward(outputs(), cotangents, leaves)
+        cotangents = [torch.ones_like(output) for output in outputs()]
+        leaves = [
+            *code.parameters.values(),
+            *filter(is_inexact, named_tensors(given.values).values()),
+        ]
+        with ExitStack() as stack:
+            if not all(mode for _, mode in modes) and _refused_by_cudnn(train):
+                stack.enter_context(without_cudnn())
+            yield train
         return
-    modes = [(part, part.training) for part in model.module.modules()]
     try:
-        model.module.eval()
-        yield torch.no_grad()(lambda: inputs.passed_to(function))
+        code.module.eval()
+        yield torch.no_grad()(lambda: given.passed_to(code.function))
     finally:
         for part, mode in modes:
             part.training = mode
 
 
-def _backward(outputs: list[torch.Tensor], cotangents: list[Any], leaves: list[Any]) -> None:
+def _refused_by_cudnn(train: Step) -> bool:
+    try:
+        train()
+    except RuntimeError as error:  # any other will come again
+        return NO_BACKWARD_IN_EVALUATION in str(error)
+    return False
+
+
+def _backward(outputs: list[Tensor], cotangents: list[Tensor], leaves: Sequence[Tensor]) -> None:
     if live := [pair for pair in zip(outputs, cotangents) if pair[0].requires_grad]:
-        torch.autograd.backward(*zip(*live))
+        roots, given = zip(*live)
+        torch.autograd.backward(roots, given)
     for leaf in leaves:
         leaf.grad = None

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import MODEL_CELL, Series
 from rnnbench.cases.workloads import NAMED_WORKLOADS
+from rnnbench.checks import Scope
 from rnnbench.errors import require_choice
-from rnnbench.recurrences.built_in import RECURRENCES
+from rnnbench.recurrences.built_in import FORMS
 from rnnbench.store.entries import Shape
 
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
@@ -34,6 +36,17 @@ class Plan:
     workloads: Mapping[str, Shape] = field(default_factory=dict)  # beyond the named ones
     recurrences: Mapping[str, str] = field(default_factory=dict)  # for each cell that isn't
     interpret_triton: bool = False  # on the CPU
+    # What to leave out of the verdict and add to it, each by a pattern of series ids.
+    skip: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    also: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def scope(self, series: Series, regimes: Iterable[str] | None = None) -> Scope:
+        """A series that has no `regimes` passes over the names of other series' regimes."""
+        skip, also = (
+            [name for key, names in by.items() if fnmatchcase(str(series), key) for name in names]
+            for by in (self.skip, self.also)
+        )
+        return Scope.of(skip, also, skip if regimes is None else regimes)
 
     def narrowed(self, series: Sequence[Series]) -> "Plan":
         return replace(self, series=[str(one) for one in series])
@@ -64,9 +77,9 @@ def name_in(target: str) -> str:
 def cell_name(cell: str) -> str:
     """What stands for the cell in a series id. A user's recurrence never takes a built-in name."""
     name = name_in(cell) if ":" in cell else cell
-    return f"own-{name}" if ":" in cell and name in (*CELLS, *RECURRENCES, MODEL_CELL) else name
+    return f"own-{name}" if ":" in cell and name in (*CELLS, *FORMS, MODEL_CELL) else name
 
 
 def require_cell(cell: str) -> None:
     if not isinstance(cell, str) or ":" not in cell:
-        require_choice("cell", cell, (*CELLS, *RECURRENCES))
+        require_choice("cell", cell, (*CELLS, *FORMS))

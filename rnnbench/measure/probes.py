@@ -14,10 +14,16 @@ from rnnbench.cases.arrays import LIMIT_VARIABLE
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
+from rnnbench.errors import UsageError
 from rnnbench.hardware import thread_count
 from rnnbench.judge.report import Report
-from rnnbench.judge.running.devices import DeviceError, absence, describe_environment, parse_device
-from rnnbench.judge.running.failures import failure_report
+from rnnbench.judge.subjects.torch.devices import (
+    DeviceError,
+    absence,
+    describe_environment,
+    parse_device,
+)
+from rnnbench.judge.sweep.reporting import failure_report
 from rnnbench.measure import timing
 from rnnbench.measure.memory import added_peak, limited
 from rnnbench.measure.operators import count_operators
@@ -25,8 +31,8 @@ from rnnbench.measure.plan import METHOD, MODEL_CHECK, OWN_METHODS, REFERENCE, S
 from rnnbench.measure.subjects import Ready, prepare
 from rnnbench.measure.turns import take_turns
 from rnnbench.store.entries import Entry, Measurement, Operators
-from rnnbench.variants.versions import import_lazy_parts
 from rnnbench.verdicts import STATUS
+from rnnbench.versions import import_lazy_parts
 
 _SLOWEST_COUNTED = 2.0  # seconds. The profile of a slower step may take minutes to read.
 _NO_SUCH_ERROR: Measurement = {
@@ -68,7 +74,7 @@ def measure(plan: Plan, metric: Metric, series_id: str) -> Entry:
         entry["device_failed"] = isinstance(error, DeviceError)
     if re.search(r"MemoryError|can't allocate memory|bad_alloc", report.reason):
         advice = f"Use a smaller workload, or raise {LIMIT_VARIABLE}."
-        report = Report("error", reason=f"It ran out of memory. {advice} {report.reason}")
+        report = failure_report(UsageError(f"It ran out of memory. {advice} {report.reason}"))
     if metric not in ERROR_METRICS:
         return entry | {"metrics": {metric: {"verdict": report.verdict, "reason": report.reason}}}
     entry |= _judgement(report)
@@ -160,12 +166,12 @@ def _compile_time(ready: Ready, wait: Callable[[], None]) -> float:
 
 
 def _judgement(report: Report) -> Entry:
-    details = dict(report.details)
+    details = {key: value for key, value in report.details.items() if key != "kernel"}
     entry: Entry = {
         "verdict": report.verdict,
         "cause": report.cause,
         "reason": report.reason,
-        "kernel": details.pop("kernel", None),
+        "kernel": report.details.get("kernel"),
     }
     if report.environment:  # as it was inside a variant's switches
         entry["environment"] = report.environment

@@ -1,8 +1,9 @@
 """From what a project tracks to a plan. This module loads without torch."""
 
+import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from rnnbench.cases.case import CELLS, Case, whole
 from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
@@ -13,12 +14,14 @@ from rnnbench.cases.workloads import (
     WORKLOADS,
     workload_case,
 )
+from rnnbench.checks import Names, Scope, as_names
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.measure.plan import FUSED, REFERENCE, Plan, cell_name, require_cell
 from rnnbench.recurrences.recurrence import LONGEST
 from rnnbench.store.entries import Shape
 
 Workloads = Mapping[str, Shape] | Sequence[str]
+BySeries = Names | Mapping[str, Names]  # for all, or by a pattern of series ids
 _LENGTH = {"seq_len", "batch"}
 
 
@@ -61,6 +64,22 @@ def project_plan(
         {name: cell for cell, name in names.items() if name != cell},
         interpret_triton,
     )
+
+
+def with_scope(plan: Plan, skip: BySeries, also: BySeries) -> Plan:
+    skipped, added = (
+        {pattern: as_names(names) for pattern, names in by.items() if names}
+        for by in (given if isinstance(given, Mapping) else {"*": given} for given in (skip, also))
+    )
+    for pattern in {*skipped, *added}:
+        matching = [Series.parse(text) for text in fnmatch.filter(plan.series, pattern)]
+        if not matching:
+            raise UsageError(f"no series matches {pattern!r}; one is {plan.series[0]}")
+        names = skipped.get(pattern, ())
+        # A recurrence's regimes are known only once it is loaded. Its own series check the rest.
+        has_regimes = any(series.cell not in (*CELLS, MODEL_CELL) for series in matching)
+        Scope.of(names, added.get(pattern, ()), names if has_regimes else ())
+    return replace(plan, skip=skipped, also=added)
 
 
 def _cell_names(cells: Sequence[str]) -> dict[str, str]:

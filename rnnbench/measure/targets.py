@@ -12,11 +12,12 @@ from typing import Any
 from torch import nn
 
 from rnnbench.cases.case import CELLS, Case
-from rnnbench.cases.variant_names import FORMS
 from rnnbench.errors import UsageError, one_line
-from rnnbench.judge.running.triton_interpreter import INSTALL
+from rnnbench.judge.subjects.torch.code import BadArgumentError
+from rnnbench.judge.subjects.torch.triton_interpreter import INSTALL
 from rnnbench.measure.plan import names_file
-from rnnbench.recurrences.built_in import built_in
+from rnnbench.recurrences import cells
+from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.forms import form
 from rnnbench.variants.registry import VARIANTS
@@ -132,10 +133,27 @@ def instantiate(found: Any, case: Case) -> Any:
     except TypeError as error:
         if lacking := [name for name in options if f"keyword argument '{name}'" in str(error)]:
             raise NotImplementedError(f"{found.__name__} takes no argument {lacking[0]}") from None
-        raise UsageError(
+        raise BadArgumentError(
             f"can't build {found.__name__}(input_size, hidden_size): {error}. "
             "Give it that signature, or name an instance"
         ) from error
+
+
+def sizes_of(module: object, cell: str) -> dict[str, int]:
+    """Those that an instance was built with, if it is one and they can be told."""
+    if not isinstance(module, nn.Module):
+        return {}
+    for part in module.modules():
+        sizes = {name: getattr(part, name, None) for name in ("input_size", "hidden_size")}
+        if all(isinstance(size, int) for size in sizes.values()):
+            return sizes  # type: ignore[return-value]
+    for name, weight in module.named_parameters():
+        if name.endswith(("weight_ih", "weight_ih_l0")) and weight.dim() == 2:
+            return {
+                "input_size": weight.shape[1],
+                "hidden_size": len(weight) // len(cells.CELLS[cell].gates),
+            }
+    return {}
 
 
 def load_recurrence(cell: str, root: Path, width: int, installed: bool = False) -> Recurrence:

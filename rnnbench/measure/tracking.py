@@ -8,7 +8,7 @@ from typing import Any
 from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan
-from rnnbench.measure.project import Workloads, project_plan
+from rnnbench.measure.project import BySeries, Workloads, project_plan, with_scope
 from rnnbench.verdicts import STATUS
 
 
@@ -19,6 +19,8 @@ def track(
     models: Mapping[str, str] | None = None,
     dtypes: Sequence[str] = ("float32",),
     interpret_triton: bool = False,
+    skip: BySeries = (),
+    also: BySeries = (),
 ) -> type:
     """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
 
@@ -27,8 +29,10 @@ def track(
     `batch` for a recurrence), or lists built-in ones. `models` maps a name to the target of a
     function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
     `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
+    `skip` and `also` are those of `check`, for all series or by patterns such as "gla/mine/*".
     """
-    return benchmarks_for(project_plan(variants or {}, workloads, models, dtypes, interpret_triton))
+    plan = project_plan(variants or {}, workloads, models, dtypes, interpret_triton)
+    return benchmarks_for(with_scope(plan, skip, also))
 
 
 def track_series(series: Sequence[str]) -> type:

@@ -1,1 +1,1 @@
-"""What to compute: one file for each recurrence."""
+"""What to compute. A built-in recurrence is one file here, and is listed nowhere else."""

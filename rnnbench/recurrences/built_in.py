@@ -1,19 +1,40 @@
-"""The built-in recurrences, by name. This module loads without torch."""
+"""The built-in recurrences, by name. This module loads without torch.
 
+Each is a file in this folder that has a docstring, `recurrence(width)` and a dict `FORMS`.
+"""
+
+import ast
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.recurrences.recurrence import Recurrence
 
-RECURRENCES = ("linear_scan", "selective_scan", "gla", "gated_delta", "mlstm")
 CHECK_WIDTH = 16  # the least that Triton's matrix product takes
+
+
+def _files() -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each one's name, description and forms. They are read as text: importing one needs torch."""
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        module = ast.parse(path.read_bytes())
+        for line in module.body:
+            match line:
+                case ast.Assign(targets=[ast.Name("FORMS")], value=ast.Dict(keys=keys)):
+                    forms = tuple(ast.literal_eval(key) for key in keys if key)
+                    yield path.stem, (ast.get_docstring(module) or "").partition("\n")[0], forms
+
+
+_FOUND = list(_files())
+DESCRIPTIONS = {name: description for name, description, _ in _FOUND}
+FORMS = {name: forms for name, _, forms in _FOUND}
 
 
 def built_in(name: str, width: int = CHECK_WIDTH) -> Recurrence:
     """A built-in recurrence, to be varied with `dataclasses.replace`."""
-    require_choice("recurrence", name, RECURRENCES)
+    require_choice("recurrence", name, FORMS)
     if not hasattr(width, "__index__") or width < 1:
         raise UsageError(f"width must be a whole number from 1, got {width!r}")
     return _made(name, int(width))
@@ -28,4 +49,4 @@ def _made(name: str, width: int) -> Recurrence:
 def built_in_name(recurrence: Recurrence) -> str | None:
     """The name that stands for it in `check`, at whatever lengths; if any does."""
     plain = replace(recurrence, seq_lens=None)
-    return next((name for name in RECURRENCES if built_in(name) == plain), None)
+    return next((name for name in FORMS if built_in(name) == plain), None)

@@ -1,5 +1,7 @@
 """A user's description of any recurrence. This module loads without torch."""
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
@@ -8,6 +10,7 @@ from rnnbench.errors import UsageError, require_choice
 
 Padding = Literal["right", "left", "packed"]
 Regime = Callable[[Any], Any]  # from what `inputs` returns to other inputs of the same shapes
+Form = Callable[..., Any]  # a way to compute a recurrence, with its reference's signature
 LONGEST = 2**20
 
 
@@ -17,7 +20,8 @@ class Recurrence:
 
     `inputs(seq_len, batch)` returns keyword arguments, positional ones or one tensor. `reference`
     takes the same. `state` is the keyword that takes the carried state. With `padding`, `inputs`
-    also takes `lengths`. Each of `regimes` changes the inputs into harder ones, which are tried
+    also takes `lengths`, and it may take `width`. With `state_may_be_none`, code that refuses
+    a state of None is at fault. Each of `regimes` changes the inputs into harder ones, which are tried
     once the ordinary ones have passed. docs/recurrences.md has the rest.
     """
 
@@ -30,11 +34,19 @@ class Recurrence:
     gradients: bool = True
     seq_lens: Sequence[int] | None = None
     regimes: Mapping[str, Regime] = field(default_factory=dict, hash=False)
+    state_may_be_none: bool = False
+
+    @property
+    def width(self) -> int | None:
+        """The default of the keyword `width`, where `inputs` has one."""
+        parameter = inspect.signature(self.inputs).parameters.get("width")
+        return parameter.default if parameter and isinstance(parameter.default, int) else None
 
     def in_regime(self, name: str) -> "Recurrence":
         """The same, with all of its inputs drawn in one of its regimes."""
         require_choice("regime", name, tuple(self.regimes))
 
+        @functools.wraps(self.inputs)
         def inputs(*sizes: Any, **named: Any) -> Any:
             return self.regimes[name](self.inputs(*sizes, **named))
 

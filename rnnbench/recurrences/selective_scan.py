@@ -5,9 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from rnnbench.recurrences import gates
-from rnnbench.recurrences.notation import column, row, steps
+from rnnbench.recurrences.parts import gates
+from rnnbench.recurrences.parts.compiling import in_compiled_blocks
+from rnnbench.recurrences.parts.notation import column, row, steps
+from rnnbench.recurrences.parts.scan import scan
+from rnnbench.recurrences.parts.widening import in_float32, stepwise
 from rnnbench.recurrences.recurrence import Recurrence
+
+CHUNK = 128
 
 
 def reference(
@@ -46,10 +51,9 @@ _REGIMES = {
 
 
 def recurrence(width: int) -> Recurrence:
-    states = max(1, width // 2)
-
-    def inputs(seq_len: int, batch: int) -> dict[str, Tensor]:
+    def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Tensor]:
         """delta and A span the ranges in which Mamba starts them."""
+        states = max(1, width // 2)
         log_delta = torch.empty(batch, seq_len, width).uniform_(math.log(0.001), math.log(0.1))
         return {
             "x": torch.randn(batch, seq_len, width),
@@ -61,4 +65,68 @@ def recurrence(width: int) -> Recurrence:
             "initial_state": torch.randn(batch, width, states),
         }
 
-    return Recurrence(inputs, reference=reference, state="initial_state", regimes=_REGIMES)
+    return Recurrence(
+        inputs, reference=reference, state="initial_state", regimes=_REGIMES, state_may_be_none=True
+    )
+
+
+@in_float32
+def parallel_scan(
+    x: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    initial_state: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    y, state = _scanned(x, delta, B, C, A, initial_state)
+    return y + D * x, state
+
+
+@in_float32
+def chunked(
+    x: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    initial_state: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """A parallel scan of one chunk at a time, whose states stay in the processor's cache."""
+    state, outputs = initial_state, []
+    for own in zip(*(sequence.split(CHUNK, 1) for sequence in (x, delta, B, C))):
+        y, state = _scanned(own[0], own[1], own[2], own[3], A, state)
+        outputs.append(y)
+    assert state is not None
+    return torch.cat(outputs, 1) + D * x, state
+
+
+@in_float32
+def compiled(
+    x: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    initial_state: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    sequences = {"x": x, "delta": delta, "B": B, "C": C}
+    return in_compiled_blocks(reference, sequences, initial_state, A=A, D=D)
+
+
+def _scanned(
+    x: Tensor, delta: Tensor, B: Tensor, C: Tensor, A: Tensor, state: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    h = scan(torch.exp(column(delta) * A), column(delta * x) * row(B), state)
+    return (h * row(C)).sum(-1), h[:, -1].clone()
+
+
+FORMS = {
+    "stepwise": stepwise(reference),
+    "parallel-scan": parallel_scan,
+    "chunked": chunked,
+    "compiled": compiled,
+}

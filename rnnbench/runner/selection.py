@@ -10,11 +10,12 @@ from pathlib import Path
 
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
-from rnnbench.cases.variant_names import FORMS, applies
+from rnnbench.cases.variant_names import applies
 from rnnbench.cases.workloads import LENGTH_WORKLOADS, NAMED_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.measure.plan import REFERENCE, Plan, name_in, names_file
-from rnnbench.recurrences import torch_cells
+from rnnbench.recurrences import cells
+from rnnbench.recurrences.built_in import FORMS
 from rnnbench.runner.builds.source import target_file
 from rnnbench.runner.measurements import has_metric
 from rnnbench.store.location import read_config
@@ -131,7 +132,7 @@ def _exists(series: Series) -> bool:
         return False
     if series.cell in FORMS:
         return series.workload in LENGTH_WORKLOADS
-    shape, cell = WORKLOADS.get(series.workload), torch_cells.CELLS[series.cell]
+    shape, cell = WORKLOADS.get(series.workload), cells.CELLS[series.cell]
     fits = shape is not None and (cell.may_project or "proj_size" not in shape)
     return fits and applies(series.variant, series.cell)
 

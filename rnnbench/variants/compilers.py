@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnbench import versions
 from rnnbench.cases.case import Case
-from rnnbench.variants import scriptable, versions
+from rnnbench.variants import scriptable
 from rnnbench.variants.equations import plain_step
 from rnnbench.variants.modules import torch_layer
 from rnnbench.variants.stack import stack_each

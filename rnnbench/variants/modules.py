@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rnnbench import versions
 from rnnbench.cases.case import Case
-from rnnbench.variants import versions
 from rnnbench.variants.stack import stack_each, unroll
 from rnnbench.variants.variant import Forward, State, Unrolled, Weights, as_torch, as_tuple
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from rnnbench import versions
 from rnnbench.cases.case import Case
-from rnnbench.variants import modules, versions
+from rnnbench.variants import modules
 from rnnbench.variants.variant import Forward, Weights
 
 

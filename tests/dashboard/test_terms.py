@@ -4,9 +4,9 @@ from typing import get_args
 from rnnbench.dashboard import terms
 
 from rnnbench.cases.series import METRICS
-from rnnbench.cases.variant_names import FORMS
 from rnnbench.history.findings.finding import Kind
-from rnnbench.recurrences.torch_cells import CELLS
+from rnnbench.recurrences.built_in import FORMS
+from rnnbench.recurrences.cells import CELLS
 from rnnbench.units import metric_words
 from rnnbench.variants.registry import VARIANTS
 from rnnbench.verdicts import STORED_VERDICTS, Cause

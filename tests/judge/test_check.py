@@ -262,22 +262,21 @@ def test_biases_that_cancel_raise_no_false_alarm():
 
 
 @pytest.mark.parametrize(
-    ("impl", "cause", "also"),
+    ("impl", "cause"),
     [
-        (lambda x, s, w: corpus.lstm()(x, (0 * s[0], 0 * s[1]), w), "forward", "ignored-state"),
-        (lambda x, s, w: corpus.lstm()(x - x.mean(1, True), s, w), "forward", "row-leak"),
-        (lambda x, s, w: corpus.lstm()(x - x.mean(0), s, w), "forward", "future-leak"),
+        (lambda x, s, w: corpus.lstm()(x, (0 * s[0], 0 * s[1]), w), "ignored-state"),
+        (lambda x, s, w: corpus.lstm()(x - x.mean(1, True), s, w), "row-leak"),
+        (lambda x, s, w: corpus.lstm()(x - x.mean(0), s, w), "future-leak"),
         (
             corpus.with_result(lambda y, s: (y, (s[0], corpus.regrad(s[1], torch.zeros_like)))),
-            "backward",
             "ignored-cotangent",
         ),
-        (corpus.lstm(forget_bias=1.0), "forward", None),
+        (corpus.lstm(forget_bias=1.0), "forward-mismatch"),
     ],
 )
-def test_the_laws_and_experiments_of_any_recurrence_serve_a_case(impl, cause, also):
+def test_the_laws_and_experiments_of_any_recurrence_serve_a_case(impl, cause):
     report = check(impl, small_case())
-    assert (report.cause, report.details.get("also")) == (f"{cause}-mismatch", also), report
+    assert report.cause == cause, report
 
 
 def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
@@ -287,7 +286,7 @@ def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
         return nn.utils.rnn.pack_padded_sequence(output, lengths, enforce_sorted=False), final
 
     report = check(unpacked, small_case(lengths=(10, 3, 7, 1)))
-    assert report.details["also"] == "padding-leak" and "run alone" in str(report)
+    assert report.cause == "padding-leak" and "run alone" in str(report)
 
 
 def test_dropout_that_is_skipped_has_a_cause_of_its_own():

@@ -6,7 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 from rnnbench import check, check_model, compare_models
-from rnnbench.measure import sweep
+from rnnbench.cases.formats import FORMATS
+from rnnbench.checks import Scope
+from rnnbench.judge.cases import check_like
 from tests import corpus
 from tests.corpus import small_case
 from tests.recurrences import min_gru_log, min_gru_loop
@@ -187,18 +189,9 @@ def lstm_with(carry):
     ],
 )
 def test_the_sweep_reaches_what_ordinary_cases_do_not(impl, cause):
-    found = set()
-    for case, optional in sweep.cases_for(impl, "lstm", {}, "float32").items():
-        if cause is None or optional:
-            report = check(impl, case)
-            found |= (
-                {report.cause or report.verdict}
-                if not (optional and sweep.excused(report))
-                else set()
-            )
-        if cause in found:
-            break
-    assert found - {"ok"} == ({cause} if cause else set())
+    cpu, case = torch.device("cpu"), small_case(seq_len=12)
+    report = check_like(impl, case, cpu, FORMATS["float32"], Scope(), True, lambda _: None)[-1]
+    assert (bool(report), report.cause) == (cause is None, cause), str(report)
 
 
 def test_pytest_shows_the_cause_and_the_advice():

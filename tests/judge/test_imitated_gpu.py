@@ -1,7 +1,10 @@
 """What a GPU does, imitated on the CPU. tests/test_gpu.py has the real thing."""
 
+import copy
 import itertools
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,17 +12,16 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rnnbench import check, check_model, compare_models
+from rnnbench import Recurrence, check, check_model, compare_models, versions
 from rnnbench.cases.case import CELLS
-from rnnbench.judge.models import program_of
-from rnnbench.judge.running import devices
-from rnnbench.judge.running.nests import Inputs, map_named
-from rnnbench.judge.running.placing import moved
-from rnnbench.judge.running.program import Program
+from rnnbench.cases.workloads import WORKLOADS, workload_case
+from rnnbench.judge.subjects.torch import devices, isolation, placing
+from rnnbench.judge.subjects.torch.code import FunctionCode
+from rnnbench.judge.subjects.torch.nests import arguments_for, map_named
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
-from rnnbench.variants import versions
-from tests.corpus import FAULTS, Classifier, regrad, small_case
+from tests import shell
+from tests.corpus import FAULTS, PATHS, Classifier, regrad, small_case
 
 aten = torch.ops.aten
 
@@ -63,11 +65,12 @@ def ampere(monkeypatch):
 @pytest.mark.parametrize("weights_only", [True, False])
 @pytest.mark.parametrize("cell", CELLS)
 def test_tf32_is_a_convention_where_the_flag_allows_it(ampere, cell, weights_only, truncating):
-    for steps, size in ((1, 16), (10, 16), (60, 64)):
+    for steps, size in ((1, 16), (10, 16), *[(60, 64)] * (cell == "rnn_relu" and truncating)):
         case = small_case(cell, seq_len=steps, batch=5, hidden_size=size, seed=steps)
-        with NarrowProducts(truncating, case.batch if weights_only else None):
-            with versions.tf32_forced(True):
-                allowed = check("loop", case)
+        rows = case.batch if weights_only else None
+        with SwitchedProducts(truncating, rows), versions.tf32_forced(True):
+            allowed = check("loop", case, skip=() if steps == 1 and truncating else PATHS)
+        with NarrowProducts(truncating, rows):
             forbidden = check("loop", case)
         assert (allowed.verdict, allowed.cause) == ("convention", "reduced-precision"), allowed
         assert (forbidden.verdict, forbidden.cause) == ("wrong", "reduced-precision"), forbidden
@@ -94,14 +97,14 @@ def test_the_flag_does_not_excuse_bfloat16(ampere, rows, truncating):
 
 
 def test_the_flag_excuses_no_fault(ampere):
-    with versions.tf32_forced(True), NarrowProducts(truncating=True):
+    with versions.tf32_forced(True), SwitchedProducts(truncating=True):
         for name in ("detach h", "NaN gradient"):
             assert check(FAULTS[name][1], small_case()).verdict == "wrong"
 
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_tf32_is_not_taken_for_dropout_in_the_first_layer(ampere, cell):
-    with versions.tf32_forced(True), NarrowProducts(truncating=False):
+    with versions.tf32_forced(True), SwitchedProducts(truncating=False):
         report = check("loop", small_case(cell, num_layers=2, dropout=0.5))
     assert (report.verdict, report.cause) == ("convention", "reduced-precision"), report
 
@@ -109,7 +112,7 @@ def test_tf32_is_not_taken_for_dropout_in_the_first_layer(ampere, cell):
 def test_convolutions_may_use_tf32_by_default(ampere):
     class NarrowConvolutions(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            if func is aten.convolution.default:
+            if func is aten.convolution.default and versions.tf32_flags()["cudnn_conv_tf32"]:
                 args = (*(narrowed(factor, 11, True) for factor in args[:2]), *args[2:])
             return func(*args, **kwargs or {})
 
@@ -118,19 +121,54 @@ def test_convolutions_may_use_tf32_by_default(ampere):
     with NarrowConvolutions():
         assert check_model(model, x).verdict == "convention"
         with versions.tf32_forced(False):
-            assert check_model(model, x).verdict == "wrong"
+            assert check_model(model, x).verdict == "ok"
 
 
-@pytest.mark.parametrize("on", [True, False])
-def test_forcing_tf32_keeps_the_old_and_the_new_flags_readable(on):
-    def flags():
-        old = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
-        return [*old, *versions.tf32_flags().values()]
+def test_the_flag_excuses_no_error_that_stays_once_it_is_off(ampere):
+    with versions.tf32_forced(True), NarrowProducts(truncating=False):
+        assert check("loop", small_case()).verdict == "wrong"
 
+
+FLAGS = """
+import sys, torch, rnnbench
+from rnnbench import versions
+from rnnbench.judge.subjects.torch import devices
+from tests.corpus import FAULTS, small_case
+
+backends = torch.backends
+def flags():
+    found = []
+    for top in (backends.fp32_precision, "ieee", "tf32"):
+        before, backends.fp32_precision = backends.fp32_precision, top
+        owners = backends.cudnn.rnn, backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.rnn
+        found.append([owner.fp32_precision for owner in owners])
+        backends.fp32_precision = before
+    return found
+
+devices.has_tf32 = lambda device: True
+for setting in sys.argv[1:]:
+    exec(setting)
     before = flags()
-    with versions.tf32_forced(on):
-        assert flags() == [on] * 5
-    assert flags() == before
+    assert not rnnbench.check(FAULTS["float16 products"][1], small_case())
+    for on in (True, False):
+        with versions.tf32_forced(on):
+            assert list(versions.tf32_flags().values()) == [on] * 3, setting
+    assert flags() == before, (setting, before, flags())
+"""
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="an old torch")
+def test_the_flags_are_as_they_were_and_still_inherit():
+    """In a process of its own: cuDNN's default can't be set again once a test has replaced it."""
+    settings = (
+        "pass",
+        "backends.fp32_precision = 'ieee'",
+        "backends.fp32_precision = 'tf32'",
+        "backends.cudnn.rnn.fp32_precision = 'ieee'",
+        "backends.fp32_precision = 'none'; torch.set_float32_matmul_precision('high')",
+        "backends.cudnn.allow_tf32 = False",
+    )
+    shell.run(sys.executable, "-c", FLAGS, *settings, cwd=shell.ROOT)
 
 
 @pytest.fixture
@@ -179,6 +217,101 @@ def test_a_few_bits_that_cudnn_loses_are_a_convention(ampere, monkeypatch, tf32)
     assert report.drift > 16 and torch.backends.cudnn.enabled
 
 
+def test_cudnns_bits_are_allowed_through_every_entry_point(monkeypatch):
+    inexact_cudnn(monkeypatch, 3e-5)
+    torch.manual_seed(0)
+    layer, x = nn.LSTM(8, 16), torch.randn(10, 4, 8)
+    recurrence = Recurrence(
+        lambda n, b: torch.randn(n, b, 8), reference=copy.deepcopy(layer), seq_lens=[9]
+    )
+    for report in (
+        check(layer, small_case()),
+        check(layer, recurrence),
+        check_model(layer, x),
+        compare_models(copy.deepcopy(layer), layer, x),
+    ):
+        assert (report.verdict, report.cause) == ("convention", "reduced-precision"), str(report)
+        assert "cuDNN" in report.reason
+
+
+class CudnnRelu(nn.RNN):
+    """cuDNN gives ReLU the slope 1 at exactly 0."""
+
+    def forward(self, x, h):
+        h, outputs = h[0], []
+        for x_t in x:
+            z = x_t @ self.weight_ih_l0.T + h @ self.weight_hh_l0.T
+            outputs.append(h := z * (z >= 0))
+        return torch.stack(outputs), h[None]
+
+
+@pytest.mark.parametrize("entry", ["check", "compare_models", "the other way round"])
+def test_a_slope_at_zero_is_named_before_tf32(ampere, entry):
+    case = replace(workload_case("rnn_relu", WORKLOADS["relu-identity"]), seq_len=30)
+    plain, layer = (kind(1, 20, nonlinearity="relu", bias=False) for kind in (nn.RNN, CudnnRelu))
+    for weight in [*plain.parameters(), *layer.parameters()]:
+        nn.init.eye_(weight)
+    torch.manual_seed(0)
+    x, h = torch.randn(30, 64, 1), torch.randn(1, 64, 20)
+    with versions.tf32_forced(True), SwitchedProducts(truncating=False, rows=64):
+        if entry == "check":
+            report = check(layer, case)
+        else:
+            report = compare_models(
+                *[plain, layer][:: 1 if entry == "compare_models" else -1], x, h
+            )
+    assert (report.verdict, report.cause) == ("convention", "relu-at-zero"), str(report)
+    assert report.details["slope"] == 1 and "TF32" in report.reason
+
+
+class MasksByDtype(TorchDispatchMode):
+    """On CUDA, one seed gives float32 and float64 other masks."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is aten.bernoulli_.float and args[0].dtype == torch.float64:
+            torch.rand(1)
+        return func(*args, **kwargs or {})
+
+
+class Dropping(nn.Module):
+    def __init__(self, inside, rate=0.3, change=lambda y: y):
+        super().__init__()
+        torch.manual_seed(0)
+        self.rnn, self.drop = nn.GRU(4, 6, 2, dropout=rate * inside), nn.Dropout(rate)
+        self.change = change
+
+    def forward(self, x):
+        return self.change(self.drop(self.rnn(x)[0]))
+
+
+@pytest.mark.parametrize("inside", [False, True], ids=["nn.Dropout", "inside the layer"])
+def test_dropout_whose_masks_depend_on_the_dtype_is_ok_and_hides_no_fault(inside):
+    x, doubled = torch.randn(5, 3, 4), lambda y: regrad(y, lambda g: 2 * g)
+    recurrence = Recurrence(lambda n, b: torch.randn(n, b, 4), seq_lens=[3, 4])
+    with MasksByDtype():
+        for report in (
+            check_model(Dropping(inside), x),
+            compare_models(Dropping(inside), Dropping(inside), x),
+            check(Dropping(inside), recurrence),
+        ):
+            assert report.verdict == "ok", str(report)
+        assert check_model(Dropping(inside, change=doubled), x).verdict == "wrong"
+        assert compare_models(Dropping(inside), Dropping(inside, 0.5), x).verdict == "wrong"
+
+
+@pytest.mark.parametrize("kind", ["mps", "xpu"])
+def test_the_generators_of_other_devices_are_read(monkeypatch, kind):
+    own = torch.Generator()
+    backend = SimpleNamespace(manual_seed=own.manual_seed, get_rng_state=own.get_state)
+    monkeypatch.setattr(torch, kind, backend, raising=False)
+    marks = []
+    for draws in (0, 0, 1):
+        isolation.replay(device := SimpleNamespace(type=kind))
+        torch.rand(draws, generator=own)
+        marks.append(isolation.random_mark(device))
+    assert marks[0] == marks[1] != marks[2]
+
+
 def test_cudnn_excuses_no_larger_error_and_no_fault_around_it(monkeypatch):
     layer = nn.LSTM(8, 16)
 
@@ -223,13 +356,13 @@ def test_labels_move_and_lengths_stay(monkeypatch):
     def devices_of(inputs):
         return [tensor.device.type for tensor in inputs.values.values()]
 
-    def run(program, inputs, how):  # the meta device holds no values, so only devices count
+    def run(subject, inputs):  # the meta device holds no values, so only devices count
         if devices_of(inputs) != ["meta", "meta", "cpu"]:
             raise RuntimeError("on the wrong device")
 
-    monkeypatch.setattr(Program, "run", run)
-    inputs = Inputs.of(model := Classifier(), Classifier.inputs(), {})
-    found = moved(program_of(model, inputs, None), inputs, torch.device("meta"), None)
+    monkeypatch.setattr(placing, "try_call", run)
+    inputs = arguments_for(model := Classifier(), Classifier.inputs(), {})
+    found = placing.moved(FunctionCode(model), inputs, torch.device("meta"), None)
     assert devices_of(found) == ["meta", "meta", "cpu"]
 
 

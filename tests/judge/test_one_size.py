@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 from rnnbench import Recurrence
-from rnnbench.judge.recurrent import timed_program
-from rnnbench.judge.sweeping import check_at
+from rnnbench.checks import Scope
+from rnnbench.judge.series import check_at
+from rnnbench.judge.subjects.draws import Size
+from rnnbench.measure.subjects import timed_call
 from rnnbench.recurrences.built_in import built_in
 from rnnbench.variants.forms import form
 
@@ -52,21 +54,21 @@ def whole_chunks(x, g, initial_state=None):
     ],
 )
 def test_the_verdict_is_that_of_the_size(impl, seq_len, verdict, cause):
-    report = check_at(impl, SCAN, seq_len, 2, CPU, torch.float32)
+    report = check_at(impl, SCAN, Size(seq_len, 2), CPU, torch.float32, Scope())
     assert (report.verdict, report.cause) == (verdict, cause), str(report)
 
 
 @pytest.mark.parametrize("recurrence", [SCAN, replace(SCAN, reference=None)])
 def test_the_errors_are_those_of_the_timed_run(recurrence):
-    report = check_at(scan, recurrence, 16, 2, CPU, torch.bfloat16)
-    program, inputs = timed_program(scan, recurrence, 16, 2, CPU, torch.bfloat16)
+    report = check_at(scan, recurrence, Size(16, 2), CPU, torch.bfloat16, Scope())
+    code, inputs = timed_call(scan, recurrence, Size(16, 2), CPU, torch.bfloat16)
     exact = SCAN.reference(**{name: t.double() for name, t in inputs.values.items()})[0]
-    error = (program.call(inputs)["output"] - exact).norm() / exact.norm()
+    error = (code.call(inputs).tensors["output"] - exact).norm() / exact.norm()
     assert report.tensors["output"].relative_error == pytest.approx(error.item())
-    assert all(tensor.requires_grad for tensor in inputs.tensors().values())
+    assert all(tensor.requires_grad for tensor in inputs.values.values())
 
 
 def test_a_timed_module_is_cast():
     layer = Recurrence(lambda seq_len, batch: torch.randn(batch, seq_len, 3))
-    program, inputs = timed_program(nn.Linear(3, 3), layer, 4, 2, CPU, torch.bfloat16)
-    assert program.call(inputs)["output"].dtype == torch.bfloat16
+    code, inputs = timed_call(nn.Linear(3, 3), layer, Size(4, 2), CPU, torch.bfloat16)
+    assert code.call(inputs).tensors["output"].dtype == torch.bfloat16

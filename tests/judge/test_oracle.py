@@ -5,7 +5,7 @@ import pytest
 
 from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.formats import FORMATS
-from rnnbench.judge.exact import oracle
+from rnnbench.judge.answers import oracle
 from tests.corpus import random_case
 
 

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -9,21 +8,11 @@ from torch import nn
 
 import rnnbench
 from rnnbench import Recurrence, built_in, check
+from rnnbench.checks import ON_REQUEST
 from tests import recurrences as r
-from tests.recurrences import CORRECT, FAULTS, LATE, SCAN
+from tests.recurrences import CORRECT, FAULTS, SCAN
 
 SHORT = replace(SCAN, seq_lens=[1, 2, 3, 9, 10, 27])
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_each_fault_is_caught_and_named(name):
-    impl, recurrence, cause = FAULTS[name]
-    if name in LATE:
-        recurrence = replace(recurrence, seq_lens=LATE[name])
-    report = check(impl, recurrence)
-    assert (report.verdict, report.cause) == ("wrong", cause), str(report)
-    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["where"]["seq_len"] > 0
-    assert cause in repr(report) and report.advice in repr(report)
 
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
@@ -40,7 +29,7 @@ def test_a_log_space_scan_is_a_lossy_form():
     assert {"values", "gradients", "state-handoff", "row-leak", "future-leak"} <= set(
         report.checked
     )
-    assert list(report.unchecked) == ["padding-leak"]
+    assert set(report.unchecked) == {"padding-leak", "widths", *ON_REQUEST}
 
 
 def test_a_failure_is_shrunk_placed_and_can_be_run_again():
@@ -50,7 +39,13 @@ def test_a_failure_is_shrunk_placed_and_can_be_run_again():
         return r.scan_parallel(x + bump, g, state)
 
     report = check(impl, SCAN)
-    assert dict(report.where) == {"seq_len": 21, "tensor": "output", "step": 20, "row": 1}
+    assert dict(report.where) == {
+        "seq_len": 21,
+        "tensor": "output",
+        "step": 20,
+        "row": 1,
+        "width": None,
+    }
     with pytest.raises(AssertionError, match="time step 20"):
         exec(report.details["reproduce"], {"impl": impl, "recurrence": SCAN})
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rnnbench import check
-from rnnbench.recurrences.built_in import RECURRENCES, built_in
+from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.recurrences.linear_scan import reference
 from rnnbench.variants.forms import form
 
@@ -47,7 +47,7 @@ def test_a_fault_is_caught_in_its_regime_and_the_others_are_said_to_pass(impl, c
     assert [n for n, found in report.details["regimes"].items() if found == "wrong"] == failing
     passing = ", ".join(["ordinary inputs", *(n for n in SCAN.regimes if n not in failing)])
     assert f"Passes with: {passing}. Fails with: {', '.join(failing)}." in report.reason
-    assert report.details["regime"] == failing[0] and f"regime: {failing[0]}" in report.checked
+    assert report.details["regime"] == failing[0] and failing[0] in report.checked
     with pytest.raises(AssertionError, match=cause):
         exec(report.details["reproduce"], {"impl": impl})
     check(impl, replace(SCAN, regimes={})).assert_ok()
@@ -61,7 +61,7 @@ def test_a_failure_in_a_regime_is_shrunk():
     assert (report.details["regime"], report.where.seq_len) == ("hard reset", 1), str(report)
 
 
-@pytest.mark.parametrize("cell", RECURRENCES)
+@pytest.mark.parametrize("cell", FORMS)
 def test_each_regime_reaches_what_it_is_named_for(cell):
     def log_gates(regime):
         torch.manual_seed(0)
@@ -85,7 +85,7 @@ def test_an_input_gate_without_its_stabiliser_is_caught():
 
 def test_a_regime_that_float16_cannot_hold_is_not_checked():
     report = check(form("linear_scan", "parallel-scan"), SCAN, dtype="float16")
-    assert report and "float16" in report.unchecked["regime: hard reset"], str(report)
+    assert report and "float16" in report.unchecked["hard reset"], str(report)
 
 
 def test_bad_regimes_are_named():

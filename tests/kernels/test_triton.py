@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import rnnbench
-from rnnbench.judge.trials import LENGTHS
+from rnnbench.judge.sweep.trials import LENGTHS
 from rnnbench.recurrences.built_in import built_in
 from tests import shell
 
@@ -163,7 +163,7 @@ def test_the_formats_of_a_compiled_kernel_are_read():
     """Triton compiles for a GPU that isn't there. Only the launch is stood in for."""
     assert python(
         "import triton\nfrom triton.backends.compiler import GPUTarget\n"
-        "from rnnbench.judge.running.triton_interpreter import Launches, watching\n"
+        "from rnnbench.judge.subjects.torch.triton_interpreter import Launches, watching\n"
         "from tests.kernels.scans import in_chunks\n"
         "def compiled(kernel, fault, **_):\n"
         "    kinds = ['*fp32'] * 4 + ['i32'] * 2 + ['constexpr'] * 2\n"

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from rnnbench.judge.running.calling import Subject
 from rnnbench.measure import probes, timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan
@@ -109,7 +108,7 @@ def test_inference_is_timed_in_evaluation_mode(tmp_path, monkeypatch, capsys, se
 @pytest.mark.parametrize("variant", ["fused", "loop"])
 def test_inference_has_no_dropout(variant):
     case = small_case("gru", num_layers=2, dropout=0.5)
-    with layer_step(Subject(variant, case, torch.device("cpu"), torch.float32), False) as step:
+    with layer_step(variant, case, torch.device("cpu"), torch.float32, False) as step:
         assert torch.equal(step()[0], step()[0])
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from rnnbench import check
-from rnnbench.recurrences.built_in import RECURRENCES, built_in
+from rnnbench.recurrences.built_in import FORMS, built_in
 from tests.public_forms import STEPWISE
 
 pytestmark = pytest.mark.kernels
 
 
-@pytest.mark.parametrize("cell", RECURRENCES)
+@pytest.mark.parametrize("cell", FORMS)
 def test_a_reference_agrees_with_public_code(cell):
     recurrence = replace(built_in(cell), seq_lens=[1, 2, 40])
     if cell == "selective_scan":

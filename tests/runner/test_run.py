@@ -10,9 +10,9 @@ import pytest
 from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
-from rnnbench.cases.variant_names import FORMS
 from rnnbench.cli import main
 from rnnbench.measure.targets import VARIANT_NAMES
+from rnnbench.recurrences.built_in import FORMS
 from rnnbench.runner import bench, rounds
 from rnnbench.runner import run as running
 from rnnbench.runner.builds import environments, installer

@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from rnnbench import check
-from rnnbench.cases.variant_names import FORMS
-from rnnbench.judge.sweeping import check_at
-from rnnbench.recurrences.built_in import RECURRENCES, built_in
-from rnnbench.variants.forms import compiling, form, selective_scan
+from rnnbench.checks import Scope
+from rnnbench.judge.series import check_at
+from rnnbench.judge.subjects.draws import Size
+from rnnbench.recurrences import selective_scan
+from rnnbench.recurrences.built_in import FORMS, built_in
+from rnnbench.recurrences.parts import compiling
+from rnnbench.variants.forms import form
 
 EVERY = [(cell, name) for cell in FORMS for name in FORMS[cell]]
 FAST = [pair for pair in EVERY if pair[1] in ("parallel-scan", "chunked")]
@@ -74,12 +77,11 @@ def test_a_compiled_form_takes_one_graph_for_any_number_of_blocks():
 def test_a_missing_compiler_is_unsupported(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     impl, cpu = form("gla", "compiled"), torch.device("cpu")
-    report = check_at(impl, built_in("gla"), 4, 2, cpu, None)
+    report = check_at(impl, built_in("gla"), Size(4, 2), cpu, None, Scope())
     assert report.verdict == "unsupported" and "no-such-compiler" in report.reason
 
 
 def test_a_form_that_does_not_exist_is_named():
-    assert tuple(FORMS) == RECURRENCES
     with pytest.raises(NotImplementedError, match="it has stepwise, chunked"):
         form("gla", "log-space")
 

@@ -1,160 +1,168 @@
 """The laws about steps and rows. Each gives two ways to call the code that must agree."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import torch
-from torch import Tensor
-
-from rnnbench.judge.laws.guards import NotTriedError
-from rnnbench.judge.laws.parts import ALL, Layout
-from rnnbench.judge.running.draws import Size
-from rnnbench.judge.running.nests import Inputs
-from rnnbench.judge.running.program import Outputs, Returned
+from rnnbench.errors import one_line
+from rnnbench.judge.answers.reference import OtherShapesError, Reference
+from rnnbench.judge.comparing.compare import Compared, compare, same_function
+from rnnbench.judge.comparing.judged import Judged
+from rnnbench.judge.discrepancy import Results, differing
+from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome
+from rnnbench.judge.laws.parts import ALL, Parts
+from rnnbench.judge.laws.pieces import in_pieces
+from rnnbench.judge.subjects.caller import Run, Way
+from rnnbench.judge.subjects.draws import Size
+from rnnbench.judge.subjects.inputs import Inputs
+from rnnbench.judge.subjects.protocol import How, NoStateError
+from rnnbench.judge.verdict import is_wrong, passes
 from rnnbench.verdicts import Cause
 
-Call = Callable[[Inputs], Outputs]
+HANDOFF: Cause = "state-handoff"
+
+
+class _NotTriedError(Exception):
+    """The law can't be tried on this code. The message says why."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    inputs: Inputs
-    plain: Call
-    changed: Call
+    size: Size
+    plain: Way
+    changed: Way
     said: str  # what is so if the two differ
-    gradients: bool = False
     row: int | None = None
+    reference: Reference | None = None  # where `plain` calls that, and not the code itself
+    unlisted: bool = False  # it takes a length that the code may not, so only agreement counts
 
 
-def _like(other: Inputs, inputs: Inputs) -> Inputs:
-    given = inputs.tensors()
-    return other.mapped(lambda name, tensor: tensor.to(given.get(name, tensor)))
+def _way(
+    run: Way, view: Callable[[Results], Results], change: Callable[[Inputs], Inputs] | None = None
+) -> Way:
+    def way(inputs: Inputs, how: How) -> Run:
+        found = run(change(inputs) if change else inputs, how)
+        return Run(view(found.outputs), seen=found.seen)
+
+    return way
 
 
-def future(call: Call, layout: Layout, size: Size) -> Iterator[Pair]:
+def _spliced(
+    run: Way,
+    parts: Parts,
+    size: Size,
+    view: Callable[[Results], Results],
+    *places: tuple[slice, slice],
+) -> tuple[Way, Way]:
+    """As it is, and with these steps and rows from another draw."""
+    other = parts.draws.draw(size._replace(seed=7))
+
+    def change(inputs: Inputs) -> Inputs:
+        for steps, rows in places:
+            inputs = parts.spliced(inputs, other, steps, rows)
+        return inputs
+
+    return _way(run, view), _way(run, view, change)
+
+
+def future(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
     """An output doesn't depend on later steps."""
-    if not layout.draws.recurrence.causal:
-        raise NotTriedError("causal=False")
-    if not any(len(axes.time) == 1 for axes in layout.outputs.values()):
-        raise NotTriedError("no output has a time axis")
-    inputs, other = (layout.draws.draw(size._replace(seed=seed)) for seed in (size.seed, 7))
+    if not parts.draws.causal:
+        raise _NotTriedError("causal=False")
+    if not any(map(parts.has_time, parts.outputs)):
+        raise _NotTriedError("no output has a time axis")
     for step in sorted({1, size.seq_len // 2 + 1, size.seq_len - 1} & set(range(1, size.seq_len))):
 
-        def changed(given: Inputs, step: int = step) -> Outputs:
-            mixed = layout.spliced(given, _like(other, given), steps=slice(step, None))
-            return layout.in_time(call(mixed), slice(step))
+        def before(outputs: Results, step: int = step) -> Results:
+            return parts.in_time(outputs, slice(step))
 
-        def plain(given: Inputs, step: int = step) -> Outputs:
-            return layout.in_time(call(given), slice(step))
-
-        said = f"Outputs before step {step} change with the inputs from that step on."
-        yield Pair(inputs, plain, changed, said)
+        ways = _spliced(judged.run, parts, size, before, (slice(step, None), ALL))
+        yield Pair(size, *ways, f"Outputs before step {step} change with the inputs from there on.")
 
 
-def rows(call: Call, layout: Layout, size: Size) -> Iterator[Pair]:
+def rows(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
     """A row doesn't depend on the other rows, or on its place among them."""
-    if layout.draws.recurrence.padding == "packed":
-        raise NotTriedError("packed documents share one row")
-    if not any(axes.batch is not None for axes in layout.outputs.values()):
-        raise NotTriedError("no output has a batch axis")
-    if why := layout.undivided(size, along_time=False):
-        raise NotTriedError(why)
-    inputs, other = (layout.draws.draw(size._replace(seed=seed)) for seed in (size.seed, 7))
-    blank = layout.draws.draw(size._replace(batch=1))
-    first, last = slice(1), slice(size.batch - 1, None)
-
-    def among_others(given: Inputs) -> Outputs:
-        mixed = layout.spliced(given, _like(other, given), rows=slice(1, None))
-        return layout.in_rows(call(mixed), first)
-
-    def alone(given: Inputs) -> Outputs:
-        return layout.in_rows(call(layout.part(given, blank, ALL, last, anew=False)))
-
-    if size.batch > 1:
-        said = "Row 0 changes with the other rows."
-        yield Pair(
-            inputs, lambda given: layout.in_rows(call(given), first), among_others, said, row=0
-        )
-        said, row = f"Row {size.batch - 1} differs from itself run alone.", size.batch - 1
-        yield Pair(inputs, lambda given: layout.in_rows(call(given), last), alone, said, row=row)
+    if parts.draws.padding == "packed":
+        raise _NotTriedError("packed documents share one row")
+    if not any(axes.batch is not None for axes in parts.outputs.values()):
+        raise _NotTriedError("no output has a batch axis")
+    if why := parts.undivided(size, along_time=False):
+        raise _NotTriedError(why)
+    if size.batch == 1:
+        return
+    run, row, last = judged.run, size.batch - 1, slice(size.batch - 1, None)
+    ways = _spliced(
+        run, parts, size, lambda out: parts.in_rows(out, slice(1)), (ALL, slice(1, None))
+    )
+    yield Pair(size, *ways, "Row 0 changes with the other rows.", row=0)
+    blank = parts.draws.draw(size._replace(batch=1))
+    among = _way(run, lambda outputs: parts.in_rows(outputs, last))
+    alone = _way(run, parts.in_rows, lambda given: parts.part(given, blank, ALL, last, anew=False))
+    yield Pair(size, among, alone, f"Row {row} differs from itself run alone.", row=row)
 
 
-def padding(call: Call, layout: Layout, size: Size) -> Iterator[Pair]:
-    """A padded row, or a packed document, equals itself run alone."""
-    draws, size = layout.draws, size._replace(ragged=True)
-    if not (side := draws.recurrence.padding):
-        raise NotTriedError("padding is not given")
-    if why := layout.undivided(size, along_time=False):
-        raise NotTriedError(why)
-    inputs, lengths = draws.draw(size), draws.lengths(size)
+def padding(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
+    """A padded row, or a packed document, equals itself run alone, whatever lies around it."""
+    size, side = size._replace(ragged=True), parts.draws.padding
+    if not side:
+        raise _NotTriedError("padding is not given")
+    if why := parts.undivided(size, along_time=False):
+        raise _NotTriedError(why)
+    lengths = parts.draws.draw(size).lengths
     for row, (length, end) in enumerate(zip(lengths, accumulate(lengths))):
         start = {"right": 0, "left": size.seq_len - length, "packed": end - length}[side]
-        steps, own = slice(start, start + length), slice(row, row + 1)
-        if length == size.seq_len:
-            continue
-        blank = draws.draw(Size(length, 1))
-
-        def among(given: Inputs, steps: slice = steps, own: slice = own) -> Outputs:
-            outputs = call(given)
-            return layout.in_rows(outputs, own) | layout.in_time(outputs, steps, own)
-
-        def alone(
-            given: Inputs, blank: Inputs = blank, steps: slice = steps, own: slice = own
-        ) -> Outputs:
-            outputs = call(layout.part(given, blank, steps, own, anew=True))
-            return layout.in_rows(outputs) | layout.in_time(outputs)
-
-        what = "Document" if side == "packed" else "Row"
-        said = f"{what} {row}, of length {length}, differs from itself run alone."
-        yield Pair(inputs, among, alone, said, row=row)
+        if length < size.seq_len:
+            yield from _padded(judged.run, parts, size, row, slice(start, start + length))
 
 
-def handoff(call: Call, layout: Layout, size: Size) -> Iterator[Pair]:
+def _padded(run: Way, parts: Parts, size: Size, row: int, steps: slice) -> Iterator[Pair]:
+    own, length = slice(row, row + 1), steps.stop - steps.start
+    what = f"{'Document' if parts.draws.padding == 'packed' else 'Row'} {row}, of length {length},"
+
+    def inside(outputs: Results) -> Results:
+        return {**parts.in_rows(outputs, own), **parts.in_time(outputs, steps, own)}
+
+    def whole(outputs: Results) -> Results:
+        return {**parts.in_rows(outputs), **parts.in_time(outputs)}
+
+    if parts.draws.seq_lens:  # it may refuse the row's own length
+        around = (slice(steps.start), own), (slice(steps.stop, None), own)
+        ways = _spliced(run, parts, size, inside, *around)
+        yield Pair(size, *ways, f"{what} changes with the steps around it.", row)
+    blank = parts.draws.draw(Size(length, 1))
+    alone = _way(run, whole, lambda given: parts.part(given, blank, steps, own, anew=True))
+    yield Pair(size, _way(run, inside), alone, f"{what} differs from itself run alone.", row)
+
+
+def handoff(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
     """Pieces of any sizes, with the state carried, equal the whole."""
-    recurrence = layout.draws.recurrence
-    if not recurrence.state or not recurrence.causal:
-        raise NotTriedError("state is not given" if recurrence.causal else "causal=False")
-    if why := layout.undivided(size, along_time=True):
-        raise NotTriedError(why)
-    inputs = layout.draws.draw(size)
+    draws = parts.draws
+    if not draws.state or not draws.causal:
+        raise _NotTriedError("state is not given" if draws.causal else "causal=False")
+    if why := parts.undivided(size, along_time=True):
+        raise _NotTriedError(why)
 
-    def whole(given: Inputs) -> Outputs:
-        outputs = call(given)
-        return layout.in_time(outputs) | _final(outputs, layout)
+    def pair(pieces: Sequence[int], other: Sequence[int], run: Way = judged.run) -> Pair:
+        whole = size._replace(seq_len=sum(pieces))
+        listed = ", ".join(map(str, pieces[:6])) + (", …" if len(pieces) > 6 else "")
+        what = "the whole" if len(other) == 1 else f"those of {other[0]}, {other[1]}"
+        said = f"Pieces of {listed} steps, with the state carried, differ from {what}."
+        ways = in_pieces(run, parts, whole, other), in_pieces(judged.run, parts, whole, pieces)
+        return Pair(whole, *ways, said)
 
-    for pieces in _splits(size.seq_len, recurrence.seq_lens):
-        listed = ", ".join(map(str, pieces[:6])) + ", …" * (len(pieces) > 6)
-        said = f"Pieces of {listed} steps, with the state carried, differ from the whole."
-        yield Pair(inputs, whole, in_pieces(call, layout, size, pieces), said, gradients=True)
-
-
-def _final(outputs: Outputs, layout: Layout) -> Outputs:
-    """The final state, less what grows with the length and so is the cache's own business."""
-    own = outputs.state_names if isinstance(outputs, Returned) else ()
-    return {n: outputs[n] for n in own if not (layout.axes(n).time or layout.axes(n).irregular)}
-
-
-def in_pieces(call: Call, layout: Layout, size: Size, pieces: Sequence[int]) -> Call:
-    blanks = {length: layout.draws.draw(size._replace(seq_len=length)) for length in set(pieces)}
-
-    def streamed(given: Inputs) -> Outputs:
-        state, parts = given.values.get(str(given.state)), []
-        for length, end in zip(pieces, accumulate(pieces)):
-            piece = layout.part(given, blanks[length], slice(end - length, end), ALL, anew=False)
-            outputs = call(piece if state is None else piece.given(str(given.state), state))
-            if not isinstance(outputs, Returned) or (state := outputs.state) is None:
-                raise NotTriedError("it returns no final state, last in a tuple or by its name")
-            parts.append(layout.in_time(outputs))
-            carried = outputs.state_names
-        joined: dict[str, Tensor] = {
-            name: torch.cat([part[name] for part in parts], layout.axes(name).time[0])
-            for name in parts[0]
-            if name not in carried
-        }
-        return layout.in_time(outputs) | joined | _final(outputs, layout)
-
-    return streamed
+    yield from (pair(pieces, [size.seq_len]) for pieces in _splits(size.seq_len, draws.seq_lens))
+    allowed = draws.seq_lens or ()
+    if not allowed or size.seq_len != allowed[-1] or any(_splits(n, allowed) for n in allowed):
+        return
+    short, long = allowed[0], allowed[-1]  # no length is made of the others
+    if short < long:
+        yield pair([short, long], [long, short])
+    elif isinstance(answer := judged.answer, Reference) and answer.separate:
+        found = pair([long, long], [long, long], answer.run)
+        said = "Two pieces, with the state carried, differ from the reference's."
+        yield replace(found, said=said, reference=replace(answer.anew(), run=found.plain))
+    else:
+        yield replace(pair([long, long], [2 * long]), unlisted=True)
 
 
 def _splits(steps: int, allowed: Sequence[int] | None) -> list[tuple[int, ...]]:
@@ -169,10 +177,83 @@ def _splits(steps: int, allowed: Sequence[int] | None) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(split for split in splits if len(split) > 1 and min(split) > 0))
 
 
-Law = Callable[[Call, Layout, Size], Iterator[Pair]]
-LAWS: dict[Cause, Law] = {
+LAWS: dict[Cause, Callable[[Judged, Parts, Size], Iterator[Pair]]] = {
     "row-leak": rows,
     "future-leak": future,
     "padding-leak": padding,
-    "state-handoff": handoff,
+    HANDOFF: handoff,
 }
+
+
+def try_law(
+    law: Cause, judged: Judged, parts: Parts, size: Size, how: How, own_dtype: bool = False
+) -> list[Outcome]:
+    """In float64, and with `own_dtype` in that too. Code that raises on its own state raises."""
+    outcomes: list[Outcome] = []
+    try:
+        for pair in LAWS[law](judged, parts, size):
+            outcomes += _tried(law, pair, judged, parts, how, own_dtype)
+            if any(map(is_wrong, outcomes)):
+                break
+    except (_NotTriedError, NoStateError) as why:
+        outcomes.append(NotTried(law, str(why)))
+    return outcomes
+
+
+def _tried(
+    law: Cause, pair: Pair, judged: Judged, parts: Parts, how: How, own_dtype: bool
+) -> list[Outcome]:
+    between = Judged.between(judged.caller, pair.changed, pair.plain)
+    between = replace(between, answer=pair.reference or between.answer)
+
+    def agreement(how: How) -> Compared:
+        inputs = parts.draws.draw(pair.size)
+        return (
+            compare(between, inputs, how, True)
+            if own_dtype
+            else same_function(between, inputs, how)
+        )
+
+    try:
+        outcome = agreement(replace(how, backward=False))
+    except NoStateError:
+        raise
+    except Exception as error:
+        if law != HANDOFF or pair.unlisted:  # a row alone may rightly lose an axis, or be refused
+            return [NotTried(law, one_line(error))]
+        if not isinstance(error, OtherShapesError):
+            raise
+        outcome = Broken(law, f"Even the shapes do: {error.shapes}.")
+    gaps = []
+    if passes(outcome) and law == HANDOFF and how.backward:
+        try:
+            outcome = agreement(how)
+        except RuntimeError as error:  # as when a cache is changed in place
+            gaps.append(NotTried(f"{law}: gradients", one_line(error)))
+    if passes(outcome):
+        return [Held((law,)), *gaps]
+    if pair.unlisted:
+        return [NotTried(law, "it takes one length alone; give two in seq_lens, or a reference")]
+    if judged.caller.recall(parts.draws.draw(pair.size), replace(how, backward=False)).seen.drawn:
+        return [NotTried(law, "it is random, in evaluation mode too")]
+    if not isinstance(outcome, Broken) or outcome.cause == "mutated-input":
+        return [outcome]
+    return [_told(law, pair, outcome)]
+
+
+def _told(law: Cause, pair: Pair, broken: Broken) -> Broken:
+    detail = broken.reason
+    if broken.fit and broken.tensor:
+        error = broken.fit.figures.tensors[broken.tensor].error
+        agree = "The values agree, and " if broken.fit.only_gradients_off else ""
+        detail = f"{agree}{broken.tensor} is off by {error:.2g}."
+    basis = "answer" if pair.reference else "itself"
+    reason = f"{pair.said} {detail}"
+    return replace(broken, cause=law, reason=reason, row=pair.row, details={}, basis=basis)  # type: ignore[arg-type]
+
+
+def follows_its_state(judged: Judged, inputs: Inputs, how: How) -> bool:
+    """Whether a zero initial state gives other outputs."""
+    values = replace(how, backward=False)
+    given, zero = (judged.run(own, values).outputs for own in (inputs, inputs.with_zero_state()))
+    return bool(differing(given, zero, 0.0))

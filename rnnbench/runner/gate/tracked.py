@@ -47,6 +47,8 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         {name: shape for plan in present for name, shape in plan.workloads.items()},
         {name: cell for plan in present for name, cell in plan.recurrences.items()},
         any(plan.interpret_triton for plan in present),
+        present[-1].skip,
+        present[-1].also,
     )
 
 

@@ -1,0 +1,43 @@
+"""The names of what a check tries, as `skip`, `also` and `report.checked` have them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rnnbench.errors import UsageError, require_choice
+
+VALUES, GRADIENTS, DIFFERENCES = "values", "gradients", "finite differences"
+STRIDES, FROZEN, FRESH_MEMORY = "strides", "frozen inputs", "fresh memory"
+UNUSED_OUTPUTS, LARGE_GRADIENTS = "unused outputs", "large gradients"
+WIDTHS, LONG, NO_STATE, DROPOUT = "widths", "long sequences", "no initial state", "dropout"
+CALLS, MODES = "nondeterministic", "mode-mismatch"
+SEQUENCE_LAWS = ("row-leak", "future-leak", "padding-leak", "state-handoff")
+USUAL = (
+    *(VALUES, GRADIENTS, DIFFERENCES, CALLS, MODES, *SEQUENCE_LAWS, STRIDES, FROZEN),
+    *(FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS, WIDTHS, LONG, NO_STATE, DROPOUT),
+)
+ON_REQUEST = SECOND_DERIVATIVES, FORWARD_MODE, VMAP = "second derivatives", "forward mode", "vmap"
+
+Names = Iterable[str] | str
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the caller leaves out of a check, and adds to it."""
+
+    skip: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, skip: Names, also: Names, regimes: Iterable[str] = ()) -> "Scope":
+        scope, known = cls(as_names(skip), as_names(also)), (*USUAL, *ON_REQUEST, *regimes)
+        for name in scope.skip:
+            require_choice("name to skip", name, known)
+        for name in scope.also:
+            require_choice("name for also", name, ON_REQUEST)
+            if name in scope.skip:
+                raise UsageError(f"{name!r} is in both skip and also; give it once")
+        return scope
+
+
+def as_names(given: Names) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))

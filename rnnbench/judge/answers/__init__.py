@@ -1,0 +1,1 @@
+"""Exact answers with their rounding floors: the oracle, a reference, finite differences."""

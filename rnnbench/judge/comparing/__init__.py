@@ -1,0 +1,1 @@
+"""Holds a run against an exact answer, and gathers what could excuse a difference."""

@@ -1,0 +1,46 @@
+"""The laws that hold only on request: second derivatives, forward mode and vmap."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rnnbench.cases.gradient import Gradient
+from rnnbench.judge.comparing.judged import Judged
+from rnnbench.judge.discrepancy import not_finite, or_zero
+from rnnbench.judge.evidence import Broken, Held, Outcome
+from rnnbench.judge.subjects.caller import FLOAT32, Caller, cotangents_for
+from rnnbench.judge.subjects.inputs import Inputs, drawn_cotangents
+from rnnbench.judge.subjects.protocol import How, Path
+
+
+def forward_mode(judged: Judged, inputs: Inputs, how: How) -> Outcome:
+    """For any tangent t and cotangent c, c·(Jt) by forward mode is (Jᵀc)·t by the backward pass."""
+    caller, how = judged.caller, replace(how, path=Path())
+    runs = [(how, 512 * inputs.precision.roundoff if not inputs.precision.narrow else 0.25)]
+    if caller.watched.narrowest.narrow or caller.watched.tf32_allowed:
+        runs = [(how, 0.25)]
+    if caller.is_exact:
+        runs.append((caller.widened(how, careful=True), 32 * FLOAT32.roundoff))
+    for own, share in runs:
+        if broken := _disagreement(caller, inputs, own, share):
+            return broken
+    return Held(())
+
+
+def _disagreement(caller: Caller, inputs: Inputs, how: How, share: float) -> Broken | None:
+    forward = caller.run(inputs, replace(how, derived="tangents", backward=False))
+    if broken := not_finite(forward.outputs):
+        return Broken("non-finite", f"NaN or infinity in the tangent of {broken[0]}.")
+    tangents = drawn_cotangents({name: inputs.arrays[name].shape for name in forward.seen.tangents})
+    for name, cotangent in cotangents_for(inputs, forward.outputs).items():
+        gradients = caller.run(inputs.from_outputs([name]), how).gradients
+        ahead = cotangent * or_zero(forward.outputs[name])
+        back = [or_zero(gradients.get(Gradient(n))) * tangent for n, tangent in tangents.items()]
+        size = float(np.linalg.norm(ahead) + sum(map(np.linalg.norm, back)))
+        if (gap := abs(float(ahead.sum() - sum(map(np.sum, back))))) > share * size:
+            reason = (
+                f"The tangent of {name} is not what the backward pass implies: they are "
+                f"{gap / size:.2g} of their size apart."
+            )
+            return Broken("backward-mismatch", reason, tensor=name)
+    return None

@@ -1,0 +1,74 @@
+"""Results don't depend on the path: a layout, what is frozen, fresh memory, or torch's modes."""
+
+from dataclasses import replace
+
+from rnnbench.cases.gradient import tensor_of
+from rnnbench.judge.comparing.compare import compare
+from rnnbench.judge.comparing.judged import Judged
+from rnnbench.judge.discrepancy import differing, limit_for
+from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome, Unclear
+from rnnbench.judge.subjects.caller import FLOAT32, Run
+from rnnbench.judge.subjects.inputs import Inputs
+from rnnbench.judge.subjects.protocol import How
+from rnnbench.judge.verdict import is_wrong, passes
+
+
+def same_on_path(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcome:
+    """`how` is `usual` on another path."""
+    caller = judged.caller
+    if _agree(caller.run(inputs, how), caller.recall(inputs, usual), inputs, how):
+        return Held(())
+    return _in_earnest(judged, inputs, how, usual)
+
+
+def same_in_mode(
+    judged: Judged, inputs: Inputs, how: How, usual: How, label: str, thorough: bool
+) -> Outcome:
+    """`how` is `usual` without a graph, or in the other of training and evaluation."""
+    caller = judged.caller
+    got, plain = caller.run(inputs, how), caller.recall(inputs, usual)
+    if not _agree(got, plain, inputs, how):
+        watching = (replace(own, backward=False, watched=True) for own in (how, usual))
+        if any(caller.run(inputs, own).seen.noisy_layers for own in watching):
+            how, usual = replace(how, quiet=True), replace(usual, quiet=True, backward=False)
+            got, plain = caller.run(inputs, how), caller.recall(inputs, usual)
+        if why := _by_design(got, plain, how):
+            return NotTried(label, why)
+    if _agree(got, plain, inputs, how) and not (thorough and caller.is_exact):
+        return Held(())
+    if _agree(got, plain, inputs, how):
+        wide, exact = (caller.recall(inputs, caller.widened(own)) for own in (how, usual))
+        if _agree(wide, exact, replace(inputs, precision=FLOAT32), how):
+            return Held(())
+    return _in_earnest(judged, inputs, how, replace(usual, backward=False))
+
+
+def _by_design(got: Run, plain: Run, how: How) -> str:
+    if got.seen.drawn != plain.seen.drawn:
+        return "it draws other noise there"
+    if how.path.other_mode and (got.seen.updated or plain.seen.updated):
+        return "it keeps statistics in training"
+    if how.path.other_mode and got.outputs.keys() != plain.outputs.keys():
+        return "it returns other things there"
+    return ""
+
+
+def _agree(got: Run, plain: Run, inputs: Inputs, how: How) -> bool:
+    """To the last few digits. In 16 bits those could hide a fault, so there to the last bit."""
+    precision = inputs.precision
+    share = 0.0 if precision.narrow else limit_for(precision) * 2 * precision.roundoff
+    expected = {n for n in plain.gradients if how.backward and tensor_of(n) not in how.path.frozen}
+    if got.seen.mutated or got.results.keys() != {*plain.outputs, *expected}:
+        return False
+    return not differing(got.results, plain.results, share, borrowing=False)
+
+
+def _in_earnest(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcome:
+    """Against itself in float64 on the usual path, or where it has none, the exact answer."""
+    own = judged if not (judged.caller.is_exact or how.quiet) else Judged.of(judged.caller)
+    outcome = compare(own, inputs, how, thorough=True)
+    if is_wrong(outcome) and not passes(compare(own, inputs, usual)):
+        return Unclear("these numbers are beyond it on the usual path too")
+    if isinstance(outcome, Broken):
+        return replace(outcome, basis="itself" if own.is_alone else "answer")
+    return Held(()) if isinstance(outcome, Held) else outcome

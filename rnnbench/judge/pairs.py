@@ -1,0 +1,79 @@
+"""A function or a module together with its reference, if it has one."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rnnbench.cases.gradient import Gradient
+from rnnbench.judge.answers.reference import Reference
+from rnnbench.judge.comparing.judged import Judged
+from rnnbench.judge.evidence import NotTried, UnclearError
+from rnnbench.judge.subjects.caller import FLOAT64, Caller
+from rnnbench.judge.subjects.inputs import Inputs
+from rnnbench.judge.subjects.protocol import How
+from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.pairing import require_same_weights
+from rnnbench.judge.subjects.torch.subject import TorchSubject
+
+
+@dataclass(frozen=True)
+class Pair:
+    code: FunctionCode
+    reference: FunctionCode | None
+    device: torch.device
+    dtype: torch.dtype | None
+    reference_device: torch.device | None = None  # where it is another
+    hasty: bool = False  # see `Reference`
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        theirs = self.reference.parameters if self.reference else {}
+        return self.code.parameters | {
+            n: w for n, w in theirs.items() if n not in self.code.parameters
+        }
+
+    @property
+    def has_unpaired(self) -> bool:
+        """Whether some gradient has no counterpart in a reference."""
+        return not self.reference or bool(
+            self.code.parameters.keys() - self.reference.parameters.keys()
+        )
+
+    def frozen_weights(self, how: How) -> list[NotTried]:
+        deciding = self.code.parameters | (self.reference.parameters if self.reference else {})
+        frozen = [name for name in self.code.parameters if not deciding[name].requires_grad]
+        return [NotTried(Gradient(name), "the weight is frozen") for name in frozen if how.backward]
+
+    def judged(self, inputs: Inputs, how: How) -> Judged:
+        """`inputs` are for the first calls, from which the code's traits are learnt."""
+        caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how)
+        names = list(caller.run(inputs, replace(how, backward=False)).outputs)
+        if not names:
+            raise BadArgumentError(
+                "it returned no floating-point tensor; return one, or pass loss="
+            )
+        if not self.reference:
+            return Judged.of(caller)
+        require_same_weights(self.reference, self.code)
+        code, elsewhere = replace(self.reference, output_names=names), self.reference_device
+        subject = TorchSubject(code, elsewhere or self.device, self.dtype, bool(elsewhere))
+        exact = Caller(subject, inputs, replace(how, wide=FLOAT64, widened="both"))
+        reference = Reference(exact, exact.recall, separate=True, hasty=self.hasty)
+        with reference.blamed():
+            exact.run(inputs, replace(how, wide=FLOAT64, widened="both", backward=False))
+        if exact.wide.format != FLOAT64:
+            raise UnclearError(
+                f"The reference is no exact answer: {exact.wide.hidden}. Write it in plain torch."
+            )
+        return Judged.of(caller, reference)
+
+    @staticmethod
+    def reference_caller(judged: Judged) -> Caller | None:
+        answer = judged.answer
+        return answer.caller if isinstance(answer, Reference) and answer.separate else None
+
+    def is_noisy(self, judged: Judged) -> bool:
+        """Whether either has dropout, other noise or batch statistics in the mode that it is in."""
+        callers = filter(None, [judged.caller, self.reference_caller(judged)])
+        return any(caller.watched.drawn or caller.watched.noisy_layers for caller in callers)

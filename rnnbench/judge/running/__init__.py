@@ -1,1 +1,0 @@
-"""Runs the code under test, and leaves it and its caller as they were."""

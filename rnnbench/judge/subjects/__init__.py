@@ -1,0 +1,1 @@
+"""How to call the code under test: arrays go in, and arrays come out."""

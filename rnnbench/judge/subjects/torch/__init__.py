@@ -1,0 +1,1 @@
+"""torch's functions, modules and cells as subjects."""

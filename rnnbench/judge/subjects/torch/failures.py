@@ -1,0 +1,58 @@
+"""What an exception from an implementation means."""
+
+import re
+import sys
+import traceback
+from pathlib import Path
+
+from rnnbench.errors import UsageError, one_line
+from rnnbench.judge.evidence import Raised, Unclear, UnclearError
+from rnnbench.judge.subjects.protocol import WrongReturnError
+from rnnbench.judge.subjects.torch.devices import DeviceError
+from rnnbench.judge.subjects.torch.triton_interpreter import INSTALL, is_interpreting
+
+# How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
+_ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
+# How Triton, and torch, say that code wants a GPU.
+_KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
+_NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
+
+
+def outcome_of(error: BaseException) -> Raised | Unclear:
+    if isinstance(error, UnclearError):
+        why = f" {outcome_of(error.__cause__).reason}" if error.__cause__ else ""
+        return Unclear(f"{error}{why}", error.cause)
+    if isinstance(error, SystemExit):
+        return Raised(f"It called sys.exit({error.code!r}){_place(error)}.")
+    if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
+        return Raised(str(error))
+    if reason := _without_triton(error):
+        return Raised(reason, absent=True)
+    if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
+        return Raised(" ".join(str(error).split())[:300] or one_line(error), absent=True)
+    return Raised(one_line(error) + _place(error))
+
+
+def _without_triton(error: BaseException) -> str:
+    """What to do, where a kernel could not even be launched."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+        return f"It needs Triton; {INSTALL}."
+    if is_interpreting() and (_KERNEL_ON_CPU.search(str(error)) or _NO_GPU.search(str(error))):
+        return f"It asks for a GPU outside its kernels: {one_line(error)}{_place(error)}."
+    if _KERNEL_ON_CPU.search(str(error)):
+        return (
+            "It launches a Triton kernel on the CPU. Pass --interpret-triton, or call "
+            "rnnbench.interpret_triton() before importing it, or check it on a GPU."
+        )
+    return ""
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the user's own code that the exception passed."""
+    homes = [Path(__file__).parents[3], *getattr(sys.modules.get("triton"), "__path__", ())]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        ours = any(map(path.is_relative_to, homes))
+        if path.is_file() and not ours and "lib" not in path.parts:
+            return f" (at {path.name}:{frame.lineno})"
+    return ""

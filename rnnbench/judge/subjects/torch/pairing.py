@@ -1,0 +1,53 @@
+"""Gives a reference's parameters the names of the implementation's."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from rnnbench.judge.evidence import UnclearError
+from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.nests import is_inexact
+from rnnbench.judge.subjects.torch.tensors import converted, to_array
+
+
+def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> FunctionCode:
+    """Parameters pair up by identity, else by name, else by order. With `every`, all must.
+
+    The reference then computes with the other's numbers, which may have been rounded further.
+    """
+    ours, theirs = reference.parameters, code.parameters
+    names = {id(parameter): name for name, parameter in theirs.items()}
+    aliases = {name: names[id(p)] for name, p in ours.items() if id(p) in names}
+    aliases |= {n: n for n in ours if n in theirs and n not in {*aliases, *aliases.values()}}
+    if len(ours) == len(theirs):
+        spare = (name for name in theirs if name not in aliases.values())
+        aliases = {name: aliases.get(name) or next(spare) for name in list(ours)}
+    elif every:
+        raise BadArgumentError(
+            f"the reference has {len(ours)} parameters ({', '.join(ours)}) and the candidate has "
+            f"{len(theirs)} ({', '.join(theirs)}); they must pair up by name or by order"
+        )
+    for name, twin in aliases.items():
+        if ours[name].shape != theirs[twin].shape:
+            raise BadArgumentError(
+                f"the candidate's {twin} has shape {tuple(theirs[twin].shape)} and the reference's "
+                f"{name} has {tuple(ours[name].shape)}; give both the same layout and order"
+            )
+    unpaired = {name: f"reference.{name}" for name in ours if name not in aliases}
+    return replace(reference, aliases=aliases | unpaired)
+
+
+def require_same_weights(reference: FunctionCode, code: FunctionCode) -> None:
+    ours, theirs = (dict(c.module.named_buffers()) | c.parameters for c in (reference, code))
+    if unlike := [n for n in theirs if n in ours and not _same_values(ours[n], theirs[n])]:
+        reason = f"The two models hold different values in {', '.join(unlike)}."
+        raise UnclearError(reason, "different-weights")
+
+
+def _same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if a.shape != b.shape or not is_inexact(a):
+        return True  # buffers that only share a name, or counters
+    narrow = max(a.real.dtype, b.real.dtype, key=lambda kind: torch.finfo(kind).eps)
+    first, second = (to_array(converted(t, None, narrow)) for t in (a, b))
+    return np.array_equal(first, second, equal_nan=True)

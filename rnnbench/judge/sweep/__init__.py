@@ -1,0 +1,1 @@
+"""What to try, and the one loop that tries it."""

@@ -1,0 +1,1 @@
+"""What the built-in recurrences and their forms share."""
