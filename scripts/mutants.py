@@ -138,7 +138,7 @@ def results(
 def brute_force(
     right: Function, mutant: Function, recurrence: Any, guard: Guard, named: str
 ) -> float | None:
-    """The largest relative difference in float64, or None where the mutant raises or changes a shape."""
+    """The largest relative difference in float64. None where it raises, or changes a shape."""
     on_path = guarded(right, mutant, guard, named) if guard.of_cotangent else mutant
     worst = 0.0
     for length in guard.lengths:

@@ -1,5 +1,6 @@
 """`make test-gpu`. These fail, and are not skipped, where there is no GPU."""
 
+import copy
 import random
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ import torch
 
 from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
+from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from rnnbench.recurrences.built_in import FORMS, built_in
@@ -112,6 +114,24 @@ def test_models():
     assert compare_models(reference, candidate, x)
     assert check_model(candidate.eval(), x.cuda())
     assert compare_models(reference.eval(), candidate, x)
+
+
+def test_cudnns_slope_at_zero_is_named_whatever_tf32_adds():
+    case = workload_case("rnn_relu", WORKLOADS["relu-identity"])
+    report = check("fused", case, device="cuda")
+    assert (report.verdict, report.cause, report.details["slope"]) == (
+        "convention",
+        "relu-at-zero",
+        1,
+    )
+
+
+@pytest.mark.parametrize("inside", [0.0, 0.5])
+def test_a_model_with_dropout_passes(inside):
+    reference = torch.nn.Sequential(torch.nn.Dropout(0.3), torch.nn.LSTM(8, 16, 2, dropout=inside))
+    candidate, x = copy.deepcopy(reference).cuda(), torch.randn(9, 3, 8)
+    check_model(candidate, x.cuda()).assert_ok()
+    compare_models(reference, candidate, x).assert_ok()
 
 
 def test_a_users_layer_takes_a_strided_case():

@@ -70,7 +70,7 @@ def known_fault(accepted: Sequence[Acceptance], series: str, torch: object, stat
     for entry in accepted:
         if entry.series and fnmatchcase(series, entry.series) and entry.verdict == state.verdict:
             version = not entry.torch or SpecifierSet(entry.torch).contains(str(torch), True)
-            if version and entry.cause in ("", state.cause, state.as_released.cause):
+            if version and (not entry.cause or state.may_be_stored_as(entry.cause)):
                 return entry.reason
     return ""
 

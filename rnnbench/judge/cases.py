@@ -169,7 +169,8 @@ def _without_dropout(code: CellCode, caller: Caller, inputs: Inputs, how: How) -
 
 def _parts(draws: Draws) -> Parts:
     def sample(inputs: Inputs) -> Run:
-        assert (case := inputs.case)
+        case = inputs.case
+        assert case
         outputs = oracle.forward(case, oracle_arrays(inputs, case, {})).outputs
         return Run(outputs, seen=Seen(state_names=case.output_names[1:]))
 

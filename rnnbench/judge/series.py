@@ -75,7 +75,7 @@ def check_at(
 
 
 def _find_floors_early(sweep: Sweep) -> None:
-    """A floor takes minutes at thousands of steps. It starts from those found at a shorter length."""
+    """A floor takes minutes at thousands of steps. It starts from one at a shorter length."""
     answer, short = sweep.judged.answer, short_size(sweep)
     if short != sweep.usual and isinstance(answer, Reference) and answer.separate:
         inputs = sweep.inputs(short)

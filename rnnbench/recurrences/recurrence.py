@@ -18,10 +18,10 @@ LONGEST = 2**20
 class Recurrence:
     """How to call an implementation, and what must hold of it.
 
-    `inputs(seq_len, batch)` returns keyword arguments, positional ones or one tensor. `reference`
-    takes the same. `state` is the keyword that takes the carried state. With `padding`, `inputs`
-    also takes `lengths`, and it may take `width`. With `state_may_be_none`, code that refuses
-    a state of None is at fault. Each of `regimes` changes the inputs into harder ones, which are tried
+    `inputs(seq_len, batch)` returns keyword arguments, positional ones or one tensor. It may take a
+    keyword `width`, with a default, and with `padding` it takes `lengths`. `reference` takes what
+    it returns. `state` is the keyword that takes the carried state, which has to take None too
+    with `state_may_be_none`. Each of `regimes` changes the inputs into harder ones, which are tried
     once the ordinary ones have passed. docs/recurrences.md has the rest.
     """
 

@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
     ("arguments", "status", "words"),
     [
         ("torch.nn:RNN --cell rnn_relu --num-layers 2 --no-bias --lengths 5,2", 0, "Training step"),
-        ("mine.py:instance --cell gru", 0, "ok in all 16 cases"),
+        ("mine.py:instance --cell gru", 0, "cases that it takes"),
         ("mine.py:detached --cell lstm --seq-len 5", 1, "detached-state"),
         ("mine.py:one_row --cell lstm", 1, "forward-mismatch"),
         ("mine.py:Narrow --cell lstm --num-layers 2", 3, "takes no argument num_layers"),
@@ -54,6 +54,8 @@ def folder(tmp_path, monkeypatch):
         ("mine.py:hangs --cell lstm --timeout 10", 1, "hung"),
         ("mine.py:scan_parallel --cell mine.py:short", 0, "Checked: values"),
         ("mine.py:stateless --cell mine.py:short", 1, "ignored-state"),
+        ("mine.py:stateless --cell mine.py:short --skip rows", 2, "choose from values"),
+        ("loop --cell gru --seq-len 3 --skip strides --also vmap", 0, "strides (skipped)"),
         ("mine.py:scan_parallel --cell mine.py:stateless", 2, "no rnnbench.Recurrence"),
     ],
 )
@@ -133,5 +135,7 @@ def test_the_readme_shows_the_report_that_its_lines_print(capsys):
         r"```(?:python|text)\n(.*?)```", (ROOT / "README.md").read_text(), re.S
     )
     exec(code, {})
-    printed, shown = (re.sub(r"drift \S+", "", text) for text in (capsys.readouterr().out, shown))
+    printed, shown = (
+        re.sub(r"(drift|error) \S+", "", text) for text in (capsys.readouterr().out, shown)
+    )
     assert printed.startswith(shown.removesuffix("  …\n"))

@@ -24,7 +24,7 @@ from tests.corpus import small_case
 WRONG = "wrong"
 RIGHT = {"lstm": corpus.lstm(), "gru": corpus.gru(), "rnn_tanh": corpus.rnn(torch.tanh)}
 RIGHT["rnn_relu"] = corpus.rnn(torch.relu)
-# With no oracle, no axes or no exact answer, a cause may be out of reach. Then its symptom is named.
+# With no oracle, no axes or no exact answer, a cause may be out of reach, and its symptom is named.
 OF_VALUES, OF_GRADIENTS = {"forward-mismatch"}, {"backward-mismatch", "missing-gradient"}
 NEED_THE_ORACLE = {"gate-order": OF_VALUES, "gru-reset-before": OF_VALUES}
 NEED_THE_ORACLE["narrow-accumulation"] = {"reduced-precision"}

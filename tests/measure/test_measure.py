@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from rnnbench import track
 from rnnbench.measure import probes, timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan
@@ -144,3 +145,20 @@ def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, 
     monkeypatch.setattr(timing, "sample", partial(timing.sample, clock=lambda: now[0]))
     ready = SimpleNamespace(steps=lambda training: nullcontext(step))
     assert probes._compile_time(ready, lambda: None) == 6.0
+
+
+def test_track_leaves_out_and_adds_by_a_pattern_of_series(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("from tests.judge.test_paths import while_frozen\n")
+    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
+    variants = dict.fromkeys(["one", "two"], ("linear_scan", "mine.py:while_frozen"))
+    tracked = partial(track, variants, workloads=["length-16"])
+    plan = tracked(skip={"*/one/*": ["frozen inputs", "hard reset"]}).plan
+    verdicts = [
+        measure(plan, "drift", f"linear_scan/{n}/length-16/float32/cpu")["verdict"]
+        for n in variants
+    ]
+    assert verdicts == ["ok", "wrong"]
+    with pytest.raises(ValueError, match="no series matches"):
+        tracked(skip={"one": ["strides"]})
+    with pytest.raises(ValueError, match="choose from second derivatives"):
+        tracked(also=["strides"])

@@ -69,7 +69,7 @@ def _marks(part: Part) -> Iterator[tuple[object, ...]]:
             yield *alike, one.place, one.label
         if one.state.verdict not in FAULTY:
             continue
-        state = one.state.as_released
+        state = one.state.in_ids
         if not of_no_commit(event):
             yield *alike, one.place, state
         elif state.verdict == "error":

@@ -52,7 +52,7 @@ class Event:
         """Empty for a change of value. A finding's id is made from it, so its form must stay."""
         if self.start is not None:
             return "absent"
-        return " → ".join(str(state.as_released) for state in (self.before, self.after) if state)
+        return " → ".join(str(state.in_ids) for state in (self.before, self.after) if state)
 
 
 @dataclass(frozen=True, slots=True)

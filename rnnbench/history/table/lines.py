@@ -21,7 +21,14 @@ METHOD = ["version", "shape"]  # points of different methods are never joined
 
 
 _VAGUE = ("forward-mismatch", "backward-mismatch", "")
-_NAMED_LATER = ("skipped-dropout",)  # causes for which stored results may have a vague one
+# The causes under which stored results and acceptances may have the same fault.
+_STORED_AS = {
+    **dict.fromkeys(("skipped-dropout", "ignored-strides"), _VAGUE),
+    **dict.fromkeys(("ignored-state", "row-leak", "future-leak", "padding-leak"), _VAGUE[:1]),
+    "ignored-cotangent": ("backward-mismatch", "missing-gradient"),
+    "forward-mismatch": ("state-handoff",),
+}
+
 
 _Stored = Verdict | Literal["unknown"]
 
@@ -41,15 +48,17 @@ class State(NamedTuple):
         return with_cause(*self)
 
     @property
-    def as_released(self) -> "State":
-        """As results and ids that are older than its cause have it."""
-        return self._replace(cause=_VAGUE[0]) if self.cause in _NAMED_LATER else self
+    def in_ids(self) -> "State":
+        """As findings' ids have it. Acceptances store those, so a later name can't change them."""
+        return self._replace(cause=_VAGUE[0]) if self.cause == "skipped-dropout" else self
+
+    def may_be_stored_as(self, cause: str) -> bool:
+        return cause == self.cause or cause in _STORED_AS.get(self.cause, ())
 
     def is_like(self, other: "State") -> bool:
-        """Whether they are the same, or one merely names the fault that the other has."""
-        causes = {self.cause, other.cause}
-        renamed = bool(causes & {*_NAMED_LATER}) and bool(causes & {*_VAGUE})
-        return self.verdict == other.verdict and (len(causes) == 1 or renamed)
+        """Whether they are the same, or one merely has a better name for the other's fault."""
+        named_alike = self.may_be_stored_as(other.cause) or other.may_be_stored_as(self.cause)
+        return self.verdict == other.verdict and named_alike
 
     @property
     def is_vague(self) -> bool:

@@ -25,7 +25,8 @@ class Oracle:
     _latest: dict[tuple[Inputs, float], "SolvedCase"] = field(default_factory=dict)
 
     def solve(self, inputs: Inputs, how: How, careful: bool = False) -> "SolvedCase":
-        assert (case := inputs.case)
+        case = inputs.case
+        assert case
         slope = how.exact_slope or 0.0
         key = inputs, slope
         if key not in self._latest:
@@ -54,7 +55,8 @@ class SolvedCase:
         return latest
 
     def with_slope(self, slope: float) -> tuple[Results, int]:
-        assert (fit := self._latest)
+        fit = self._latest
+        assert fit
         if fit.kinks is None:
             return fit.exact, 0
         return fit.solve(fit.problem.supposing(slope_at_zero=slope)), int(fit.kinks.at_zero.sum())

@@ -1,4 +1,4 @@
-"""Any code in float64 as the exact answer. Its floor is how far rounding each operation moves it."""
+"""Any code in float64 as the exact answer. Its floor is how far rounding moves it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress

@@ -1,4 +1,4 @@
-"""Hypotheses about one of torch's cells. One holds only if the oracle, under it, gives the result."""
+"""Hypotheses about one of torch's cells. One holds if the oracle, under it, gives the result."""
 
 import itertools
 from collections.abc import Iterator

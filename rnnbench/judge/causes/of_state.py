@@ -37,7 +37,8 @@ def ignored_state(failure: Failure) -> Explanation | None:
 
 
 def _forgets_earlier_pieces(failure: Failure) -> bool:
-    assert (parts := failure.parts)
+    parts = failure.parts
+    assert parts
     steps = (parts.draws.seq_lens or [3])[0]
     size = Size(2 * steps, 2)
     way = in_pieces(failure.judged.run, parts, size, [steps, steps])
@@ -66,7 +67,8 @@ def broken_law(law: Cause, failure: Failure) -> Explanation | None:
 
 def _right_but_for_state(failure: Failure) -> bool:
     """Whether one whole call from a zero state has the right outputs, the final state aside."""
-    assert (parts := failure.parts)
+    parts = failure.parts
+    assert parts
     values = replace(failure.usual, backward=False)
     for size in (failure.size, failure.roomy):
         inputs = parts.draws.draw(size)

@@ -181,7 +181,7 @@ def _cudnn(difference: _Difference) -> Broken | None:
 
 
 def _kernel_rounding(difference: _Difference) -> Broken | None:
-    """Rounding changes on nearby inputs, and a fault stays. This needs no view of the arithmetic."""
+    """Rounding changes on nearby inputs, and a fault stays. So it serves for a kernel."""
     fit, judged = difference.fit, difference.judged
     inside = (FORMATS[name] for name in difference.own.seen.kernel_formats - {"tf32"})
     if not judged.caller.kernel or any(own.digits < fit.precision.digits for own in inside):

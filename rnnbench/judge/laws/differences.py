@@ -138,7 +138,7 @@ class _Differences:
         return [Held((GRADIENTS, DIFFERENCES), figures, seen), *gaps]
 
     def _real(self, faint: list[str], run: Run) -> list[str]:
-        """Those that are more than what rounding leaves of a zero, which changes on nearby numbers."""
+        """Those that are more than what rounding leaves of a zero, which is never steady."""
         if not faint:
             return []
         near = self._run(self.inputs.nudged(1e-4, 0)).gradients

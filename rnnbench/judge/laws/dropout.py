@@ -21,7 +21,8 @@ _SAMPLES = 16
 @np.errstate(all="ignore")
 def drops_as_torch_does(caller: Caller, inputs: Inputs, how: How) -> Outcome:
     """Compares the outputs under many masks with the oracle's under masks of its own."""
-    assert (case := inputs.case)
+    case = inputs.case
+    assert case
     runs = [caller.run(inputs, replace(how, backward=False, seed=seed)) for seed in range(_SAMPLES)]
     narrowest = caller.watched.narrowest
     precision = narrowest if narrowest.narrow else inputs.precision

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from rnnbench.judge.subjects.draws import Draws, Size, row_lengths
 from rnnbench.judge.subjects.inputs import Arguments, Inputs, Slot, drawn_cotangents
 
 # Changes to a `Case`. Trained networks saturate; at the largest scale, exp overflows in float32.
-REGIMES: Mapping[str, Mapping[str, Any]] = {
+REGIMES: Mapping[str, Mapping[str, object]] = {
     **{f"inputs times {scale}": {"input_scale": scale} for scale in (8, 30, 300)},
     "zero inputs": {"zero_steps": True},
 }
@@ -56,14 +55,14 @@ def size_of(case: Case) -> Size:
 
 
 def resized(case: Case, size: Size) -> Case:
-    changes = {
+    changes: dict[str, object] = {
         "seq_len": size.seq_len,
         "batch": size.batch,
         "seed": (case.seed + size.seed) % 2**32,
     }
     if size[:3] != size_of(case)[:3]:
         packed = size.ragged or case.lengths is not None
-        changes["lengths"] = row_lengths(size, "right") if packed else None  # type: ignore[assignment]
+        changes["lengths"] = row_lengths(size, "right") if packed else None
     if size.width:
         changes |= {"hidden_size": size.width, "input_size": size.width // 2 - 1 | 1}
     if size.stateless:

@@ -63,7 +63,8 @@ def _failing_alike(sweep: Sweep, trial: Trial, fault: Record) -> Record | None:
 
 def _plainest(sweep: Sweep, fault: Record) -> Record:
     """Without each odd feature that the fault doesn't need."""
-    assert (trial := fault.trial)
+    trial = fault.trial
+    assert trial
     for single in trial.singly:
         if found := _failing_alike(sweep, single, fault):
             fault, trial = found, single
@@ -83,7 +84,8 @@ def _plainest(sweep: Sweep, fault: Record) -> Record:
 
 def _shrunk(sweep: Sweep, fault: Record) -> Record:
     """Closes in on the last length that passed. Chunks end at powers of two, so those go first."""
-    assert (trial := fault.trial)
+    trial = fault.trial
+    assert trial
     if sweep.sizes != "any" or not sweep.parts or sweep.parts.draws.seq_lens:
         return fault
     plain = trial.test is tests.exactly and trial.demand == "usual" and trial.size.batch in (2, 3)
@@ -125,7 +127,8 @@ def _doubt_of_reference(sweep: Sweep, trial: Trial, broken: Broken) -> Unclear |
 def _of_reference(
     sweep: Sweep, reference: Reference, trial: Trial, gradients: bool
 ) -> Iterator[Outcome]:
-    assert (parts := sweep.parts)
+    parts = sweep.parts
+    assert parts
     caller, skip = reference.caller, sweep.scope.skip
     how = replace(sweep.how, backward=gradients, path=Path())
     size = trial.size._replace(

@@ -61,6 +61,7 @@ def _swept(
     sweep: Sweep, show: Callable[[str], None], announce: Announce | None
 ) -> Iterator[Record]:
     failed: set[str] = set()  # the regimes. Each is tried, so that the report can say which pass.
+    checked: set[str] = set()
     left_out: dict[str, list[str]] = {}
     for trial in trials(sweep):
         if isinstance(trial, NotTried):
@@ -68,13 +69,15 @@ def _swept(
         elif trial.kind in sweep.scope.skip or trial.kind in failed:
             continue
         elif trial.repeat and sweep.clock.spent > sweep.budget:
-            left_out.setdefault(trial.kind, []).append(trial.label)
+            if not trial.kind or trial.kind in checked:  # or it is listed as a whole
+                left_out.setdefault(trial.kind, []).append(trial.label)
         else:
             show(_name(trial))
             if announce:
                 announce(trial)
             records = _timed(sweep, trial)
             fault = fault_in(records)
+            checked |= checked_by(record.outcome for record in records)
             yield from (record for record in records if not fault or not fault_in([record]))
             if fault:
                 show("looking for the cause")

@@ -17,7 +17,7 @@ from rnnbench.judge.subjects.protocol import COMPILER, Layout, Path, cotangent_n
 from rnnbench.judge.sweep import tests
 from rnnbench.judge.sweep.sweep import Sweep, Test, Trial
 
-# Each tensor takes each in turn, and its neighbours take others: code may use one's strides for all.
+# Each tensor takes each in turn, and its neighbours others: code may use one's strides for all.
 _TURNS: tuple[Layout | None, ...] = ("sliced", "transposed", None, "swapped")
 _LARGE = 1024.0  # as a loss is scaled for float16
 

@@ -24,7 +24,8 @@ def progress(subject: str) -> Iterator[Callable[[str], None]]:
         if done.wait(PATIENCE):
             return
         while not done.is_set():
-            line = f"checking {subject}: {time.monotonic() - started:.0f} s, trial {len(steps)}, {steps[-1]}"
+            seconds = time.monotonic() - started
+            line = f"checking {subject}: {seconds:.0f} s, trial {len(steps)}, {steps[-1]}"
             stream.write(_CLEAR + line[: shutil.get_terminal_size().columns - 1])
             stream.flush()
             done.wait(0.5)

@@ -52,6 +52,8 @@ def _exactly(
 
 def in_brief(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
     """Whether it is the same function, and stays finite in its own dtype."""
+    if sweep.judged.is_alone:  # then float64 has nothing to be held against but its own dtype
+        return [compare(sweep.judged, inputs, trial.how)]
     outcome = same_function(sweep.judged, inputs, trial.how)
     if passes(outcome) and not_finite(sweep.judged.run(inputs, trial.how).outputs):
         return [compare(sweep.judged, inputs, trial.how)]
@@ -85,7 +87,8 @@ def starts_from_state(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcom
 
 
 def in_own_mode(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
-    assert (own := sweep.own_mode)
+    own = sweep.own_mode
+    assert own
     caller, how = sweep.judged.caller, trial.how
     outcomes = calls.equal_calls(caller, inputs, how, sweep.thorough)
     if inputs.case and all(map(passes, outcomes)):

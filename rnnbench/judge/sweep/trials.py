@@ -26,7 +26,7 @@ _CHUNKED = 65  # past one chunk of any usual size
 _ALWAYS = (1, 2, USUAL_LENGTH, 33, 64, _CHUNKED, 129)  # the other lengths are repeats
 _LAW_LENGTHS = (2, USUAL_LENGTH, _CHUNKED, 257)
 _REGIME_LENGTH = 257
-_LONGEST_TRIAL = 25.0  # seconds
+_WHOLE_SWEEP = 45.0  # seconds by which the long sequence should be done
 _MOST_ELEMENTS = 2**26  # in one tensor: half a gigabyte in float64
 _ASK = "seq_lens or --seq-len tries any length"
 
@@ -187,11 +187,12 @@ def _long(sweep: Sweep) -> Iterator[Trial | NotTried]:
     trial = replace(_plain(sweep, size), kind=checks.LONG, demand="optional")
     # A forward pass with no graph takes a quarter of the time at most, and far less memory.
     seconds = sweep.clock.predicted(LONG_LENGTH) / 2  # of one row in place of two
-    if seconds > 4 * _LONGEST_TRIAL:
+    left = max(_WHOLE_SWEEP - sweep.clock.spent, _WHOLE_SWEEP / 4)
+    if seconds > 4 * left:
         yield NotTried(checks.LONG, f"{LONG_LENGTH:,} steps would take too long; {_ASK}")
     elif (largest := _largest_tensor(sweep)) > _MOST_ELEMENTS:
         yield NotTried(checks.LONG, f"{LONG_LENGTH:,} steps would take too much memory; {_ASK}")
-    elif sweep.how.backward and (seconds > _LONGEST_TRIAL or largest > _MOST_ELEMENTS / 8):
+    elif sweep.how.backward and (seconds > left or largest > _MOST_ELEMENTS / 8):
         values = replace(sweep.how, backward=False, inference=True)
         yield replace(trial, test=tests.in_brief, how=values, measures=False)
         yield NotTried(f"{checks.LONG}: gradients and rounding", f"{TOO_SLOW}; {_ASK}")

@@ -80,7 +80,7 @@ def packed(case: Case, sequence: Tensor) -> Tensor | PackedSequence:
 
 
 def case_how(subject: TorchSubject, inputs: Inputs, case: Case) -> How:
-    """How the case asks to be run. cuDNN refuses a strided state, which is no fault of its caller."""
+    """How the case asks to be run. That cuDNN refuses a strided state is no fault."""
     frozen = frozenset(case.no_grad)
     if case.contiguous:
         return How(frozen=frozen)

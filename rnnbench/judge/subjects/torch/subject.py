@@ -45,7 +45,7 @@ from rnnbench.judge.subjects.torch.triton_interpreter import Launches, watching
 from rnnbench.variants.switches import without_cudnn
 
 NO_BACKWARD_IN_EVALUATION = "can only be called in training mode"  # as cuDNN words it
-# torch frees by recursion each node that Python has seen, so a whole long graph overflows the stack.
+# torch frees by recursion each node that Python has seen, and a long graph overflows the stack.
 _MOST_NODES = 4000
 
 

@@ -24,6 +24,7 @@ from rnnbench.errors import UsageError
 from rnnbench.judge.subjects.protocol import COMPILED, INTERPRETED
 
 INSTALL = "install it with `pip install triton`, which needs Linux and no GPU"
+Internal = Any  # one of the interpreter's own objects, for which Triton has no types
 _OLDEST = (3, 4)
 _FORMATS = {"bf16": "bfloat16", "f16": "float16", "f32": "float32", "tf32": "tf32"}
 
@@ -88,13 +89,13 @@ def watching(launches: Launches) -> Iterator[Launches]:
 
 
 @cache
-def _watch_compiled(jit_function: Any) -> None:
+def _watch_compiled(jit_function: Internal) -> None:
     @cache
     def formats(code: str) -> set[str]:
         found = re.findall(r"(?:\b|x)(bf16|f16|f32|tf32)\b", code.replace("tt.ptr<", "tt.ptr_"))
         return {_FORMATS[name] for name in found}
 
-    def run(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(original: Internal, *args: Internal, **kwargs: Internal) -> Internal:
         for launches in _watchers:
             launches.kernel = launches.kernel or COMPILED
         compiled = original(*args, **kwargs)
@@ -105,7 +106,7 @@ def _watch_compiled(jit_function: Any) -> None:
     _around(jit_function, "run", run)
 
 
-def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def _around(owner: Internal, name: str, wrapper: Callable[..., Internal]) -> None:
     """`wrapper` gets the original, and then its arguments."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
@@ -117,7 +118,9 @@ def _lacking(what: str) -> NotImplementedError:
     )
 
 
-def _first_configuration(original: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+def _first_configuration(
+    original: Internal, tuner: Internal, *args: Internal, **kwargs: Internal
+) -> Internal:
     """There is nothing to time on, so take the first that the kernel's static asserts allow."""
     every, tuner.nargs = tuner.configs, dict(zip(tuner.arg_names, args))
     allowed = tuner.prune_configs(kwargs) if len(every) > 1 else every
@@ -139,11 +142,11 @@ def _raised_at(error: BaseException) -> traceback.FrameSummary:
     return traceback.extract_tb(error.__traceback__)[-1]
 
 
-def _mend_launches(interpreter: Any, tl: Any) -> None:
+def _mend_launches(interpreter: Internal, tl: Internal) -> None:
     from triton import JITFunction
     from triton.language.extra import libdevice
 
-    def launch(original: Any, executor: Any, *args: Any, **kwargs: Any) -> None:
+    def launch(original: Internal, executor: Internal, *args: Internal, **kwargs: Internal) -> None:
         _launch.name, _launch.spans = executor.fn.__name__, []
         for launches in _watchers:
             launches.kernel = INTERPRETED
@@ -153,7 +156,7 @@ def _mend_launches(interpreter: Any, tl: Any) -> None:
             with np.errstate(all="ignore"):
                 return original(executor, *args, **kwargs)
         except interpreter.InterpreterError as wrapped:
-            error: Any = wrapped
+            error: Internal = wrapped
         while isinstance(error, interpreter.InterpreterError) and error.__cause__:
             error = error.__cause__
         if isinstance(error, AssertionError) or "Triton's interpreter" in str(error):
@@ -181,7 +184,7 @@ def _mend_launches(interpreter: Any, tl: Any) -> None:
         if isinstance(member, JITFunction):
             setattr(tl.tensor, name, partialmethod(member))
 
-    def refuse(name: str, *_: Any, **__: Any) -> None:
+    def refuse(name: str, *_: Internal, **__: Internal) -> None:
         raise _lacking(f"it calls libdevice.{name}")
 
     for name, _ in inspect.getmembers(libdevice, inspect.isfunction):  # stubs that return None
@@ -213,13 +216,13 @@ class _AsCompiled(ast.NodeTransformer):
         return node
 
 
-def _mend_syntax(interpreter: Any, tl: Any) -> None:
-    def indices(loop: range, *bounds: Any) -> Iterator[Any]:
+def _mend_syntax(interpreter: Internal, tl: Internal) -> None:
+    def indices(loop: range, *bounds: Internal) -> Iterator[Internal]:
         wide = any(str(getattr(bound, "dtype", "")) == "int64" for bound in bounds)
         kind, own = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
         return (tl.tensor(interpreter.TensorHandle(np.array([i], own), kind), kind) for i in loop)
 
-    def logic(is_or: bool, *operands: Callable[[], Any]) -> Any:
+    def logic(is_or: bool, *operands: Callable[[], Internal]) -> Internal:
         tensors = []
         for operand in operands:
             if isinstance(value := operand(), tl.tensor):
@@ -229,7 +232,7 @@ def _mend_syntax(interpreter: Any, tl: Any) -> None:
         join = tl.tensor.logical_or if is_or else tl.tensor.logical_and
         return reduce(join, tensors) if tensors else value
 
-    def extreme(builtin: Any, *values: Any) -> Any:
+    def extreme(builtin: Internal, *values: Internal) -> Internal:
         if not any(isinstance(value, tl.tensor) for value in values):
             return builtin(*values)
         return reduce(tl.minimum if builtin is min else tl.maximum, values)
@@ -244,10 +247,10 @@ def _mend_syntax(interpreter: Any, tl: Any) -> None:
     )
 
 
-def _mend_numbers(interpreter: Any, tl: Any) -> None:
+def _mend_numbers(interpreter: Internal, tl: Internal) -> None:
     builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
 
-    def require_numpy(*operands: Any) -> None:
+    def require_numpy(*operands: Internal) -> None:
         """NumPy lacks these formats, and the interpreter would compute with their bits."""
         for operand in operands:
             kind = str(getattr(operand, "dtype", getattr(operand, "scalar", "")))
@@ -255,18 +258,18 @@ def _mend_numbers(interpreter: Any, tl: Any) -> None:
                 name = "bfloat16" if kind == "bf16" else "float8"
                 raise _lacking(f"it has no {name} products or sums, so check in float32 or float16")
 
-    def computed(original: Any, owner: Any, *operands: Any) -> Any:
+    def computed(original: Internal, owner: Internal, *operands: Internal) -> Internal:
         require_numpy(*operands)
         result = original(owner, *operands)
         if result.data.dtype == np.bool_:  # a comparison would pass for its operands' type
             result.dtype = tl.int1
         return result
 
-    def reduced(original: Any, owner: Any, tensors: Any) -> None:
+    def reduced(original: Internal, owner: Internal, tensors: Internal) -> None:
         require_numpy(*tensors)
         original(owner, tensors)
 
-    def cast(original: Any, owner: Any, source: Any, target: Any) -> Any:
+    def cast(original: Internal, owner: Internal, source: Internal, target: Internal) -> Internal:
         """It would cut bfloat16's digits off, and not round them."""
         for launches in _watchers if target.scalar.is_floating() else ():
             launches.formats.add(_FORMATS.get(target.scalar.name.replace("fp", "f"), "float64"))
@@ -286,11 +289,11 @@ def _mend_numbers(interpreter: Any, tl: Any) -> None:
     _around(interpreter.ReduceScanOpInterface, "check_tensor", reduced)
 
 
-def _mend_memory(interpreter: Any, tl: Any) -> None:
+def _mend_memory(interpreter: Internal, tl: Internal) -> None:
     """A kernel that leaves its tensors would corrupt this process, or be right by luck."""
     builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
 
-    def argument(original: Any, value: Any) -> Any:
+    def argument(original: Internal, value: Internal) -> Internal:
         if isinstance(value, (bool, float)):  # a compiled kernel gets these as tensors
             return interpreter.interpreter_semantic.to_tensor(value)
         if hasattr(value, "data_ptr"):
@@ -298,7 +301,7 @@ def _mend_memory(interpreter: Any, tl: Any) -> None:
             _launch.spans.append((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
         return original(value)
 
-    def outside(pointers: Any, mask: np.ndarray) -> np.ndarray | None:
+    def outside(pointers: Internal, mask: np.ndarray) -> np.ndarray | None:
         used, spans = pointers.data[mask], _launch.spans
         if spans is None or not used.size:
             return None
@@ -308,11 +311,18 @@ def _mend_memory(interpreter: Any, tl: Any) -> None:
         inside = [(start <= pointers.data) & (pointers.data < end) for start, end in spans]
         return stray if (stray := mask & ~np.any(inside, axis=0)).any() else None
 
-    def flags(pointers: Any, mask: Any) -> np.ndarray:
+    def flags(pointers: Internal, mask: Internal) -> np.ndarray:
         mask = mask if isinstance(mask, np.ndarray) else mask.data
         return mask.astype(bool).reshape(pointers.data.shape)
 
-    def load(original: Any, owner: Any, pointers: Any, mask: Any, *rest: Any, **named: Any) -> Any:
+    def load(
+        original: Internal,
+        owner: Internal,
+        pointers: Internal,
+        mask: Internal,
+        *rest: Internal,
+        **named: Internal,
+    ) -> Internal:
         if (stray := outside(pointers, mask := flags(pointers, mask))) is None:
             return original(owner, pointers, handle(mask, tl.int1), *rest, **named)
         for launches in _watchers:
@@ -322,21 +332,34 @@ def _mend_memory(interpreter: Any, tl: Any) -> None:
             result.data[stray] = np.nan if result.data.dtype.kind == "f" else 0x7FC0
         return result
 
-    def require_inside(pointers: Any, mask: Any) -> Any:
+    def require_inside(pointers: Internal, mask: Internal) -> Internal:
         if outside(pointers, mask := flags(pointers, mask)) is not None:
             raise IndexError(f"{_launch.name} writes outside its tensors; mask the store")
         return handle(mask, tl.int1)
 
-    def store(original: Any, owner: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+    def store(
+        original: Internal,
+        owner: Internal,
+        pointers: Internal,
+        value: Internal,
+        mask: Internal,
+        *rest: Internal,
+    ) -> Internal:
         value = handle(np.ascontiguousarray(value.data), value.dtype)
         return original(owner, pointers, value, require_inside(pointers, mask), *rest)
 
     def atomic(
-        original: Any, owner: Any, op: Any, at: Any, value: Any, mask: Any, *rest: Any
-    ) -> Any:
+        original: Internal,
+        owner: Internal,
+        op: Internal,
+        at: Internal,
+        value: Internal,
+        mask: Internal,
+        *rest: Internal,
+    ) -> Internal:
         return original(owner, op, at, value, require_inside(at, mask), *rest)
 
-    def from_address(original: Any, *args: Any) -> Any:
+    def from_address(original: Internal, *args: Internal) -> Internal:
         _launch.spans = None
         return original(*args)
 
@@ -347,30 +370,32 @@ def _mend_memory(interpreter: Any, tl: Any) -> None:
     _around(builder, "create_int_to_ptr", from_address)
 
 
-def _hasten(interpreter: Any, tl: Any) -> None:
+def _hasten(interpreter: Internal, tl: Internal) -> None:
     """Most of its time goes into working out types. Do that once for each kind of operand."""
     builder, handle, tensor = interpreter.interpreter_builder, interpreter.TensorHandle, tl.tensor
     builder.options = replace(builder.options, sanitize_overflow=False)  # computed, and not used
-    known: dict[Any, Any] = {}
+    known: dict[Internal, Internal] = {}
 
-    def numpy_type(original: Any, kind: Any) -> Any:
+    def numpy_type(original: Internal, kind: Internal) -> Internal:
         if kind.name not in known:
             known[kind.name] = original(kind)
         return known[kind.name]
 
-    def new_block(original: Any, block: Any, element: Any, shape: Any) -> None:
+    def new_block(original: Internal, block: Internal, element: Internal, shape: Internal) -> None:
         if (key := (element.name, *[getattr(n, "value", n) for n in shape])) not in known:
             original(block, element, shape)
             known[key] = vars(block)
         vars(block).update(known[key])
 
-    def new_tensor(original: Any, own: Any, handle: Any, type: Any) -> None:
+    def new_tensor(original: Internal, own: Internal, handle: Internal, type: Internal) -> None:
         if (key := (tensor, type.name)) not in known:
             original(own, None, type)
             known[key] = dict(vars(own))
         vars(own).update(known[key], handle=handle)
 
-    def operate(function: Any, original: Any, left: Any, right: Any, **named: Any) -> Any:
+    def operate(
+        function: Internal, original: Internal, left: Internal, right: Internal, **named: Internal
+    ) -> Internal:
         if not (is_tensor := isinstance(right, tensor)) and type(right) not in (int, float):
             return original(left, right, **named)
         key = function, left.type.name, right.type.name if is_tensor else (type(right), right)
@@ -386,7 +411,9 @@ def _hasten(interpreter: Any, tl: Any) -> None:
         data = function(left.handle.data.astype(own, copy=False), theirs)
         return tensor(handle(data, kind.scalar), kind)
 
-    def shaped(how: Any, key: Any, operands: Any, slowly: Callable[[], Any]) -> Any:
+    def shaped(
+        how: Internal, key: Internal, operands: Internal, slowly: Callable[[], Internal]
+    ) -> Internal:
         """For what only moves the numbers of `operands` into other shapes."""
         if key not in known:
             known[key] = [(result.type, result.handle.data.shape) for result in slowly()]
@@ -397,15 +424,17 @@ def _hasten(interpreter: Any, tl: Any) -> None:
             for own, (kind, shape) in zip(operands, known[key])
         ]
 
-    def broadcast(original: Any, *pair: Any) -> Any:
+    def broadcast(original: Internal, *pair: Internal) -> Internal:
         key = broadcast, pair[0].type.name, pair[1].type.name
         return shaped(np.broadcast_to, key, pair, lambda: original(*pair))
 
-    def index(original: Any, own: Any, axes: Any, **named: Any) -> Any:
+    def index(original: Internal, own: Internal, axes: Internal, **named: Internal) -> Internal:
         key = index, own.type.name, repr(axes)
         return shaped(np.reshape, key, [own], lambda: [original(own, axes, **named)])[0]
 
-    def cast(original: Any, own: Any, kind: Any, *rest: Any, **named: Any) -> Any:
+    def cast(
+        original: Internal, own: Internal, kind: Internal, *rest: Internal, **named: Internal
+    ) -> Internal:
         return own if own.dtype is kind else original(own, kind, *rest, **named)
 
     _around(interpreter.interpreter_semantic, "cast", cast)
