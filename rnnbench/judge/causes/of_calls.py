@@ -35,7 +35,7 @@ def ignored_strides(failure: Failure) -> Explanation | None:
         failure.inputs, failure.on_path(layouts=())
     ):
         return None
-    return Explanation(f"It is right once they are made contiguous. {failure.broken.reason}")
+    return Explanation(f"It is right with contiguous tensors. {failure.broken.reason}")
 
 
 def mode_mismatch(failure: Failure) -> Explanation | None:
