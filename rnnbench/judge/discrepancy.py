@@ -75,6 +75,11 @@ def differing(got: Results, expected: Results, share: float, borrowing: bool = T
     return list(filter(differs, unequal))
 
 
+def alike(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether one is nearly a multiple of the other."""
+    return bool(abs((a * b).sum()) > 0.95 * np.linalg.norm(a) * np.linalg.norm(b))
+
+
 def distance(got: Results, exact: Results) -> float:
     """The sum of the tensors' relative errors."""
     return sum(

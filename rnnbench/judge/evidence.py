@@ -89,6 +89,7 @@ class Broken:
 class Raised:
     reason: str
     absent: bool = False  # it says that a device, a dtype or an API is missing
+    silent: bool = False  # the code returned, and rnnbench found the wrong shape
 
 
 @dataclass(frozen=True)

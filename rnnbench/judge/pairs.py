@@ -68,12 +68,7 @@ class Pair:
             )
         return Judged.of(caller, reference)
 
-    @staticmethod
-    def reference_caller(judged: Judged) -> Caller | None:
-        answer = judged.answer
-        return answer.caller if isinstance(answer, Reference) and answer.separate else None
-
     def is_noisy(self, judged: Judged) -> bool:
         """Whether either has dropout, other noise or batch statistics in the mode that it is in."""
-        callers = filter(None, [judged.caller, self.reference_caller(judged)])
+        callers = [judged.caller, *([judged.reference.caller] if judged.reference else [])]
         return any(caller.watched.drawn or caller.watched.noisy_layers for caller in callers)

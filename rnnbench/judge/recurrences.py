@@ -83,7 +83,7 @@ def sweep_of(
     if pair.is_noisy(both):
         how, own_mode = replace(how, evaluating=True), OwnMode(own)
         both = pair.judged(probe, how)
-    shaping = pair.reference_caller(both) or both.caller
+    shaping = (both.reference or both).caller
 
     def sample(inputs: Inputs) -> Run:
         return shaping.run(inputs, shaping.widened(replace(how, backward=False)))

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from rnnbench.checks import Scope
-from rnnbench.judge.answers.reference import Reference
 from rnnbench.judge.discrepancy import Discrepancy, Figures
 from rnnbench.judge.recurrences import about, sweep_of
 from rnnbench.judge.report import Report
@@ -76,8 +75,8 @@ def check_at(
 
 def _find_floors_early(sweep: Sweep) -> None:
     """A floor takes minutes at thousands of steps. It starts from one at a shorter length."""
-    answer, short = sweep.judged.answer, short_size(sweep)
-    if short != sweep.usual and isinstance(answer, Reference) and answer.separate:
+    answer, short = sweep.judged.reference, short_size(sweep)
+    if short != sweep.usual and answer:
         inputs = sweep.inputs(short)
         answer.solve(inputs, sweep.how).draw(sweep.judged.precision(inputs))
 

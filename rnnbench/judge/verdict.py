@@ -56,7 +56,9 @@ ALLOWANCES = (
     Allowance("ok", NearKink, lambda shown, _: shown.times_limit > 20),
     # Gaps. Each is listed as not checked.
     Allowance("ok", NotTried, lambda gap, at: not gap.promised or gap.name in at.checked),
-    Allowance("ok", Raised, lambda _, at: at.evidence.demand == "optional"),
+    Allowance(
+        "ok", Raised, lambda raised, at: not raised.silent and at.evidence.demand == "optional"
+    ),
     Allowance("ok", Raised, lambda raised, at: raised.absent and at.evidence.demand != "required"),
     Allowance("ok", Unclear, lambda _, at: at.evidence.demand in ("optional", "regime")),
     # 16 bits run out at some length in most recurrences. That says nothing of the code.

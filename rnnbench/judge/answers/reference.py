@@ -27,12 +27,12 @@ from rnnbench.judge.discrepancy import (
 from rnnbench.judge.evidence import UnclearError
 from rnnbench.judge.subjects.caller import FLOAT64, Caller, Run, Way
 from rnnbench.judge.subjects.inputs import Inputs
-from rnnbench.judge.subjects.protocol import How, Path, WrongReturnError
+from rnnbench.judge.subjects.protocol import How, Path, WrongShapeError
 
 _COSTLY = 20_000  # elements in the arguments
 
 
-class OtherShapesError(WrongReturnError):
+class OtherShapesError(WrongShapeError):
     def __init__(self, ours: Mapping[str, object], theirs: Mapping[str, object]) -> None:
         names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
         self.shapes = ", ".join(f"{n} {ours.get(n)} against {theirs.get(n)}" for n in names)

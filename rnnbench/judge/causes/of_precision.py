@@ -10,7 +10,7 @@ from rnnbench.judge.answers.arithmetic import Tf32
 from rnnbench.judge.answers.oracle_fit import OracleFit
 from rnnbench.judge.causes.failure import Explanation, Failure
 from rnnbench.judge.comparing.excuses import TF32, fit_nearby
-from rnnbench.judge.discrepancy import Fit, distance, largest, or_zero
+from rnnbench.judge.discrepancy import Fit, alike, distance, largest, or_zero
 from rnnbench.judge.subjects.caller import FLOAT32
 
 
@@ -96,15 +96,11 @@ def _behaves_as_rounding(failure: Failure, fit: Fit, narrow: Format) -> bool:
     """
     name = max(fit.off, key=lambda n: (or_zero(fit.exact[n]).size, fit.figures.tensors[n].drift))
     error = fit.error(name)
-    if _alike(error, or_zero(fit.exact[name])):
+    if alike(error, or_zero(fit.exact[name])):
         return False
     try:
         near = fit_nearby(failure.judged, failure.inputs, failure.how, 4 * narrow.roundoff, 11)
     except NotImplementedError:  # without a second run, a slightly wrong derivative looks the same
         spread = (np.abs(error) > 0.02 * largest(error)).sum() > 0.2 * error.size
         return bool(spread) and not fit.only_gradients_off
-    return not _alike(error, near.error(name))
-
-
-def _alike(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(abs((a * b).sum()) > 0.95 * np.linalg.norm(a) * np.linalg.norm(b))
+    return not alike(error, near.error(name))

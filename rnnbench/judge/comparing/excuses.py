@@ -12,7 +12,16 @@ from rnnbench.cases.formats import FORMATS, Format
 from rnnbench.judge.answers.answer import Exact
 from rnnbench.judge.answers.reference import sizes_of
 from rnnbench.judge.comparing.judged import Judged
-from rnnbench.judge.discrepancy import Fit, Results, beyond, distance, finite, largest, or_zero
+from rnnbench.judge.discrepancy import (
+    Fit,
+    Results,
+    alike,
+    beyond,
+    distance,
+    finite,
+    largest,
+    or_zero,
+)
 from rnnbench.judge.evidence import (
     Broken,
     Cudnn,
@@ -150,8 +159,16 @@ def _autocast(difference: _Difference) -> Broken | None:
     if not narrow:
         return None
     reason = f"Under autocast it is as accurate as {narrow.name}, and right with autocast off."
+    fit = difference.fit
+    scaled = any(  # rounding leaves no large error that is a multiple of the result
+        fit.figures.tensors[name].relative_error > 4 * narrow.roundoff
+        and fit.error(name).size >= 16
+        and alike(fit.error(name), or_zero(fit.exact[name]))
+        for name in fit.off
+    )
     return difference.switched_off(
-        "autocast", lambda size: Narrowed(reason, size, narrow, difference.fits(narrow))
+        "autocast",
+        lambda size: Narrowed(reason, size, narrow, not scaled and difference.fits(narrow)),
     )
 
 

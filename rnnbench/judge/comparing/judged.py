@@ -30,6 +30,11 @@ class Judged:
     def is_alone(self) -> bool:
         return self.answer is self.itself
 
+    @property
+    def reference(self) -> Reference | None:
+        """The answer, where it is other code."""
+        return self.answer if isinstance(self.answer, Reference) and self.answer.separate else None
+
     def anew(self) -> "Judged":
         """Without the floors that were found so far: other inputs round otherwise."""
         answer = self.answer.anew() if isinstance(self.answer, Reference) else self.answer

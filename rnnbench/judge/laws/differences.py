@@ -65,6 +65,10 @@ def _at_best_precision(caller: Caller, inputs: Inputs, how: How) -> list[Outcome
     return outcomes if isinstance(coarse[0], Unclear) else coarse
 
 
+def _is_binary(values: np.ndarray) -> bool:
+    return set(np.unique(values)) == {0, 1}
+
+
 @dataclass(frozen=True)
 class _Differences:
     caller: Caller
@@ -95,10 +99,12 @@ class _Differences:
             return float(sum(map(np.sum, terms))), float(sum(map(np.linalg.norm, terms)))
 
         possible = [name for name in run.gradients if self._may_be_mask(name, run)]
-        masks = [name for name in possible if self.inputs.lengths or np.ptp(point[tensor_of(name)])]
+        masks = [
+            name for name in possible if self.inputs.lengths or _is_binary(point[tensor_of(name)])
+        ]
         gradients = {name: value for name, value in run.gradients.items() if name not in masks}
         probed = against_differences(loss, point, gradients, self.precision, run.seen.padding_rows)
-        # All ones may be a mask too, if the outputs jump with it and don't follow it.
+        # Other whole numbers may be a mask or lengths too, if the outputs jump with them.
         masks += [name for name in possible if name in probed.unsettled]
         return [*self._told(probed, run, masks), *(NotTried(name, _MASK) for name in masks)]
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from rnnbench.cases.gradient import tensor_of
+from rnnbench.judge.answers.reference import OtherShapesError
 from rnnbench.judge.comparing.compare import compare
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import differing, limit_for
@@ -16,6 +17,8 @@ from rnnbench.judge.verdict import is_wrong, passes
 def same_on_path(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcome:
     """`how` is `usual` on another path."""
     caller = judged.caller
+    if caller.random:
+        how, usual = (replace(own, dense_noise=True) for own in (how, usual))
     if _agree(caller.run(inputs, how), caller.recall(inputs, usual), inputs, how):
         return Held(())
     return _in_earnest(judged, inputs, how, usual)
@@ -26,27 +29,39 @@ def same_in_mode(
 ) -> Outcome:
     """`how` is `usual` without a graph, or in the other of training and evaluation."""
     caller = judged.caller
-    got, plain = caller.run(inputs, how), caller.recall(inputs, usual)
+    plain = caller.recall(inputs, usual)
+    if how.path.other_mode and plain.seen.training:  # dropout has to switch itself off there
+        how = replace(how, quiet=False)
+    got = caller.run(inputs, how)
     if not _agree(got, plain, inputs, how):
+        evaluating = got if plain.seen.training else plain
+        if how.path.other_mode and evaluating.seen.drawn:
+            if inputs.case:
+                return Broken("mode-mismatch", "It is random in evaluation mode.", tensor="output")
+            return NotTried(label, "it is random in evaluation mode")
         watching = (replace(own, backward=False, watched=True) for own in (how, usual))
         if any(caller.run(inputs, own).seen.noisy_layers for own in watching):
             how, usual = replace(how, quiet=True), replace(usual, quiet=True, backward=False)
             got, plain = caller.run(inputs, how), caller.recall(inputs, usual)
         if why := _by_design(got, plain, how):
             return NotTried(label, why)
-    if _agree(got, plain, inputs, how) and not (thorough and caller.is_exact):
-        return Held(())
     if _agree(got, plain, inputs, how):
-        wide, exact = (caller.recall(inputs, caller.widened(own)) for own in (how, usual))
+        if not (thorough and caller.is_exact):
+            return Held(())
+        sides = how, replace(usual, backward=False)
+        wide, exact = (caller.run(inputs, caller.widened(own)) for own in sides)
         if _agree(wide, exact, replace(inputs, precision=FLOAT32), how):
             return Held(())
-    return _in_earnest(judged, inputs, how, replace(usual, backward=False))
+    try:
+        return _in_earnest(judged, inputs, how, replace(usual, backward=False))
+    except OtherShapesError as error:
+        return Broken("mode-mismatch", f"Even the shapes change with {label}: {error.shapes}.")
 
 
 def _by_design(got: Run, plain: Run, how: How) -> str:
     if got.seen.drawn != plain.seen.drawn:
         return "it draws other noise there"
-    if how.path.other_mode and (got.seen.updated or plain.seen.updated):
+    if how.path.other_mode and (got.seen.statistics or plain.seen.statistics):
         return "it keeps statistics in training"
     if how.path.other_mode and got.outputs.keys() != plain.outputs.keys():
         return "it returns other things there"
@@ -65,7 +80,11 @@ def _agree(got: Run, plain: Run, inputs: Inputs, how: How) -> bool:
 
 def _in_earnest(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcome:
     """Against itself in float64 on the usual path, or where it has none, the exact answer."""
-    own = judged if not (judged.caller.is_exact or how.quiet) else Judged.of(judged.caller)
+    own = (
+        judged
+        if not (judged.caller.is_exact or how.quiet or how.dense_noise)
+        else Judged.of(judged.caller)
+    )
     outcome = compare(own, inputs, how, thorough=True)
     if is_wrong(outcome) and not passes(compare(own, inputs, usual)):
         return Unclear("these numbers are beyond it on the usual path too")

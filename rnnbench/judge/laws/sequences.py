@@ -35,6 +35,7 @@ class Pair:
     row: int | None = None
     reference: Reference | None = None  # where `plain` calls that, and not the code itself
     unlisted: bool = False  # it takes a length that the code may not, so only agreement counts
+    spliced: bool = False  # both calls have the same shapes, and so the same noise
 
 
 def _way(
@@ -77,7 +78,12 @@ def future(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
             return parts.in_time(outputs, slice(step))
 
         ways = _spliced(judged.run, parts, size, before, (slice(step, None), ALL))
-        yield Pair(size, *ways, f"Outputs before step {step} change with the inputs from there on.")
+        yield Pair(
+            size,
+            *ways,
+            f"Outputs before step {step} change with the inputs from there on.",
+            spliced=True,
+        )
 
 
 def rows(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
@@ -94,7 +100,7 @@ def rows(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
     ways = _spliced(
         run, parts, size, lambda out: parts.in_rows(out, slice(1)), (ALL, slice(1, None))
     )
-    yield Pair(size, *ways, "Row 0 changes with the other rows.", row=0)
+    yield Pair(size, *ways, "Row 0 changes with the other rows.", row=0, spliced=True)
     blank = parts.draws.draw(size._replace(batch=1))
     among = _way(run, lambda outputs: parts.in_rows(outputs, last))
     alone = _way(run, parts.in_rows, lambda given: parts.part(given, blank, ALL, last, anew=False))
@@ -128,7 +134,7 @@ def _padded(run: Way, parts: Parts, size: Size, row: int, steps: slice) -> Itera
     if parts.draws.seq_lens:  # it may refuse the row's own length
         around = (slice(steps.start), own), (slice(steps.stop, None), own)
         ways = _spliced(run, parts, size, inside, *around)
-        yield Pair(size, *ways, f"{what} changes with the steps around it.", row)
+        yield Pair(size, *ways, f"{what} changes with the steps around it.", row, spliced=True)
     blank = parts.draws.draw(Size(length, 1))
     alone = _way(run, whole, lambda given: parts.part(given, blank, steps, own, anew=True))
     yield Pair(size, _way(run, inside), alone, f"{what} differs from itself run alone.", row)
@@ -157,7 +163,7 @@ def handoff(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
     short, long = allowed[0], allowed[-1]  # no length is made of the others
     if short < long:
         yield pair([short, long], [long, short])
-    elif isinstance(answer := judged.answer, Reference) and answer.separate:
+    elif answer := judged.reference:
         found = pair([long, long], [long, long], answer.run)
         said = "Two pieces, with the state carried, differ from the reference's."
         yield replace(found, said=said, reference=replace(answer.anew(), run=found.plain))
@@ -220,7 +226,7 @@ def _tried(
         raise
     except Exception as error:
         if law != HANDOFF or pair.unlisted:  # a row alone may rightly lose an axis, or be refused
-            return [NotTried(law, one_line(error))]
+            return [NotTried(law if pair.spliced else f"{law}: at other sizes", one_line(error))]
         if not isinstance(error, OtherShapesError):
             raise
         outcome = Broken(law, f"Even the shapes do: {error.shapes}.")
@@ -234,11 +240,18 @@ def _tried(
         return [Held((law,)), *gaps]
     if pair.unlisted:
         return [NotTried(law, "it takes one length alone; give two in seq_lens, or a reference")]
-    if judged.caller.recall(parts.draws.draw(pair.size), replace(how, backward=False)).seen.drawn:
+    if not pair.spliced and _is_noisy(judged, parts.draws.draw(pair.size), how):
         return [NotTried(law, "it is random, in evaluation mode too")]
     if not isinstance(outcome, Broken) or outcome.cause == "mutated-input":
         return [outcome]
     return [_told(law, pair, outcome)]
+
+
+def _is_noisy(judged: Judged, inputs: Inputs, how: How) -> bool:
+    """Whether its outputs change with the seed. It may draw numbers and not use them."""
+    runs = (judged.run(inputs, replace(how, backward=False, seed=seed)) for seed in range(4))
+    first = next(runs)
+    return bool(first.seen.drawn) and any(differing(r.outputs, first.outputs, 0.0) for r in runs)
 
 
 def _told(law: Cause, pair: Pair, broken: Broken) -> Broken:

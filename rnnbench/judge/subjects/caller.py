@@ -87,7 +87,8 @@ class Caller:
         self.off: frozenset[Switch] = frozenset()  # in all of its runs
         self.kernel = ""  # of Triton, once one was launched. That may be only at some sizes.
         self.library = ""  # that computed its first run with a graph
-        self.untuned = self.random = False
+        self.untuned = self.random = self.closes_over = False
+        self.unjudged: tuple[str, ...] = ()
         self._recent: dict[tuple[Inputs, How], Run] = {}
 
     def recall(self, inputs: Inputs, how: How) -> Run:
@@ -122,6 +123,8 @@ class Caller:
         if how.backward and not (self.library or how.wide):
             self.library = run.seen.kernel
         self.untuned |= run.seen.untuned
+        self.closes_over |= run.seen.closes_over
+        self.unjudged = run.seen.unjudged
         if run.seen.drawn and not self.random:
             self.random = True
             return self.run(inputs, how)

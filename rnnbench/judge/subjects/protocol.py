@@ -37,7 +37,7 @@ class Path:
     scale: float = 1.0  # the cotangents are multiplied by it, and the gradients divided
     no_grad: bool = False
     other_mode: bool = False  # evaluation for training, or the reverse
-    vmap: bool = False
+    vmap: int | None = None  # the axis along which it is one call among others
     calls: int = 1  # equal ones, in one session
     # For experiments:
     off: frozenset[Switch] = frozenset()
@@ -53,10 +53,12 @@ class How:
     inference: bool = False  # it has no gradients, so no graph is built
     frozen: frozenset[str] = frozenset()  # these never need a gradient
     evaluating: bool = False  # whatever mode a module is in
+    flipped: bool = False  # in the other of training and evaluation, and its exact answer too
     resting: frozenset[str] = frozenset()  # the parts of a module that are evaluating
     quiet: bool = False  # without dropout, in any mode
     seed: int = 0
     same_noise: bool = False  # draw equal noise in every dtype
+    dense_noise: bool = False  # and in every layout
     # gradients: those of a loss that is not linear stand in for the outputs.
     # tangents: the outputs' changes, by forward mode, along `drawn_cotangents` of the inputs.
     derived: Literal["gradients", "tangents"] | None = None
@@ -82,9 +84,12 @@ class Seen:
     mutated: list[str] = field(default_factory=list)
     detached: frozenset[str] = frozenset()  # outputs that came back cut off from the graph
     state_names: tuple[str, ...] = ()  # the outputs that are the final state
-    has_modes: bool = False  # training and evaluation
+    training: bool | None = None  # None where it has no such modes
     drawn: int = 0  # differs with what was drawn from the random sources; 0 for nothing
     updated: frozenset[str] = frozenset()  # the parts whose registered buffers changed
+    statistics: bool = False  # one of those holds more than a count
+    unjudged: tuple[str, ...] = ()  # the outputs that hold whole numbers
+    closes_over: bool = False  # a tensor that is neither an input nor a weight needs a gradient
     tangents: tuple[str, ...] = ()  # the inputs and weights that got one
     padding_rows: Mapping[str, int] = field(default_factory=dict)  # of embeddings, by weight
     relu_zeros: int = 0  # only with a `slope`
@@ -130,6 +135,10 @@ class Subject(Protocol):
 
 class WrongReturnError(Exception):
     """The code returned the wrong structure or shape."""
+
+
+class WrongShapeError(WrongReturnError):
+    """It ran without a word, so this is no refusal."""
 
 
 class NoStateError(Exception):

@@ -45,7 +45,7 @@ def understood(sweep: Sweep, fault: Record) -> Record:
         sweep.judged_in(trial.size.regime),
         inputs_for(sweep, trial),
         trial.how,
-        trial.how if trial.test is tests.in_own_mode else sweep.how,
+        replace(trial.how, path=sweep.how.path) if trial.test is tests.in_own_mode else sweep.how,
         passes_with,
         trial.size,
         None if costly or trial.test is tests.in_own_mode else sweep.parts,
@@ -105,8 +105,8 @@ def _shrunk(sweep: Sweep, fault: Record) -> Record:
 
 def _doubt_of_reference(sweep: Sweep, trial: Trial, broken: Broken) -> Unclear | None:
     """A broken reference never makes the implementation wrong."""
-    answer = sweep.judged.answer
-    if not (isinstance(answer, Reference) and answer.separate and sweep.parts):
+    answer = sweep.judged.reference
+    if not (answer and sweep.parts):
         return None
     if broken.basis != "answer" or broken.cause == "non-finite":  # it doesn't rest on the reference
         return None

@@ -110,11 +110,13 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
     """Each thing that can be checked ends as checked or as not checked."""
     checked = checked_by(record.outcome for record in records)
     reasons = {
-        r.outcome.name: r.outcome.reason for r in records[::-1] if isinstance(r.outcome, NotTried)
+        r.outcome.name.partition(": ")[0]: r.outcome.reason
+        for r in records[::-1]
+        if isinstance(r.outcome, NotTried)
     }
     regimes = sweep.parts.draws.regimes if sweep.parts and sweep.sizes == "any" else ()
     ended = any(verdict_of(record.evidence) in (*FAULTY, "unsupported") for record in records)
-    promises = set() if ended else _promised(sweep)
+    promises = set() if ended else _promised(sweep, records)
     yield from map(gap, sweep.gaps)
     for name in (*checks.USUAL, *checks.ON_REQUEST, *regimes):
         if name in sweep.scope.skip:
@@ -127,6 +129,17 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
     caller = sweep.judged.caller
     if caller.known_hidden and not sweep.spared:
         yield gap(NotTried("float64", f"{caller.known_hidden}, so it is judged in its own dtype"))
+    yield from (
+        gap(NotTried(name, "it holds whole numbers"))
+        for name in caller.unjudged
+        if checks.VALUES in checked
+    )
+    if caller.closes_over:
+        yield gap(
+            NotTried(
+                "tensors that it closes over", "pass them as inputs to have their gradients checked"
+            )
+        )
     if caller.untuned:
         yield gap(
             NotTried("autotuning", "the interpreter runs a kernel's first configuration alone")
@@ -138,7 +151,7 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
         yield Record(None, Evidence(refused or NotTried("anything", _NOTHING, promised=True)))
 
 
-def _promised(sweep: Sweep) -> set[str]:
+def _promised(sweep: Sweep, records: list[Record]) -> set[str]:
     """What the caller declared, and no exact answer has tried in passing."""
     names = {*sweep.scope.also, *[checks.GRADIENTS] * sweep.how.backward}
     if sweep.parts and not sweep.spared:
@@ -148,6 +161,9 @@ def _promised(sweep: Sweep) -> set[str]:
         )
         if draws.state and draws.causal and (alone or not has_state) and sweep.sizes != "given":
             names.add(HANDOFF)
+        refusals = (r.trial for r in records if isinstance(r.outcome, Raised))
+        if any(trial and trial.kind == HANDOFF and trial.demand == "usual" for trial in refusals):
+            names.add(HANDOFF)  # it doesn't take its own state
         if sweep.ragged and alone and sweep.sizes != "given":
             names.add("padding-leak")
     return names

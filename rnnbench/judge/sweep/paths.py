@@ -63,7 +63,7 @@ class Paths:
         serving = replace(self._usual, no_grad=True)
         if not self.sweep.how.inference:
             yield self._trial(checks.MODES, "no_grad", serving, tests.in_any_mode)
-        if self._run.seen.has_modes:
+        if self._run.seen.training is not None:
             other = replace(serving, other_mode=True)
             yield self._trial(checks.MODES, "training and evaluation", other, tests.in_any_mode)
 
@@ -96,6 +96,17 @@ class Paths:
             yield replace(trial, repeat=self.repeat or last)
         for name in self._arguments if len(self._arguments) > 2 else ():
             yield replace(self.laid_out({name: "sliced"}), repeat=True)
+
+    def serving(self) -> Iterator[Trial]:
+        """Code may have a kernel of its own for calls with no graph."""
+        if self.sweep.how.inference or checks.MODES in self.sweep.scope.skip:
+            return
+        layouts: tuple[Layout, ...] = ("sliced", "transposed")
+        poisoned = checks.FRESH_MEMORY not in self.sweep.scope.skip
+        for layout in layouts:
+            every = tuple((name, layout) for name in self._arguments)
+            path = replace(self._usual, layouts=every, no_grad=True, poisoned=poisoned)
+            yield self._trial(checks.STRIDES, f"all inputs {layout} under no_grad", path)
 
     def fresh_memory(self) -> Iterator[Trial]:
         yield self._trial(
@@ -152,15 +163,18 @@ class Paths:
 
     def on_request(self) -> Iterator[Trial]:
         for kind in self.sweep.scope.also:
-            how = replace(self.sweep.how, path=Path(vmap=kind == checks.VMAP))
-            if kind == checks.SECOND_DERIVATIVES:
-                how = replace(how, derived="gradients")
+            how = replace(self.sweep.how, path=Path())
+            ways = [replace(how, derived="gradients") if kind == checks.SECOND_DERIVATIVES else how]
+            if kind == checks.VMAP:
+                ways = [replace(how, path=Path(vmap=axis)) for axis in (0, -1)]
             if how.backward or kind == checks.VMAP:
-                yield Trial(kind, kind, tests.on_request, self.size, how, "required")
+                yield from (
+                    Trial(kind, kind, tests.on_request, self.size, way, "required") for way in ways
+                )
 
     def all(self) -> Iterator[Trial]:
         kinds = self.calls, self.modes, self.as_given, self.cotangents, self.fresh_memory
-        for kind in (*kinds, self.strides, self.frozen):
+        for kind in (*kinds, self.strides, self.serving, self.frozen):
             yield from kind()
 
 

@@ -61,13 +61,33 @@ def in_brief(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
 
 
 def as_usual(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
-    path = replace(sweep.how.path, off=trial.how.path.off)
-    return [paths.same_on_path(sweep.judged, inputs, trial.how, replace(sweep.how, path=path))]
+    path = replace(sweep.how.path, off=trial.how.path.off, no_grad=trial.how.path.no_grad)
+    return [paths.same_on_path(sweep.judged, inputs, trial.how, replace(trial.how, path=path))]
 
 
 def in_any_mode(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
-    label = f"{trial.kind}: {trial.label}"
+    label, reference = f"{trial.kind}: {trial.label}", sweep.judged.reference
+    if trial.how.path.other_mode and reference:  # whose own other mode says what is right there
+        training = reference.caller.watched.training
+        how = replace(sweep.how, flipped=True, quiet=not training)
+        both = sweep.judged.caller.watched.training == training
+        if (
+            both
+            and not reference.run(
+                inputs, reference.caller.widened(replace(how, backward=False))
+            ).seen.drawn
+        ):
+            on_cudnn = sweep.judged.caller.watched.cudnn_allowed  # no backward pass in evaluation
+            how = replace(how, backward=how.backward and not (training and on_cudnn))
+            return [_as_mode_mismatch(compare(sweep.judged.anew(), inputs, how), bool(training))]
     return [paths.same_in_mode(sweep.judged, inputs, trial.how, sweep.how, label, sweep.thorough)]
+
+
+def _as_mode_mismatch(outcome: Outcome, evaluating: bool) -> Outcome:
+    if not isinstance(outcome, Broken) or passes(outcome):
+        return outcome
+    reason = f"In {'evaluation' if evaluating else 'training'} mode alone: {outcome.reason}"
+    return replace(outcome, cause="mode-mismatch", reason=reason, details={}, basis="itself")
 
 
 def in_any_order(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
@@ -95,9 +115,23 @@ def in_own_mode(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
         outcomes.append(dropout.drops_as_torch_does(caller, inputs, how))
     if not all(map(passes, outcomes)):
         return outcomes
+    if not own.with_answer and (reference := sweep.judged.reference):
+        outcomes.append(_noise_beside(reference, sweep.judged, inputs, how))
     judged = sweep.judged if own.with_answer else Judged.of(caller)
     differs = not caller.has_same_noise_in_float64(inputs, how)
     return outcomes + _exactly(sweep, judged, inputs, how, True, True, differs)
+
+
+def _noise_beside(reference: Reference, judged: Judged, inputs: Inputs, how: How) -> Outcome:
+    """Another draw of the same noise would be right too, so only agreement and silence count."""
+    values = replace(how, backward=False)
+    theirs = reference.run(inputs, reference.caller.widened(values)).seen
+    ours = judged.run(inputs, replace(values, watched=True)).seen
+    if theirs.drawn and not (ours.drawn or ours.noisy_layers):
+        return Broken("skipped-dropout", "The reference draws noise there, and it draws none.")
+    if not theirs.drawn or passes(same_function(judged.anew(), inputs, values)):
+        return Held(())
+    return NotTried(f"{checks.DROPOUT}: its rate", "it draws other noise than the reference")
 
 
 def on_request(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:

@@ -11,7 +11,7 @@ from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.subjects.draws import Draws, Size
 from rnnbench.judge.sweep import tests
 from rnnbench.judge.sweep.paths import Paths
-from rnnbench.judge.sweep.sweep import Sweep, Trial
+from rnnbench.judge.sweep.sweep import GIVEN, Sweep, Trial
 
 # Faults sit at 1 and 2, and at and just past the powers of two at which chunks end.
 LENGTHS = tuple(sorted({2**power + offset for power in range(1, 10) for offset in (-1, 0, 1)}))
@@ -81,14 +81,22 @@ def _plain(sweep: Sweep, size: Size, label: str = "") -> Trial:
 
 
 def _of_usual_size(sweep: Sweep, size: Size) -> Iterator[Trial]:
-    if own := sweep.own_mode:
-        yield Trial(
-            checks.DROPOUT, "its own mode", tests.in_own_mode, size, own.how, "usual", own.numbers
-        )
+    yield from _in_own_mode(sweep, size)
     unseen = sweep.parts and sweep.judged.is_alone and not sweep.parts.draws.causal
     if unseen and sweep.inputs(size).state_names and "state-handoff" not in sweep.scope.skip:
         yield Trial("", "a zero state", tests.starts_from_state, size, sweep.how)
     yield from Paths(sweep, size).on_request()
+
+
+def _in_own_mode(sweep: Sweep, size: Size) -> Iterator[Trial]:
+    if not (own := sweep.own_mode):
+        return
+    label = f"its own mode at length {size.seq_len}" if size != GIVEN else "its own mode"
+    yield Trial(checks.DROPOUT, label, tests.in_own_mode, size, own.how, "usual", own.numbers)
+    paths = Paths(sweep, size)
+    for turn in (0, 1) if not own.numbers and checks.DROPOUT not in sweep.scope.skip else ():
+        trial = paths.laid_out(paths.in_turn(turn))
+        yield replace(trial, how=replace(own.how, path=trial.how.path), singly=())
 
 
 def _without_state(sweep: Sweep, draws: Draws, size: Size) -> Iterator[Trial]:
@@ -98,6 +106,16 @@ def _without_state(sweep: Sweep, draws: Draws, size: Size) -> Iterator[Trial]:
             sweep, size._replace(stateless=True), f"a state of None at length {size.seq_len}"
         )
         yield replace(trial, kind=checks.NO_STATE, demand=demand, measures=False)
+        if size.seq_len > 2 and checks.NO_STATE not in sweep.scope.skip:
+            yield from _without_graph(sweep, trial.size, trial.label)
+
+
+def _without_graph(sweep: Sweep, size: Size, label: str) -> Iterator[Trial]:
+    if not sweep.how.inference:
+        how = replace(sweep.how, backward=False, path=replace(sweep.how.path, no_grad=True))
+        yield Trial(
+            checks.MODES, f"no_grad with {label}", tests.in_any_mode, size, how, repeat=True
+        )
 
 
 def _laws(sweep: Sweep, size: Size, repeat: bool = False) -> Iterator[Trial]:
@@ -125,6 +143,7 @@ def _over_sizes(sweep: Sweep, draws: Draws) -> Iterator[Trial | NotTried]:
                 yield from _decoding(Paths(sweep, size_at(shortest, sweep.ragged), repeat=True))
         elif length == nearest(listed, _CHUNKED) > usual.seq_len:
             yield from _odd_in_every_way(sweep, draws, size)
+            yield from _in_own_mode(sweep, size)
         if listed or length in _LAW_LENGTHS or (length == COSTLY and sweep.judged.is_alone):
             yield from _laws(sweep, size, repeat=not listed and length > USUAL_LENGTH)
     if not listed and checks.LONG not in sweep.scope.skip:
@@ -156,12 +175,14 @@ def _other_shapes(sweep: Sweep, draws: Draws) -> Iterator[Trial]:
         yield replace(
             trial, kind=checks.WIDTHS, how=how, demand="optional", repeat=width == WIDTHS[-1]
         )
+        yield from _without_graph(sweep, trial.size, trial.label)
 
 
 def _decoding(paths: Paths) -> Iterator[Trial]:
     """One step often has code of its own, and gets slices of a sequence."""
     yield from (replace(trial, repeat=False) for trial in paths.modes())
     yield from paths.strides()
+    yield from paths.serving()
     yield from paths.fresh_memory()
     yield from paths.frozen()
 

@@ -77,15 +77,19 @@ def buffer_copies(modules: Iterable[nn.Module]) -> Buffers:
     }
 
 
-def updated_since(before: Buffers) -> frozenset[str]:
-    """The parts in which a registered buffer has changed."""
+def updated_since(before: Buffers) -> tuple[frozenset[str], bool]:
+    """The parts in which a registered buffer has changed, and whether any is more than a count."""
 
     def same(now: Tensor | None, then: Tensor | None) -> bool:
         return now is then if now is None or then is None else torch.equal(now, then)
 
-    return frozenset(
-        path for (part, path, name), then in before.items() if not same(getattr(part, name), then)
-    )
+    changed = [
+        (path, getattr(part, name))
+        for (part, path, name), then in before.items()
+        if not same(getattr(part, name), then)
+    ]
+    inexact = any(now is None or now.is_floating_point() or now.is_complex() for _, now in changed)
+    return frozenset(path for path, _ in changed), inexact
 
 
 def restore(before: Buffers) -> None:

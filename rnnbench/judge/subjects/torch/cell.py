@@ -16,6 +16,7 @@ from rnnbench.judge.subjects.protocol import (
     Layout,
     Path,
     WrongReturnError,
+    WrongShapeError,
     cotangent_name,
 )
 from rnnbench.judge.subjects.torch.binding import Impl, Layer, Load, bind
@@ -42,7 +43,7 @@ class CellCode:
             name: to_tensor(inputs.arrays[name], dtype, device).requires_grad_(name not in frozen)
             for name in inputs.case.weight_shapes()
         }
-        training = how.evaluating == how.path.other_mode
+        training = how.evaluating == (how.path.other_mode or how.flipped)
         with bind(self.impl, inputs.case, weights, self.load, training) as layer:
             yield layer
 
@@ -118,7 +119,7 @@ def _checked(returned: object, case: Case) -> Returned:
         if tuple(outputs[name].shape) != shape:
             steps = "batch, seq_len" if case.batch_first else "seq_len, batch"
             axes = steps if name == "output" else "layers × directions, batch"
-            raise WrongReturnError(
+            raise WrongShapeError(
                 f"{name} has shape {tuple(outputs[name].shape)}, expected {shape}; "
                 f"return it as ({axes}, features)"
             )

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
@@ -32,6 +32,7 @@ class Returned:
     tensors: dict[str, Tensor]  # the floating-point and complex ones
     state: object = None  # the final one, as the code itself returned it
     state_names: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()  # the other tensors
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def take_gradients(leaves: Mapping[str, Tensor]) -> Gradients:
 def set_mode(module: nn.Module, how: How) -> None:
     if how.evaluating:
         module.eval()
-    if how.path.other_mode:
+    if how.path.other_mode or how.flipped:
         module.train(not any(part.training for part in module.modules()))
     for name in how.resting:
         module.get_submodule(name).training = False
@@ -132,7 +133,8 @@ class FunctionCode:
         returned = _returned(value, arguments.state)
         if self.loss:
             returned.tensors[LOSS] = self._loss_of(self.loss, value, arguments)
-        return _renamed(returned, self.output_names)
+        whole = (name for name, t in named_tensors(value, "output").items() if not is_inexact(t))
+        return replace(_renamed(returned, self.output_names), unjudged=tuple(whole))
 
     def _loss_of(self, loss: Loss, value: object, arguments: Arguments) -> Tensor:
         copies = named_tensors(arguments.values)

@@ -59,17 +59,17 @@ def tangents(
     }
 
 
-def among_others(call: Call, arguments: Tensors) -> dict[str, Tensor]:
+def among_others(call: Call, arguments: Tensors, axis: int) -> dict[str, Tensor]:
     """The outputs of this call, where it is the second of three that vmap runs together."""
 
     def three(tensor: Tensor) -> Tensor:
         other = tensor.detach()
         if is_inexact(tensor) and not _real(other).eq(_real(other).round()).all():
-            return torch.stack([0.75 * other, tensor, 0.5 * other])
-        return torch.stack([other, tensor, other])
+            return torch.stack([0.75 * other, tensor, 0.5 * other], axis)
+        return torch.stack([other, tensor, other], axis)
 
     inexact = {name: tensor for name, tensor in arguments.items() if is_inexact(tensor)}
     batched = {name: three(tensor) for name, tensor in (inexact or arguments).items()}
     vmap = versions.require("torch.func", "vmap")
-    outputs = vmap(lambda own: call({**arguments, **own}), randomness="same")(batched)
+    outputs = vmap(lambda own: call({**arguments, **own}), axis, randomness="same")(batched)
     return {name: tensor[1] for name, tensor in outputs.items()}

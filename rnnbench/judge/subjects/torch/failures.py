@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
-from rnnbench.judge.subjects.protocol import WrongReturnError
+from rnnbench.judge.subjects.protocol import WrongReturnError, WrongShapeError
 from rnnbench.judge.subjects.torch.devices import DeviceError
 from rnnbench.judge.subjects.torch.triton_interpreter import INSTALL, is_interpreting
 
@@ -25,7 +25,7 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
     if isinstance(error, SystemExit):
         return Raised(f"It called sys.exit({error.code!r}){_place(error)}.")
     if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
-        return Raised(str(error))
+        return Raised(str(error), silent=isinstance(error, WrongShapeError))
     if reason := _without_triton(error):
         return Raised(reason, absent=True)
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):

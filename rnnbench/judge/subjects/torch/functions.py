@@ -15,6 +15,7 @@ from rnnbench.judge.subjects.torch.operators import Args, Kwargs, clamp_bound
 _LEAVING_TORCH = ("numpy", "data_ptr", "__array__", "__dlpack__", "untyped_storage")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _PLAIN_DROPOUT = ("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout")
+_RANDOM = ("dropout", "rand", "normal", "uniform", "bernoulli", "exponential", "gumbel", "rrelu")
 _CASTS = ("to", "type", "type_as", "half", "bfloat16")
 
 
@@ -88,6 +89,17 @@ class SameNoise(FunctionMode):
         dtype = kwargs.get("dtype") or own
         wide = torch.complex128 if dtype.is_complex else torch.float64
         return func(*args, **{**kwargs, "dtype": wide}).to(dtype)
+
+
+class DenseNoise(FunctionMode):
+    """torch draws in the order in which a tensor lies in memory. This draws as for a dense one."""
+
+    def call(self, func: Function, name: str, args: Args, kwargs: Kwargs) -> object:
+        strided = args and isinstance(args[0], Tensor) and any(word in name for word in _RANDOM)
+        if not strided or args[0].is_contiguous():
+            return func(*args, **kwargs)
+        result = func(args[0].contiguous(), *args[1:], **kwargs)
+        return args[0].copy_(result) if name.endswith("_") or kwargs.get("inplace") else result
 
 
 class WithoutAutocast(FunctionMode):

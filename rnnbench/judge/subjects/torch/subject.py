@@ -111,7 +111,9 @@ class _Session:
 class _Pass:
     def __init__(self, session: _Session, inputs: Inputs) -> None:
         self._session, how, bound = session, session.how, session.bound
-        self._seen = seen = Seen(has_modes=any(map(holds_any, bound.modules)))
+        self._seen = seen = Seen()
+        if modules := list(filter(holds_any, bound.modules)):
+            seen.training = any(part.training for module in modules for part in module.modules())
         seen.padding_rows = bound.padding_rows
         self._leaves: dict[str, Tensor] = {}
         self._watched: dict[str, tuple[Tensor, Tensor]] = {}  # what it got, and what that was
@@ -131,7 +133,7 @@ class _Pass:
             stack.enter_context(torch.set_grad_enabled(not (how.inference or how.path.no_grad)))
             self._outputs = self._derived(calls, placed)
         seen.drawn = random_mark(session.device) - untouched
-        seen.updated = borrow.updated_since(buffers)
+        seen.updated, seen.statistics = borrow.updated_since(buffers)
         seen.detached = frozenset(n for n, t in self._outputs.items() if not t.requires_grad)
         self._graph = list(islice(nodes(self._outputs.values()), _MOST_NODES))
         seen.kernel = kernel_of(self._graph)
@@ -161,7 +163,8 @@ class _Pass:
             placed[name] = Relaid.apply(leaf, layout, slot) if layout else leaf.clone()
             # A cache is there to be changed in place. Inference code may treat any state as one.
             holder = inputs.plain.get(name.partition(".")[0], ())
-            is_cache = how.inference or how.path.no_grad or not isinstance(holder, tuple)
+            serving = how.path.no_grad and not inputs.case
+            is_cache = how.inference or serving or not isinstance(holder, tuple)
             if is_inexact(leaf) and not (slot.is_state and is_cache):
                 self._watched[name] = placed[name], leaf
         return placed
@@ -172,8 +175,8 @@ class _Pass:
         def call(first: Mapping[str, Tensor]) -> dict[str, Tensor]:
             return self._called(calls, [first, *placed[1:]])
 
-        if how.path.vmap:
-            return derivatives.among_others(call, placed[0])
+        if how.path.vmap is not None:
+            return derivatives.among_others(call, placed[0], how.path.vmap)
         if how.derived == "gradients":
             return derivatives.first_gradients(call(placed[0]), {**held, **self._leaves}, calls[0])
         if how.derived == "tangents":
@@ -197,7 +200,7 @@ class _Pass:
                 arguments = arguments.with_state(fresh)
             returned = session.bound.call(arguments, inputs)
             outputs |= {piece_name(name, number): t for name, t in returned.tensors.items()}
-            self._seen.state_names = returned.state_names
+            self._seen.state_names, self._seen.unjudged = returned.state_names, returned.unjudged
         return outputs
 
     def outputs(self) -> Results:
@@ -215,6 +218,7 @@ class _Pass:
                 self._watched[cotangent_name(name)] = given[-1], dense
         own = {**bound.held, **self._leaves}
         with _other_gradients_kept(self._graph, own) as shared, ExitStack() as stack:
+            self._seen.closes_over = shared
             for mode in self._modes(False):
                 stack.enter_context(mode)
             try:
@@ -280,6 +284,8 @@ def _function_modes(
     modes: list[AbstractContextManager[object]] = []
     if how.same_noise:
         modes.append(functions.SameNoise())
+    if how.dense_noise:
+        modes.append(functions.DenseNoise())
     if how.quiet:
         modes.append(functions.Quiet())
     if "autocast" in how.path.off:

@@ -238,7 +238,7 @@ def _mend_syntax(interpreter: Internal, tl: Internal) -> None:
         return reduce(tl.minimum if builtin is min else tl.maximum, values)
 
     # A kernel sees the globals of Triton's module.
-    vars(interpreter).update(
+    interpreter.__dict__.update(
         _compiled_range=indices, _compiled_logic=logic, _compiled_extreme=extreme
     )
     theirs = interpreter.FunctionRewriter.ast_transformer
@@ -385,13 +385,13 @@ def _hasten(interpreter: Internal, tl: Internal) -> None:
         if (key := (element.name, *[getattr(n, "value", n) for n in shape])) not in known:
             original(block, element, shape)
             known[key] = vars(block)
-        vars(block).update(known[key])
+        block.__dict__.update(known[key])
 
     def new_tensor(original: Internal, own: Internal, handle: Internal, type: Internal) -> None:
         if (key := (tensor, type.name)) not in known:
             original(own, None, type)
             known[key] = dict(vars(own))
-        vars(own).update(known[key], handle=handle)
+        own.__dict__.update(known[key], handle=handle)
 
     def operate(
         function: Internal, original: Internal, left: Internal, right: Internal, **named: Internal
