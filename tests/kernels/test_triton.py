@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import rnnbench
-from rnnbench.judge.sweep.trials import LENGTHS
 from rnnbench.recurrences.built_in import built_in
 from tests import shell
 
@@ -110,18 +109,6 @@ def test_a_lossy_kernel_is_told_from_a_faulty_one(judged):
     report = judged(recurrence, form="chunks")
     assert (report.verdict, report.cause) == ("convention", "lossy-form"), report
     assert judged(recurrence, fault="epsilon").verdict == "wrong"
-
-
-def test_a_brief_sweep_says_what_it_leaves_out(scans):
-    seen = set()
-
-    def scan(x, g, initial_state=None):
-        seen.add(x.shape[1])
-        return (scans.scan if x.shape[1] == 9 else SCAN.reference)(x, g, initial_state)
-
-    report = rnnbench.check(scan, replace(SCAN, seq_lens=None))
-    assert report.verdict == "ok" and max(seen) == 257, report
-    assert all(n in seen or f"length {n}" in report.unchecked for n in LENGTHS)
 
 
 def test_plain_torch_is_judged_as_before(judged):

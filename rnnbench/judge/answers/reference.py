@@ -168,7 +168,7 @@ class Solved:
             exact = self._exact[name]
             exact = np.zeros(or_zero(own).shape) if exact is None else exact
             if own is not None and not np.isfinite(exact).all():  # such as the logarithm of 0
-                exact, own = finite(exact), np.where(own == exact, 0.0, own)
+                exact, own = finite(exact), np.where(np.isinf(exact) & (own == exact), 0.0, own)
             tensors[name] = Discrepancy.between(own, exact, floors[name])
         return tensors
 

@@ -55,7 +55,27 @@ def same_in_mode(
     try:
         return _in_earnest(judged, inputs, how, replace(usual, backward=False))
     except OtherShapesError as error:
-        return Broken("mode-mismatch", f"Even the shapes change with {label}: {error.shapes}.")
+        return Broken("mode-mismatch", f"Even the shapes change with the mode: {error.shapes}.")
+
+
+def as_flipped(judged: Judged, inputs: Inputs, usual: How) -> Outcome | None:
+    """The other of training and evaluation, against the reference's. None if that can't tell."""
+    reference = judged.reference
+    if not reference:
+        return None
+    own = judged.caller.watched
+    if reference.caller.watched.training != own.training:
+        return None
+    how = replace(usual, flipped=True, quiet=not own.training)
+    if reference.run(inputs, reference.caller.widened(replace(how, backward=False))).seen.drawn:
+        return None
+    if own.training and own.cudnn_allowed:  # which has no backward pass in evaluation
+        how = replace(how, backward=False)
+    outcome = compare(judged.anew(), inputs, how)
+    if not isinstance(outcome, Broken) or passes(outcome):
+        return outcome
+    reason = f"In {'evaluation' if own.training else 'training'} mode alone: {outcome.reason}"
+    return replace(outcome, cause="mode-mismatch", reason=reason, details={}, basis="itself")
 
 
 def _by_design(got: Run, plain: Run, how: How) -> str:

@@ -110,6 +110,8 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
     """Each thing that can be checked ends as checked or as not checked."""
     checked = checked_by(record.outcome for record in records)
     reasons = {
+        r.trial.kind: r.outcome.reason for r in records if r.trial and isinstance(r.outcome, Raised)
+    } | {
         r.outcome.name.partition(": ")[0]: r.outcome.reason
         for r in records[::-1]
         if isinstance(r.outcome, NotTried)

@@ -66,28 +66,10 @@ def as_usual(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
 
 
 def in_any_mode(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
-    label, reference = f"{trial.kind}: {trial.label}", sweep.judged.reference
-    if trial.how.path.other_mode and reference:  # whose own other mode says what is right there
-        training = reference.caller.watched.training
-        how = replace(sweep.how, flipped=True, quiet=not training)
-        both = sweep.judged.caller.watched.training == training
-        if (
-            both
-            and not reference.run(
-                inputs, reference.caller.widened(replace(how, backward=False))
-            ).seen.drawn
-        ):
-            on_cudnn = sweep.judged.caller.watched.cudnn_allowed  # no backward pass in evaluation
-            how = replace(how, backward=how.backward and not (training and on_cudnn))
-            return [_as_mode_mismatch(compare(sweep.judged.anew(), inputs, how), bool(training))]
+    if trial.how.path.other_mode and (outcome := paths.as_flipped(sweep.judged, inputs, sweep.how)):
+        return [outcome]
+    label = f"{trial.kind}: {trial.label}"
     return [paths.same_in_mode(sweep.judged, inputs, trial.how, sweep.how, label, sweep.thorough)]
-
-
-def _as_mode_mismatch(outcome: Outcome, evaluating: bool) -> Outcome:
-    if not isinstance(outcome, Broken) or passes(outcome):
-        return outcome
-    reason = f"In {'evaluation' if evaluating else 'training'} mode alone: {outcome.reason}"
-    return replace(outcome, cause="mode-mismatch", reason=reason, details={}, basis="itself")
 
 
 def in_any_order(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:

@@ -184,14 +184,33 @@ def module_of(function: Function) -> nn.Module:
     """The module itself, or those that a method, a partial or a closure uses."""
     if isinstance(function, nn.Module):
         return function
-    near = [getattr(function, "__self__", None)]
+    used = (m for m in _used_by(function, set()) if isinstance(m, nn.Module) and holds_any(m))
+    found = list({id(module): module for module in used}.values())
+    return found[0] if len(found) == 1 else nn.ModuleList(found)
+
+
+def _used_by(function: Function, visited: set[int]) -> Iterator[object]:
+    """What it names, and what those functions name that it closes over or shares a file with."""
+    if id(function) in visited:
+        return
+    visited.add(id(function))
+    if isinstance(function, nn.Module):
+        yield function
+        return
+    yield getattr(function, "__self__", None)
     if isinstance(function, functools.partial):
-        near += [module_of(function.func), *function.args, *function.keywords.values()]
+        yield from _used_by(function.func, visited)
+        yield from (*function.args, *function.keywords.values())
     elif inspect.isfunction(plain := inspect.unwrap(function)):
         used = inspect.getclosurevars(plain)
-        near += [*used.nonlocals.values(), *used.globals.values()]
-    found = list({id(m): m for m in near if isinstance(m, nn.Module) and holds_any(m)}.values())
-    return found[0] if len(found) == 1 else nn.ModuleList(found)
+        yield from (*used.nonlocals.values(), *used.globals.values())
+        beside = (
+            value
+            for value in used.globals.values()
+            if inspect.isfunction(value) and value.__globals__ is plain.__globals__
+        )
+        for inner in (*filter(inspect.isfunction, used.nonlocals.values()), *beside):
+            yield from _used_by(inner, visited)
 
 
 def holds_any(module: nn.Module) -> bool:
