@@ -8,12 +8,13 @@ from rnnbench.errors import UsageError, require_choice
 VALUES, GRADIENTS, DIFFERENCES = "values", "gradients", "finite differences"
 STRIDES, FROZEN, FRESH_MEMORY = "strides", "frozen inputs", "fresh memory"
 UNUSED_OUTPUTS, LARGE_GRADIENTS = "unused outputs", "large gradients"
+PATHS = (STRIDES, FROZEN, FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS)
 WIDTHS, LONG, NO_STATE, DROPOUT = "widths", "long sequences", "no initial state", "dropout"
 CALLS, MODES = "nondeterministic", "mode-mismatch"
 SEQUENCE_LAWS = ("row-leak", "future-leak", "padding-leak", "state-handoff")
 USUAL = (
-    *(VALUES, GRADIENTS, DIFFERENCES, CALLS, MODES, *SEQUENCE_LAWS, STRIDES, FROZEN),
-    *(FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS, WIDTHS, LONG, NO_STATE, DROPOUT),
+    *(VALUES, GRADIENTS, DIFFERENCES, CALLS, MODES, *SEQUENCE_LAWS),
+    *(*PATHS, WIDTHS, LONG, NO_STATE, DROPOUT),
 )
 ON_REQUEST = SECOND_DERIVATIVES, FORWARD_MODE, VMAP = "second derivatives", "forward mode", "vmap"
 

@@ -8,7 +8,6 @@ from torch.nn.functional import linear
 
 from rnnbench import Case
 from rnnbench.cases.case import CELLS
-from rnnbench.checks import FRESH_MEMORY, FROZEN, LARGE_GRADIENTS, STRIDES, UNUSED_OUTPUTS
 
 
 class ChangeGradient(torch.autograd.Function):
@@ -215,7 +214,6 @@ FAULTS = {
     "infinite output": ("lstm", with_result(lambda y, s: (y / 0, s)), "non-finite"),
 }
 # For the tests that are about something else, and would only take longer with them.
-PATHS = (STRIDES, FROZEN, FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS)
 CORRECT = ("fused", "native", "stepwise", "stacked", "loop", "premultiplied", "custom-backward")
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rnnbench import checks
 from rnnbench.cases.case import Case
 from rnnbench.errors import require_choice
 from rnnbench.judge.check import check
@@ -207,7 +208,8 @@ def stacked_manual() -> Lines:
     ):
         with layer_step(variant, case, _CPU, torch.float32, training=True) as train:
             memory = readable(added_peak(train, _CPU), "bytes")
-        yield label, f"{variant:<13} {check(variant, case).verdict}, {memory} at T {case.seq_len}"
+        verdict = check(variant, case, skip=checks.PATHS).verdict
+        yield label, f"{variant:<13} {verdict}, {memory} at T {case.seq_len}"
     yield (
         "sampling",
         f"one step at a time differs from the whole by {_distance(torch.cat(outputs), whole):.1e}",

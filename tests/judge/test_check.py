@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rnnbench import check
+from rnnbench.checks import PATHS
 from tests import corpus
 from tests.corpus import CORRECT, FAULTS, random_case, small_case
 
@@ -22,10 +23,15 @@ def test_each_fault_is_caught_and_named(name):
     assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["cause"] == cause
 
 
+def spared(seed):
+    """The paths cost several times the rest, so a quarter of the examples take them."""
+    return PATHS if seed % 4 else ()
+
+
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 10**6), st.sampled_from(CORRECT), st.sampled_from(["float32", "float64"]))
 def test_correct_code_is_ok_with_any_options(seed, variant, dtype):
-    report = check(variant, random_case(random.Random(seed), 20), dtype=dtype)
+    report = check(variant, random_case(random.Random(seed), 20), dtype=dtype, skip=spared(seed))
     assert report.verdict == "ok", report
 
 
@@ -36,7 +42,7 @@ def test_correct_code_is_ok_with_any_options(seed, variant, dtype):
     st.sampled_from(["float16", "bfloat16"]),
 )
 def test_correct_code_in_16_bits_is_never_accused(seed, variant, dtype):
-    report = check(variant, random_case(random.Random(seed), 50), dtype=dtype)
+    report = check(variant, random_case(random.Random(seed), 50), dtype=dtype, skip=spared(seed))
     assert report.verdict in ("ok", "inconclusive"), report
     assert report or report.case.seq_len > 3 or report.case.cell == "rnn_relu", report
 

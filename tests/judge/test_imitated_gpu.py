@@ -15,13 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rnnbench import Recurrence, check, check_model, compare_models, versions
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
+from rnnbench.checks import PATHS
 from rnnbench.judge.subjects.torch import devices, isolation, placing
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, map_named
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from tests import shell
-from tests.corpus import FAULTS, PATHS, Classifier, regrad, small_case
+from tests.corpus import FAULTS, Classifier, regrad, small_case
 
 aten = torch.ops.aten
 

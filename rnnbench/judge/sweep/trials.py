@@ -145,6 +145,8 @@ def _over_sizes(sweep: Sweep, draws: Draws) -> Iterator[Trial | NotTried]:
             yield from _odd_in_every_way(sweep, draws, size)
             yield from _in_own_mode(sweep, size)
         if listed or length in _LAW_LENGTHS or (length == COSTLY and sweep.judged.is_alone):
+            if length < usual.seq_len:  # first, or its fault would pass for a leak between rows
+                yield _plain(sweep, size._replace(batch=1), f"one row of length {length}")
             yield from _laws(sweep, size, repeat=not listed and length > USUAL_LENGTH)
     if not listed and checks.LONG not in sweep.scope.skip:
         yield from _long(sweep)
