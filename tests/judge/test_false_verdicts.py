@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from rnnbench import check, check_model, compare_models
 from rnnbench.cases.formats import FORMATS
-from rnnbench.checks import PATHS, Scope
+from rnnbench.checks import Scope
 from rnnbench.judge.cases import check_like
 from tests import corpus
 from tests.corpus import small_case
@@ -190,8 +190,7 @@ def lstm_with(carry):
 )
 def test_the_sweep_reaches_what_ordinary_cases_do_not(impl, cause):
     cpu, case = torch.device("cpu"), small_case(seq_len=12)
-    scope = Scope.of(PATHS if cause else (), ())
-    report = check_like(impl, case, cpu, FORMATS["float32"], scope, True, lambda _: None)[-1]
+    report = check_like(impl, case, cpu, FORMATS["float32"], Scope(), True, lambda _: None)[-1]
     assert (bool(report), report.cause) == (cause is None, cause), str(report)
 
 

@@ -54,6 +54,8 @@ def broken_law(law: Cause, failure: Failure) -> Explanation | None:
     """A law that is broken too. Any wrong gradient may break one, so only values count."""
     if not (parts := failure.parts) or law not in failure.laws or failure.size.regime:
         return None
+    if law == "row-leak" and failure.size.batch == 1:  # no other row was there
+        return None
     values = replace(failure.usual, backward=False)
     for size in dict.fromkeys([failure.size, failure.roomy]):
         outcomes = try_law(law, failure.judged, parts, size._replace(ragged=False), values)
