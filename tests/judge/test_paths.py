@@ -278,3 +278,8 @@ def test_a_parallel_form_gets_the_long_sequence_only_if_it_fits():
 
     sums = Recurrence(lambda n, b: torch.randn(b, n, 8), reference=lambda x: x.cumsum(1))
     assert "memory" in check(quadratic, sums).unchecked["long sequences"]
+
+
+def test_a_slow_model_whose_inputs_need_no_gradient_still_gets_a_weight_frozen(monkeypatch):
+    monkeypatch.setattr("rnnbench.judge.sweep.sweep.Sweep.budget", 0.0)
+    assert "frozen inputs" in check_model(torch.nn.Linear(4, 4), torch.randn(3, 4)).checked

@@ -121,7 +121,8 @@ class Paths:
         yield from self._each_frozen(groups, learning, len(groups))
         if len(weights) > 1:
             each = self._each_frozen({name: [name] for name in weights}, learning, len(learning))
-            yield from (replace(trial, repeat=True) for trial in each)
+            for place, trial in enumerate(each):  # the first is no repeat if no input learns
+                yield replace(trial, repeat=self.repeat or place > 0 or len(groups) > 1)
 
     def _each_frozen(
         self, groups: Mapping[str, Sequence[str]], learning: Sequence[str], count: int

@@ -76,7 +76,7 @@ def main_trial(sweep: Sweep) -> Trial:
 
 
 def _plain(sweep: Sweep, size: Size, label: str = "") -> Trial:
-    label = label or f"length {size.seq_len}"
+    label = label or ("the given inputs" if size == GIVEN else f"length {size.seq_len}")
     return Trial("", label, tests.exactly, size, sweep.how, "usual", measures=True)
 
 
