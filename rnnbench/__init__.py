@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from rnnbench.judge.models import check_model as check_model
     from rnnbench.judge.models import compare_models as compare_models
     from rnnbench.judge.report import Report as Report
-    from rnnbench.judge.subjects.torch.triton_interpreter import (
-        interpret_triton as interpret_triton,
-    )
+    from rnnbench.judge.subjects.triton.switch import interpret_triton as interpret_triton
     from rnnbench.measure.tracking import track as track
     from rnnbench.recurrences.built_in import built_in as built_in
     from rnnbench.recurrences.recurrence import Recurrence as Recurrence
@@ -29,7 +27,7 @@ _HOMES = {
     "check": "judge.check",
     "check_model": "judge.models",
     "compare_models": "judge.models",
-    "interpret_triton": "judge.subjects.torch.triton_interpreter",
+    "interpret_triton": "judge.subjects.triton.switch",
     "track": "measure.tracking",
     "load_results": "history.table.load",
     "Step": "history.steps",

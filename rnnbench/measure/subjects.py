@@ -27,7 +27,7 @@ from rnnbench.judge.subjects.torch.isolation import isolated
 from rnnbench.judge.subjects.torch.nests import arguments_for, is_inexact, mapped, named_tensors
 from rnnbench.judge.subjects.torch.placing import moved
 from rnnbench.judge.subjects.torch.tensors import converted
-from rnnbench.judge.subjects.torch.triton_interpreter import interpret_triton
+from rnnbench.judge.subjects.triton.switch import interpret_triton
 from rnnbench.measure.passes import Steps, function_step, layer_step
 from rnnbench.measure.plan import REFERENCE, Plan
 from rnnbench.measure.project import length_and_batch

@@ -14,7 +14,7 @@ from torch import nn
 from rnnbench.cases.case import CELLS, Case
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.torch.code import BadArgumentError
-from rnnbench.judge.subjects.torch.triton_interpreter import INSTALL
+from rnnbench.judge.subjects.triton.switch import INSTALL
 from rnnbench.measure.plan import names_file
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS, built_in

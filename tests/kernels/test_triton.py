@@ -150,7 +150,8 @@ def test_the_formats_of_a_compiled_kernel_are_read():
     """Triton compiles for a GPU that isn't there. Only the launch is stood in for."""
     assert python(
         "import triton\nfrom triton.backends.compiler import GPUTarget\n"
-        "from rnnbench.judge.subjects.torch.triton_interpreter import Launches, watching\n"
+        "from rnnbench.judge.subjects.triton.launches import Launches\n"
+        "from rnnbench.judge.subjects.triton.switch import watching\n"
         "from tests.kernels.scans import in_chunks\n"
         "def compiled(kernel, fault, **_):\n"
         "    kinds = ['*fp32'] * 4 + ['i32'] * 2 + ['constexpr'] * 2\n"

@@ -9,7 +9,7 @@ from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
 from rnnbench.judge.subjects.protocol import WrongReturnError, WrongShapeError
 from rnnbench.judge.subjects.torch.devices import DeviceError
-from rnnbench.judge.subjects.torch.triton_interpreter import INSTALL, is_interpreting
+from rnnbench.judge.subjects.triton.switch import INSTALL, is_interpreting
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")

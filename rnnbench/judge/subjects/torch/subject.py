@@ -41,7 +41,8 @@ from rnnbench.judge.subjects.torch.tensors import (
     to_array,
     to_tensor,
 )
-from rnnbench.judge.subjects.torch.triton_interpreter import Launches, watching
+from rnnbench.judge.subjects.triton.launches import Launches
+from rnnbench.judge.subjects.triton.switch import watching
 from rnnbench.variants.switches import without_cudnn
 
 NO_BACKWARD_IN_EVALUATION = "can only be called in training mode"  # as cuDNN words it
