@@ -199,3 +199,11 @@ def test_an_output_is_no_gradient_whatever_its_name():
     x = torch.randn(4, 3)
     report = compare_models(lambda x: {"grad_norm": x.sin()}, lambda x: {"grad_norm": x.cos()}, x)
     assert report.cause == "forward-mismatch"
+
+
+def test_a_lazy_layer_is_refused_until_it_has_been_called():
+    model, x = nn.Sequential(nn.LazyLinear(3), nn.Tanh()), torch.randn(4, 5)
+    with pytest.raises(ValueError, match=r"0\.weight.*call the model once"):
+        check_model(model, x)
+    model(x)
+    assert check_model(model, x).verdict == "ok"

@@ -85,8 +85,12 @@ class FunctionCode:
 
     @functools.cached_property
     def parameters(self) -> dict[str, Tensor]:
-        own = self.module.named_parameters()
-        return {self.aliases.get(name, name): p for name, p in own if is_inexact(p)}
+        own = dict(self.module.named_parameters())
+        if lazy := [name for name, p in own.items() if nn.parameter.is_lazy(p)]:
+            raise BadArgumentError(
+                f"{', '.join(lazy)} of a lazy layer have no values yet; call the model once first"
+            )
+        return {self.aliases.get(name, name): p for name, p in own.items() if is_inexact(p)}
 
     @functools.cached_property
     def _constants(self) -> Format:
