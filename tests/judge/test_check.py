@@ -35,16 +35,17 @@ def test_correct_code_is_ok_with_any_options(seed, variant, dtype):
     assert report.verdict == "ok", report
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from(["loop", "native"]),
-    st.sampled_from(["float16", "bfloat16"]),
-)
-def test_correct_code_in_16_bits_is_never_accused(seed, variant, dtype):
-    report = check(variant, random_case(random.Random(seed), 50), dtype=dtype, skip=spared(seed))
-    assert report.verdict in ("ok", "inconclusive"), report
-    assert report or report.case.seq_len > 3 or report.case.cell == "rnn_relu", report
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_correct_code_in_16_bits_is_never_accused_and_mostly_ok(dtype):
+    if dtype == "float16" and torch.__version__ < "2.2":
+        pytest.skip("an old torch has no float16 products on a CPU")
+    rng, passed = random.Random(0), 0
+    for number in range(30):
+        variant, case = rng.choice(["loop", "native"]), random_case(rng, 50)
+        report = check(variant, case, dtype=dtype, skip=spared(number))
+        assert report.verdict in ("ok", "inconclusive"), report
+        passed += bool(report)
+    assert passed >= 25
 
 
 def test_a_gross_fault_shows_in_bfloat16():

@@ -25,6 +25,9 @@ from tests import shell
 from tests.corpus import FAULTS, Classifier, regrad, small_case
 
 aten = torch.ops.aten
+FUNCTIONAL = pytest.mark.skipif(
+    not hasattr(torch, "func"), reason="before torch 2, functional_call leaves an RNN its weights"
+)
 
 
 def narrowed(value, bits, truncating):
@@ -189,7 +192,9 @@ def cudnn(monkeypatch):
     monkeypatch.setattr(torch._VF, "lstm", lstm, raising=False)
 
 
-@pytest.mark.parametrize("impl", [nn.LSTM(8, 16), "fused", "functional", "stepwise"])
+@pytest.mark.parametrize(
+    "impl", [nn.LSTM(8, 16), "fused", pytest.param("functional", marks=FUNCTIONAL), "stepwise"]
+)
 def test_a_strided_state_that_cudnn_refuses_is_no_fault(cudnn, impl):
     assert check(impl, small_case(contiguous=False)).verdict == "ok"
 
@@ -313,6 +318,7 @@ def test_the_generators_of_other_devices_are_read(monkeypatch, kind):
     assert marks[0] == marks[1] != marks[2]
 
 
+@FUNCTIONAL
 def test_cudnn_excuses_no_larger_error_and_no_fault_around_it(monkeypatch):
     layer = nn.LSTM(8, 16)
 
@@ -327,6 +333,7 @@ def test_cudnn_excuses_no_larger_error_and_no_fault_around_it(monkeypatch):
         assert check("fused", small_case()).verdict == "wrong"
 
 
+@FUNCTIONAL
 def test_cudnn_does_not_excuse_an_error_in_only_some_calls(monkeypatch):
     layer, calls = nn.LSTM(8, 16), itertools.count(1)
 

@@ -13,7 +13,7 @@ from rnnbench.measure.plan import Plan
 from rnnbench.measure.probes import measure
 from rnnbench.measure.project import project_plan
 from tests.corpus import small_case
-from tests.shell import run
+from tests.shell import ROOT, run
 
 
 def value(metric, series, plan=None):
@@ -122,7 +122,7 @@ def watch(frame, event, function):
     in_cuda = frame.f_code.co_filename.endswith(("cuda/__init__.py", "cudnn/__init__.py"))
     if name == "_show_config" or in_cuda and name in ("_lazy_init", "is_available", "version"):
         touched.append(name)
-from rnnbench.benchmarks.suites import series_ids
+from benchmarks.suites import series_ids
 sys.argv[1:] = ["run_server"]
 sys.setprofile(watch)
 from rnnbench.measure.tracking import track_series
@@ -130,7 +130,7 @@ track_series(series_ids("full"))
 sys.setprofile(None)
 print(touched, "rnnbench.measure.probes" in sys.modules)
 """
-    assert run(sys.executable, "-c", script).stdout == "[] True\n"
+    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "[] True\n"
 
 
 def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, tmp_path):
