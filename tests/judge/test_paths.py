@@ -283,3 +283,14 @@ def test_a_parallel_form_gets_the_long_sequence_only_if_it_fits():
 def test_a_slow_model_whose_inputs_need_no_gradient_still_gets_a_weight_frozen(monkeypatch):
     monkeypatch.setattr("rnnbench.judge.sweep.sweep.Sweep.budget", 0.0)
     assert "frozen inputs" in check_model(torch.nn.Linear(4, 4), torch.randn(3, 4)).checked
+
+
+def test_slow_code_is_still_served_a_prompt_of_several_chunks(monkeypatch):
+    monkeypatch.setattr(Sweep, "budget", 0.0)
+
+    def impl(x, g, initial_state=None):
+        serving = not torch.is_grad_enabled() and x.shape[1] > 64
+        return scan(x, 1.1 * g if serving else g, initial_state)
+
+    report = check(impl, replace(WHOLE, reference=None), skip=["long sequences"])
+    assert (report.verdict, report.cause, report.where.seq_len) == ("wrong", "mode-mismatch", 65)

@@ -202,7 +202,9 @@ def _odd_in_every_way(sweep: Sweep, draws: Draws, size: Size) -> Iterator[Trial]
         )
         dense = replace(odd, label=label, how=replace(odd.how, path=replace(path, layouts=())))
         yield replace(odd, singly=[dense])
-    yield from paths.all()
+    for trial in paths.all():
+        # Serving a prompt of several chunks takes one forward pass, so even slow code gets that.
+        yield replace(trial, repeat=False) if trial.kind == checks.MODES else trial
 
 
 def _long(sweep: Sweep) -> Iterator[Trial | NotTried]:
