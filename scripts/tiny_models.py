@@ -1,4 +1,6 @@
-"""What the default sweep of a tiny transformers model costs. Exits with 1 past a minute.
+"""What the default sweep of a tiny transformers model costs.
+
+It exits with 1 if one takes more than a minute, or does not pass.
 
 PYTHONPATH=.asv/kernels/FOLDER python -m scripts.tiny_models    # after make test-kernels
 """
@@ -37,15 +39,15 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     recurrence = Recurrence(inputs=lambda seq_len, batch: torch.randn(batch, seq_len, WIDTH))
-    longest = 0.0
+    missed = False
     for kind in OPTIONS:
         torch.manual_seed(0)
         encoder, started = Encoder(kind), time.process_time()
         report = check(encoder, recurrence)
         seconds = time.process_time() - started
-        longest = max(longest, seconds)
+        missed |= not report or seconds > MOST_SECONDS
         print(f"{seconds:5.1f} s  {kind}: {report.headline} {report.reason}", flush=True)
-    sys.exit(longest > MOST_SECONDS)
+    sys.exit(missed)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ def test_correct_code_in_16_bits_is_never_accused_and_mostly_ok(dtype):
         variant, case = rng.choice(["loop", "native"]), random_case(rng, 50)
         report = check(variant, case, dtype=dtype, skip=spared(number))
         assert report.verdict in ("ok", "inconclusive"), report
+        assert report or case.seq_len > 3 or case.cell == "rnn_relu", report
         passed += bool(report)
     assert passed >= 25
 
