@@ -86,6 +86,10 @@ FULL = [
     *_forms("length-16 length-64 length-1024 length-4096", "float32 bfloat16"),
     *_rows(MODERN, "compiled", "length-1 length-4096"),
     *_rows(MODERN, "compiled", "length-256", "bfloat16"),
+    # Sizes that fill a GPU.
+    *_rows(GATED, "fused native loop", "gpu-cell", devices="cuda"),
+    *_rows("linear_scan", "stepwise parallel-scan", "gpu-2048", "bfloat16", "cuda"),
+    *_rows("gla gated_delta mlstm", "stepwise chunked", "gpu-2048", "bfloat16", "cuda"),
 ]
 
 SUITES = {"quick": QUICK, "standard": STANDARD, "full": FULL}

@@ -34,7 +34,8 @@ def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> 
         *_why(snapshot, finding),
     ]
     if finding.bisect:
-        words.append(parts.command(Command(finding.bisect), "This finds the commit."))
+        sought = "commit" if "code" in finding.changed and finding.axis == "commit" else "release"
+        words.append(parts.command(Command(finding.bisect), f"This finds the {sought}."))
     purpose = "This shows it again." * bool(finding.bisect)
     words.append(
         parts.command(Command(finding.command), f"{purpose} {finding.command_note}".strip())

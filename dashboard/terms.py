@@ -94,6 +94,8 @@ CAUSES = {
     "non-finite": "A result is NaN or infinite.",
     "shared-parameters": "Both models use the same parameters, so nothing was compared.",
     "different-weights": "The models have different weights, so nothing was compared.",
+    "no-target": "This commit lacks the measured code, or calls it otherwise, so it doesn't apply.",
+    "needs-gpu": "The code runs only on a GPU, so its series on the CPU is skipped.",
 }
 CELLS = {
     "rnn_tanh": "A plain recurrent layer with tanh.",

@@ -27,3 +27,7 @@ def how_it_ended(status: int) -> str:
     name = signal.Signals(-status).name
     hints = {"SIGSEGV": ", a segmentation fault", "SIGKILL": ", as when memory runs out"}
     return f"crashed with {name}{hints.get(name, '')}"
+
+
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(error.__cause__) if error.__cause__ else error

@@ -52,6 +52,11 @@ def gpu_model() -> str:
     return _first_line(sys.executable, "-IS", str(Path(__file__).with_name("gpu_name.py")))
 
 
+def has_gpu() -> bool:
+    """NVIDIA's or AMD's. Intel's can't be told from the one that drives a laptop's screen."""
+    return bool(gpu_model()) or Path("/dev/kfd").exists()
+
+
 def machine_name() -> str:
     """The same on like hardware, whatever the host is called."""
     words = f"{cpu_model()} {core_count()}core {gpu_model()}".lower()

@@ -32,6 +32,9 @@ Cause = Literal[
     "non-finite",
     "shared-parameters",
     "different-weights",
+    # Of a benchmark that is `unsupported`:
+    "no-target",
+    "needs-gpu",
 ]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # best to worst

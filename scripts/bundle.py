@@ -17,7 +17,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NAME = "rnnbench-offline"
 LEFT_OUT = ("torch", "numpy", "uv")  # the node's own; and uv is of no use without an index
-TESTS = ("__init__", "conftest", "corpus", "kernels/scans", "recurrences", "shell", "test_gpu")
+TESTS = (
+    *("__init__", "conftest", "corpus", "kernels/scans"),
+    *("measuring", "recurrences", "shell", "test_gpu"),
+)
 MOST_BYTES = 60 * 10**6
 LAUNCHER = """#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")

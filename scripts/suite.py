@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnbench.history.table.load import load_results
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds import torches
 from rnnbench.runner.builds.working import asv_config, torch_environment
 from tests.shell import BIN, asv, commit, rnnbench, run
 
@@ -93,7 +93,7 @@ def standard(folder: Path) -> None:
 
 
 def environment(folder: Path) -> None:
-    for version in ("1.13.1", installer.installed_torch(), "latest"):
+    for version in ("1.13.1", torches.installed_torch(), "latest"):
         torch_environment(asv_config(folder, None, "download"), {"torch": version})
         start = time.perf_counter()
         env = torch_environment(asv_config(folder, None, "timed"), {"torch": version})

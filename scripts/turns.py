@@ -32,7 +32,7 @@ TARGET = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first")
 # What asv's own way of timing needs, on the same layer and sizes.
 PLAIN = """
 import os, sys, torch
-sys.path.insert(0, os.environ["RNNBENCH_ROOT"])
+sys.path.insert(0, os.environ["ASV_BUILD_DIR"])
 from model import FusedBiasLSTM
 class Plain:
     def setup(self):

@@ -7,6 +7,7 @@ from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
 from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.torches import installed_torch
 from tests.shell import copy_of_project, run
 
 pytestmark = pytest.mark.bundle
@@ -20,7 +21,7 @@ def test_both_scripts_run_with_no_index(tmp_path):
     (home := tmp_path / "my nöde").mkdir()
     run("tar", "xzf", archive, cwd=home)
     installer.create(node := tmp_path / "node", installer.current_python())
-    installer.pip(node, "install", f"torch=={installer.installed_torch()}", "numpy")
+    installer.pip(node, "install", f"torch=={installed_torch()}", "numpy")
     offline = {"PATH": f"{node / 'bin'}{os.pathsep}{os.defpath}", "UV_OFFLINE": "1", "cwd": home}
     offline |= {"PIP_NO_INDEX": "1", "CUDA_VISIBLE_DEVICES": ""}
 

@@ -12,11 +12,11 @@ from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.measure.plan import Plan
-from rnnbench.measure.probes import measure
 from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.variants.forms import form
 from tests import recurrences
 from tests.corpus import CORRECT, FAULTS, Classifier, random_case, small_case
+from tests.measuring import judged
 from tests.shell import commit, replace_in, rnnbench
 
 pytestmark = pytest.mark.gpu
@@ -171,10 +171,9 @@ def test_a_kernels_product_may_use_tf32():
     assert kernel_verdict(fault="epsilon")[:2] == ("wrong", "forward-mismatch")
 
 
-def test_running_out_of_memory_is_a_row(tmp_path, monkeypatch):
+def test_running_out_of_memory_is_a_row(tmp_path):
     (tmp_path / "big.py").write_text("def impl(x, state, weights):\n    x.new_empty(2**45)\n")
-    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
-    entry = measure(Plan([], {"big": "big.py:impl"}), "drift", "gru/big/tiny/float32/cuda")
+    entry = judged(Plan([], {"big": ["big.py:impl"]}), "gru/big/tiny/float32/cuda", tmp_path)
     assert entry["verdict"] == "error" and "out of memory" in entry["reason"]
 
 
@@ -183,6 +182,8 @@ def test_a_run_measures_both_devices_row_by_row(tmp_path):
     rows = load_results(tmp_path / ".asv/results")
     assert dict(rows["device"].value_counts()) == {"cpu": 24, "cuda": 24}
     assert (rows["value"][rows["unit"].isin(["seconds", "bytes"])] > 0).all()
+    times = rows[rows["unit"] == "seconds"]
+    assert ((times["device_time"] > 0) == (times["device"] == "cuda")).all()
     rnnbench("compare", "device=cpu", "device=cuda", cwd=tmp_path)
 
 

@@ -97,6 +97,8 @@ def _tile(row: pd.Series) -> Any:
         said.append(html.Small(parts.explained(ratio)))
     elif row["unit"] == "seconds" and row["status"] == "ok":
         said.append(html.Small(parts.term("unpaired")))
+    if row["device_time"] > 0:
+        said.append(html.Small(f"{readable(row['device_time'], 'seconds')} on the GPU's own clock"))
     return html.Div([html.Strong(value), html.Span(said, className="muted")], className="tile")
 
 

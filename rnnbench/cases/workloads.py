@@ -36,12 +36,21 @@ WORKLOADS = {
     "ragged": _shape(300, 32, 64, 64, lengths=[300 - 150 * row // 31 for row in range(32)]),
     "ragged-padded": _shape(300, 32, 64, 64),
     "long": _shape(2048, 4, 8, 16),
+    "gpu-cell": _shape(128, 128, 1024, 1024),
 }
 # For a recurrence that makes its own inputs. They differ only in length, so they chart along it.
 LENGTH_WORKLOADS = {f"length-{n}": {"seq_len": n, "batch": 2} for n in (1, 16, 64, 256, 1024, 4096)}
-NAMED_WORKLOADS: dict[str, Mapping[str, Any]] = {**WORKLOADS, **LENGTH_WORKLOADS}
+BUILT_IN_SIZES = ("width", "heads")  # which only a built-in recurrence takes
+RECURRENCE_SIZES = ("seq_len", "batch", *BUILT_IN_SIZES)
+# For a built-in recurrence, at sizes that fill a GPU.
+GPU_WORKLOADS = {
+    "gpu-2048": {"seq_len": 2048, "batch": 4, "width": 64, "heads": 16},
+    "gpu-4096": {"seq_len": 4096, "batch": 8, "width": 128, "heads": 16},
+}
+RECURRENCE_WORKLOADS = {**LENGTH_WORKLOADS, **GPU_WORKLOADS}
+NAMED_WORKLOADS: dict[str, Mapping[str, Any]] = {**WORKLOADS, **RECURRENCE_WORKLOADS}
 DEFAULT_LENGTH = "length-256"
-TIMED_WIDTH = 32  # of a built-in recurrence in any workload
+TIMED_WIDTH = 32  # of a built-in recurrence in a workload that gives none
 DEFAULT_WORKLOAD = "medium"  # for a target that comes with no shape
 
 
@@ -58,9 +67,15 @@ def fingerprint(shape: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:6]
 
 
-def length_name(seq_len: int, batch: int) -> str:
-    name = f"length-{seq_len}"
-    return name if batch == LENGTH_WORKLOADS[DEFAULT_LENGTH]["batch"] else f"{name}-batch-{batch}"
+def length_name(sizes: Mapping[str, int]) -> str:
+    """A name that only these sizes of a recurrence have."""
+    if named := [name for name, shape in RECURRENCE_WORKLOADS.items() if shape == sizes]:
+        return named[0]
+    usual = LENGTH_WORKLOADS[DEFAULT_LENGTH]
+    others = (
+        f"-{n}-{size}" for n, size in sizes.items() if n != "seq_len" and size != usual.get(n)
+    )
+    return f"length-{sizes['seq_len']}{''.join(others)}"
 
 
 def workload_name(case: Case) -> str:

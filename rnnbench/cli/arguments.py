@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.series import FILTERS, Filters
-from rnnbench.cases.workloads import DEFAULT_WORKLOAD, WORKLOADS
+from rnnbench.cases.workloads import BUILT_IN_SIZES, DEFAULT_WORKLOAD, RECURRENCE_SIZES, WORKLOADS
 from rnnbench.checks import ON_REQUEST
 from rnnbench.errors import UsageError
 from rnnbench.measure.plan import cell_name
@@ -25,6 +25,7 @@ MEASURING = {  # the flags that mean nothing for stored results
     "interpret_triton": "--interpret-triton",
 }
 _MODEL = "with no --cell, a function that returns (model, *inputs)"
+_PLACES = f"{_TARGET}; {_MODEL}. Of several, the first that a commit has serves"
 _CELL = f"{', '.join([*CELLS, *FORMS])}, or a Recurrence as file.py:name"
 
 
@@ -94,6 +95,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--steps", type=_count, metavar="N", help="so many of them, evenly spread")
     run.add_argument("--torch", action="append", metavar="VERSION", help="or latest; repeats")
     run.add_argument("--shard", type=_shard, metavar="I/N", help="one of N parts, from 1")
+    run.add_argument("--again", action="store_true", help="measure what is stored already")
     run.add_argument("--dry-run", action="store_true", help="list what would run")
     _add_measuring(run)
 
@@ -125,9 +127,14 @@ def parser() -> argparse.ArgumentParser:
     )
     _add_measuring(compare)
 
-    bisect = command("bisect", "bisecting:bisect", "find the commit that made it slower or wrong")
-    bisect.add_argument("base", metavar="GOOD")
-    bisect.add_argument("head", metavar="BAD")
+    bisect = command(
+        "bisect", "bisecting:bisect", "find the commit or release that made it slower or wrong"
+    )
+    bisect.add_argument("base", metavar="GOOD", help="a commit, or PACKAGE=VERSION")
+    bisect.add_argument("head", metavar="BAD", help="a later one")
+    bisect.add_argument(
+        "--fixed", action="store_true", help="the older one is the bad one: find what mended it"
+    )
     _add_threshold(bisect)
     bisect.add_argument("--json", action="store_true")
     _add_measuring(bisect)
@@ -151,9 +158,9 @@ def parser() -> argparse.ArgumentParser:
 
     init = command("init", "projects:init", "set up tracking and CI in your repository")
     init.add_argument("--source", default="", help="where CI installs rnnbench from, for pip")
-    init.add_argument("target", metavar="TARGET", help=f"{_TARGET}; {_MODEL}")
+    init.add_argument("target", nargs="+", metavar="TARGET", help=_PLACES)
     _add_interpreting(init)
-    _add_case(init)
+    _add_case(init, is_timed=True)
 
     branch = command("branch", "projects:branch", "keep results on a git branch")
     branch.add_argument("direction", choices=("pull", "push"))
@@ -196,7 +203,7 @@ def _add_filters(parser: Any) -> None:
 
 def _add_measuring(parser: Any) -> None:
     parser.add_argument("--suite", choices=("quick", "standard", "full"))
-    parser.add_argument("--target", metavar="TARGET", help=f"{_TARGET}; {_MODEL}")
+    parser.add_argument("--target", action="append", metavar="TARGET", help=_PLACES)
     parser.add_argument(
         "--with",
         dest="pins",
@@ -215,15 +222,17 @@ def _add_measuring(parser: Any) -> None:
         "--timeout", type=_seconds, metavar="SECONDS", help="for one measurement; 120 by default"
     )
     _add_filters(parser)
-    _add_case(parser, with_cell=False)
+    _add_case(parser, with_cell=False, is_timed=True)
 
 
-def _add_case(parser: Any, with_cell: bool = True) -> None:
+def _add_case(parser: Any, with_cell: bool = True, is_timed: bool = False) -> None:
     group = parser.add_argument_group("case")
     if with_cell:
         group.add_argument("--cell", metavar="NAME", help=_CELL)
     for name in (*SIZES, "num_layers", "proj_size", "seed"):
         group.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
+    for name in BUILT_IN_SIZES if is_timed else ():
+        group.add_argument(f"--{name}", type=int, metavar="N", help="of a built-in recurrence")
     for name in (
         "bias",
         "bidirectional",
@@ -282,11 +291,9 @@ def filters_of(arguments: argparse.Namespace) -> Filters:
 
 
 def case_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `Case` that were given as flags, the cell aside."""
-    names = [field.name for field in fields(Case)[1:]]
-    options = {
-        name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None
-    }
+    """The sizes and arguments of `Case` that were given as flags."""
+    names = [*(field.name for field in fields(Case)[1:]), *BUILT_IN_SIZES]
+    options = {name: own for name in names if (own := getattr(arguments, name, None)) is not None}
     for name in options.keys() & {"lengths", "no_grad"}:
         options[name] = [item for group in options[name] for item in group]
     if options.get("lengths"):
@@ -303,10 +310,12 @@ def cell_of(arguments: argparse.Namespace) -> str:
 
 def case_of(arguments: argparse.Namespace, workload: str = DEFAULT_WORKLOAD) -> Case:
     """A size that isn't given is the workload's."""
-    return Case(cell_of(arguments), **WORKLOADS[workload] | case_options(arguments))
+    if (options := case_options(arguments)).keys() & set(BUILT_IN_SIZES):
+        raise UsageError("--width and --heads are for a built-in recurrence; use --hidden-size")
+    return Case(cell_of(arguments), **WORKLOADS[workload] | options)
 
 
 def require_only_length(options: Mapping[str, object]) -> None:
-    if other := options.keys() - {"seq_len", "batch"}:
+    if other := options.keys() - set(RECURRENCE_SIZES):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(other))
         raise UsageError(f"a recurrence makes its own inputs, so leave out {flags}")

@@ -8,10 +8,9 @@ from rnnbench.cli.measuring import plan_of, settings_of
 from rnnbench.history.accepted import read_accepted
 from rnnbench.history.compare.comparison import ValuePair, VerdictChange
 from rnnbench.history.compare.wording import comparison_json, comparison_text
-from rnnbench.runner.builds.packages import one_of_each
+from rnnbench.runner import bisect as bisecting
 from rnnbench.runner.builds.source import commit_source
-from rnnbench.runner.gate import bisect as bisecting
-from rnnbench.runner.gate.pair import Question
+from rnnbench.runner.gate import Question
 from rnnbench.units import printable
 
 
@@ -20,36 +19,52 @@ def bisect(arguments: Namespace) -> int:
     question = Question(arguments.base, arguments.head, arguments.threshold, known, variants)
     plan = plan_of(arguments)
     settings = settings_of(arguments, plan)
-    result = bisecting.bisect(question, plan, one_of_each(arguments.pins), settings)
-    print(_json(result) if arguments.json else _text(result))
+    result = bisecting.bisect(question, plan, arguments.pins, settings, arguments.fixed)
+    print((_json if arguments.json else _text)(result, arguments.fixed))
     return 0 if result.found else 3
 
 
-def _named(commit: str) -> str:
-    return f"{commit[:8]} {printable(commit_source(Path(), commit).subject)}"
+def _named(point: str) -> str:
+    if "=" in point:
+        return point.replace("=", " ")
+    return f"{point[:8]} {printable(commit_source(Path(), point).subject)}"
 
 
-def _text(result: bisecting.Bisection) -> str:
+def _text(result: bisecting.Bisection, fixed: bool) -> str:
+    kind = "release" if "=" in result.good else "commit"
     if result.found and result.found.comparison:
-        against = comparison_text(result.found.comparison)
-        return f"The first bad commit is {_named(result.found.commit)}\n\n{against}"
-    lines = [f"Can't tell. What is left is {result.good[:8]}..{result.left[-1].commit[:8]}:"]
+        bad, against = _named(result.found.point), comparison_text(result.found.comparison)
+        if fixed:
+            said = f"The first good {kind} is {_named(result.good)}\nThe last bad one is {bad}"
+            return f"{said}\n\n{against}"
+        return f"The first bad {kind} is {bad}\n\n{against}"
+    ends = [bisecting.short(result.good), bisecting.short(result.left[-1].point)]
+    lines = [f"Can't tell. What is left is {'..'.join(ends[::-1] if fixed else ends)}:"]
     for decision in (own for own in result.left if own.why or own.state == "bad"):
-        lines.append(f"  {_named(decision.commit)}: {printable(decision.why) or 'is bad'}")
+        lines.append(f"  {_named(decision.point)}: {printable(decision.why) or 'is bad'}")
     return "\n".join(lines)
 
 
-def _json(result: bisecting.Bisection) -> str:
-    found = result.found
+def _json(result: bisecting.Bisection, fixed: bool) -> str:
+    """For a fix, the cause, verdict, ratio and comparison are those of the last bad point."""
+
+    def bare(point: str) -> str:
+        return point.rpartition("=")[2]
+
+    found, kind = result.found, "version" if "=" in result.good else "commit"
     worst, comparison = (found.worst, found.comparison) if found else (None, None)
+    last_bad = bare(result.left[-1].point)
     facts = {
-        "commit": found and found.commit,
+        kind: found and bare(result.good if fixed else found.point),
         "cause": (worst.head.cause or None) if isinstance(worst, VerdictChange) else None,
         "ratio": worst.ratio if isinstance(worst, ValuePair) else None,
         "verdict": worst.head.verdict if isinstance(worst, VerdictChange) else None,
         "series": worst and worst.place.series,
-        "last_good": result.good,
-        "left": [{"commit": own.commit, "state": own.state, "why": own.why} for own in result.left],
+        **({"last_bad": last_bad} if fixed else {}),
+        "first_good" if fixed else "last_good": bare(result.good),
+        "left": [
+            {kind: bare(own.point), "state": own.state, "why": own.why} for own in result.left
+        ],
         "comparison": comparison and json.loads(comparison_json(comparison)),
     }
     return json.dumps(facts, indent=1)

@@ -8,10 +8,11 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
+from rnnbench.cli.lengths import require_lengths
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
-from rnnbench.git import ask_git
-from rnnbench.runner.builds import installer
+from rnnbench.git import ask_git, top_of
+from rnnbench.runner.builds import declared, installer, torches
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"
@@ -27,19 +28,25 @@ class Setup:
 
 def init(root: Path, tracked: Tracked, source: str = "") -> Setup:
     """It writes only files that are absent, and appends to .gitignore."""
-    top = ask_git(root, "rev-parse", "--show-toplevel")
+    top = top_of(root)
     if top is None:
         raise UsageError(
             "this folder is no git repository; run `git init`, or use `rnnbench run --target`"
         )
     tracked, setup = tracked.in_any_checkout(root), Setup()
     setup.notes += filter(None, [tracked.import_trouble(root)])
+    require_lengths(tracked.plan(), root)
+    if special := torches.special_build(torches.installed_torch()):
+        setup.notes.append(
+            f"Here, torch {special} serves. CI gets the default build, unless you set the "
+            "repository variable RNNBENCH_GPU_INDEX_URL to an index that has this one."
+        )
     config = _configure(root, setup)
     folder = config.get("benchmark_dir", "benchmarks")
     _write(root, f"{folder}/__init__.py", "", setup)
     if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked), setup):
         setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
-    if root == Path(top):
+    if root == top:
         _add_workflow(root, config.get("results_dir", "results"), source or install_source(), setup)
     else:
         setup.notes.append(
@@ -81,7 +88,7 @@ def _add_workflow(root: Path, results: str, source: str, setup: Setup) -> None:
             "No workflow was written: GitHub would take results_dir or --source for a pattern or "
             "an expression. Leave out * ? [ { and control characters."
         )
-    elif _write(root, WORKFLOW, workflow(source, results), setup) and not source:
+    elif _write(root, WORKFLOW, workflow(source, results, _python(root)), setup) and not source:
         setup.notes.append(
             f"For CI, fill in RNNBENCH_SOURCE in {WORKFLOW} with where pip finds rnnbench: "
             "a git+https URL, or the path of a wheel that you commit."
@@ -92,7 +99,7 @@ def _needed_settings() -> dict[str, Any]:
     return {
         "plugins": [PLUGIN],
         "environment_type": "rnnbench",
-        "matrix": {"req": {"torch": [installer.installed_torch()]}},
+        "matrix": {"req": {"torch": [torches.installed_torch()]}},
     }
 
 
@@ -129,12 +136,20 @@ def install_source() -> str:
     return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else url
 
 
-def workflow(source: str, results: str = DEFAULT_RESULTS) -> str:
+def _python(root: Path) -> str:
+    allowed = declared.pythons_for(root)
+    return own if (own := installer.current_python()) in allowed else allowed[0]
+
+
+def workflow(
+    source: str, results: str = DEFAULT_RESULTS, python: str = installer.PYTHONS[0]
+) -> str:
     template = resources.files("rnnbench.cli").joinpath("templates/rnnbench.yml").read_text()
     results = f"./{results}" if results[0] in "-~!#" else results
     fields = {
         "SOURCE": json.dumps(source, ensure_ascii=False),
         "RESULTS_PATH": json.dumps(results, ensure_ascii=False),
+        "PYTHON": json.dumps(python),
         "RESULTS": shlex.quote(results),
     }
     return re.sub(r"@([A-Z_]+)@", lambda found: fields[found[1]], template)

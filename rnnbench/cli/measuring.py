@@ -12,21 +12,22 @@ from tqdm import tqdm
 
 from rnnbench.cases.series import METRICS, Series
 from rnnbench.cli.arguments import case_options, filters_of
+from rnnbench.cli.lengths import require_lengths
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.table.workloads import series_words
 from rnnbench.measure.plan import TIMEOUT, Plan
-from rnnbench.runner import run as running
 from rnnbench.runner import selection
-from rnnbench.runner.backfill import backfill
+from rnnbench.runner.builds.build import Packages
 from rnnbench.runner.builds.commits import say_if_dirty
-from rnnbench.runner.builds.packages import Packages, combinations, in_words
-from rnnbench.runner.gate.tracked import joined, tracked_at
-from rnnbench.runner.measurements import has_metric
+from rnnbench.runner.builds.packages import combinations, in_words
 from rnnbench.runner.ranges import commits_in
-from rnnbench.runner.settings import Settings
+from rnnbench.runner.record import prepare_folder
+from rnnbench.runner.run import Outcome, run_commits, run_working_tree
+from rnnbench.runner.settings import Settings, machine_facts
+from rnnbench.runner.tracked import joined, tracked_at
 from rnnbench.store.entries import Entry
 from rnnbench.store.location import results_folder
 from rnnbench.units import counted
@@ -46,11 +47,12 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
     elif any(tracked):
         own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
     plan = selection.choose(Path.cwd(), arguments.suite, own, filters)
+    require_lengths(plan, Path.cwd())
     return replace(plan, interpret_triton=plan.interpret_triton or arguments.interpret_triton)
 
 
 def _asked(arguments: Namespace) -> str:
-    words = [f"--target {arguments.target}"] if arguments.target else []
+    words = [f"--target {place}" for place in arguments.target or ()]
     words = words or [selection.scope(Path.cwd(), arguments.suite)]
     options = {**filters_of(arguments), **{k: [v] for k, v in case_options(arguments).items()}}
     words += [f"--{name.replace('_', '-')} {v}" for name in options for v in options[name]]
@@ -64,19 +66,19 @@ def settings_of(arguments: Namespace, plan: Plan) -> Settings:
     return Settings(
         root=Path.cwd(),
         results=results_folder(arguments.results),
+        machine=machine_facts(arguments.machine),
         metrics=arguments.metric or METRICS,
-        machine=arguments.machine,
         index_url=arguments.index_url or os.environ.get("RNNBENCH_INDEX_URL"),
         timeout=arguments.timeout or TIMEOUT,
         devices_asked_for=bool(arguments.device) or only_gpu,
         asked=_asked(arguments),
         existing=arguments.existing,
+        again=getattr(arguments, "again", False),
     )
 
 
 def compare_measured(arguments: Namespace, known: Sequence[Acceptance]) -> Comparison:
-    from rnnbench.runner.gate.gate import gate
-    from rnnbench.runner.gate.pair import Question
+    from rnnbench.runner.gate import Question, gate
 
     names, given = (arguments.base, arguments.head), arguments.target or arguments.suite
     tracked = [None if given else tracked_at(Path.cwd(), name) for name in names]
@@ -103,48 +105,75 @@ def run(arguments: Namespace) -> int:
         _list(plan, settings, environments)
         return 0
     if not plan.series:
-        settings.prepare_folder(plan)
+        prepare_folder(plan, settings)
         print("This shard holds none of the selected series.")
         return 0
     if commits:
-        return _backfill(commits, plan, environments, settings)
-    outcome = running.run(plan, environments, settings)
-    for environment, entries in outcome.entries.items():
-        print(f"{environment}: {_summary(entries)}")
+        say_if_dirty(settings.root)
+        coming = run_commits(commits, plan, environments, settings)
+    else:
+        coming = iter([run_working_tree(plan, environments, settings)])
+    outcomes = []
+    for outcome in coming:
+        _tell(outcome, len(environments) > 1)
+        outcomes.append(outcome)
+    return _conclude(
+        outcomes, plan.compared(arguments.variant or ()), settings, bool(arguments.shard)
+    )
+
+
+def _tell(outcome: Outcome, several_environments: bool) -> None:
+    def label(environment: str) -> str:
+        where = f" in {environment}" if several_environments else ""
+        return outcome.commit[:8] + where if outcome.commit else environment
+
+    for why in outcome.unavailable.values():
+        tqdm.write(f"rnnbench: {why}", sys.stderr)
+    for environment in outcome.measured_already:
+        tqdm.write(f"{label(environment)}: measured already")
+    for bench in outcome.benches:
+        tqdm.write(
+            f"{label(bench.build.env.name)}: {bench.build.failure or _summary(bench.results())}"
+        )
     if kept := len(outcome.failed_attempts):
-        print(f"Kept {counted(kept, 'earlier value')}, with the failed attempt noted beside each.")
-    if any(outcome.entries.values()):
-        said = {"commit": f"commit {outcome.source.commit[:8]}", "dirty": "uncommitted changes"}
-        what = said.get(outcome.source.kind, "no commit")
-        marked = "" if outcome.source.kind == "commit" else f" (id {outcome.source.commit[:8]})"
-        print(f"Stored in {settings.results} as a run of {what}{marked}. Next: rnnbench dashboard")
-    if outcome.unavailable:
-        print(f"Not measured: {'; '.join(outcome.unavailable)}", file=sys.stderr)
-    return 0 if outcome.entries else 2
+        tqdm.write(
+            f"Kept {counted(kept, 'earlier value')}, with the failed attempt noted beside each."
+        )
+    sys.stdout.flush()
 
 
-def _backfill(
-    commits: list[str], plan: Plan, environments: list[Packages], settings: Settings
+def _conclude(
+    outcomes: Sequence[Outcome], asked_for: Sequence[str], settings: Settings, is_shard: bool
 ) -> int:
-    say_if_dirty(settings.root)
-    usable = False
-    for point in backfill(commits, plan, environments, settings):
-        usable |= not point.unavailable
-        if point.unavailable:
-            tqdm.write(f"rnnbench: {point.trouble}", sys.stderr)
-            continue
-        said = point.trouble or (_summary(point.entries) if point.entries else "measured already")
-        where = f" with {in_words(point.packages)}" * (len(environments) > 1)
-        tqdm.write(f"{point.source.commit[:8]}{where}: {said}")
-    if usable:
+    """The exit status. Values of `fused` or `reference` alone are none of a user's code."""
+    benches = [bench for outcome in outcomes for bench in outcome.benches]
+    was_done = any(outcome.measured_already for outcome in outcomes)
+    if unavailable := [words for outcome in outcomes for words in outcome.unavailable]:
+        print(f"Not measured: {'; '.join(unavailable)}", file=sys.stderr)
+    if not (benches or was_done):
+        return 2
+    if outcomes[0].commit:
         print(f"Stored in {settings.results}. Next: rnnbench report, or rnnbench dashboard")
-    return 0 if usable else 2
+    elif any(bench.results() for bench in benches):
+        source = benches[0].build.source
+        said = {"commit": f"commit {source.commit[:8]}", "dirty": "uncommitted changes"}
+        marked = "" if source.kind == "commit" else f" (id {source.commit[:8]})"
+        what = said.get(source.kind, "no commit") + marked
+        print(f"Stored in {settings.results} as a run of {what}. Next: rnnbench dashboard")
+    entries = [entry for bench in benches for entry in bench.results(asked_for)]
+    found = [measured for entry in entries for measured in entry["metrics"].values()]
+    # A shard may have drawn only series that this machine skips.
+    had_nothing = is_shard and not any(measured.get("verdict") == "error" for measured in found)
+    if was_done or had_nothing or any("value" in measured for measured in found):
+        return 0
+    print("rnnbench: nothing that was asked for could be measured", file=sys.stderr)
+    return 3
 
 
 def _list(plan: Plan, settings: Settings, environments: list[Packages]) -> None:
     series = settings.expected(plan)
     for one in series:
-        print(one, *(metric for metric in settings.metrics if has_metric(one, metric)))
+        print(one, *settings.wanted(plan.narrowed([Series.parse(one)]))[one])
     where = "; ".join(map(in_words, environments))
     print(f"{counted(len(series), 'series')} on {where}", file=sys.stderr)
 

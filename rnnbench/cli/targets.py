@@ -16,6 +16,7 @@ from rnnbench.checks import Scope
 from rnnbench.cli.arguments import case_options, require_only_length
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
+from rnnbench.measure.plan import Project
 from rnnbench.recurrences.built_in import CHECK_WIDTH, FORMS
 
 _USUAL = {"seq_len": 12, "batch": 4, "input_size": 8, "hidden_size": 16}
@@ -29,7 +30,7 @@ def check_target(arguments: Namespace, send: Send) -> None:
 
     if arguments.interpret_triton:
         rnnbench.interpret_triton()
-    found = load_target(arguments.target, Path.cwd())
+    found = load_target(arguments.target, Project(str(Path.cwd())))
     if arguments.cell and arguments.cell not in CELLS:
         send(_against_recurrence(found, arguments))
     else:
@@ -82,7 +83,7 @@ def _against_cases(found: Any, arguments: Namespace, send: Send) -> None:
 def _against_recurrence(found: Any, arguments: Namespace) -> Report:
     from rnnbench.measure.targets import for_recurrence, load_recurrence
 
-    recurrence = load_recurrence(arguments.cell, Path.cwd(), CHECK_WIDTH)
+    recurrence = load_recurrence(arguments.cell, Project(str(Path.cwd())), CHECK_WIDTH)
     options = case_options(arguments)
     require_only_length(options)
     if "seq_len" in options:

@@ -17,8 +17,8 @@ from rnnbench.cases.workloads import (
 )
 from rnnbench.cli.arguments import case_of, case_options, cell_of, require_only_length
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.measure.plan import Plan, name_in, require_cell
-from rnnbench.measure.project import length_and_batch, project_plan
+from rnnbench.measure.plan import Places, Plan, Project, name_in, require_cell
+from rnnbench.measure.tracked import project_plan, recurrence_sizes
 from rnnbench.runner.builds.source import relative_target
 from rnnbench.runner.selection import require_target, target_name, variants_of
 from rnnbench.store.entries import Shape
@@ -27,32 +27,33 @@ from rnnbench.store.entries import Shape
 @dataclass(frozen=True)
 class Tracked:
     name: str
-    target: str
+    places: Places  # of the target
     cell: str | None  # None for a whole model
     workloads: dict[str, Shape] = field(default_factory=dict)
     interpret_triton: bool = False
 
     @classmethod
     def of(cls, arguments: Namespace, root: Path) -> "Tracked":
-        target, interpret = arguments.target, arguments.interpret_triton
-        if ":" in target:
-            require_target(root, target)
+        places, interpret = arguments.target, arguments.interpret_triton
+        if ":" in (target := places[0]):
+            require_target(root, places)
         if arguments.cell in (None, [MODEL_CELL]) and ":" in target and not case_options(arguments):
-            model = cls(name_in(target), target, None, interpret_triton=interpret)
+            model = cls(name_in(target), places, None, interpret_triton=interpret)
             model.import_trouble(root)
             return model
         require_cell(cell := cell_of(arguments))
         if ":" in cell:
-            require_target(root, cell)
+            require_target(root, [cell])
         if ":" not in target:
             require_choice("variant", target, variants_of(cell) or ["file.py:name"])
-        shapes = _cases(arguments) if cell in CELLS else _lengths(arguments)
-        return cls(target_name(target, cell), target, cell, shapes, interpret)
+        shapes = _cases(arguments) if cell in CELLS else _lengths(cell, arguments)
+        return cls(target_name(target, cell), places, cell, shapes, interpret)
 
     def arguments(self) -> dict[str, object]:
-        what: dict[str, object] = {"models": {self.name: self.target}}
+        target = list(self.places) if self.places[1:] else self.places[0]
+        what: dict[str, object] = {"models": {self.name: target}}
         if self.cell:
-            what = {"variants": {self.name: (self.cell, self.target)}, "workloads": self.workloads}
+            what = {"variants": {self.name: (self.cell, target)}, "workloads": self.workloads}
         return what | ({"interpret_triton": True} if self.interpret_triton else {})
 
     def plan(self) -> Plan:
@@ -60,19 +61,22 @@ class Tracked:
 
     def in_any_checkout(self, root: Path) -> "Tracked":
         cell = self.cell and relative_target(root, self.cell)
-        return replace(self, target=relative_target(root, self.target), cell=cell)
+        return replace(self, places=[relative_target(root, own) for own in self.places], cell=cell)
 
     def import_trouble(self, root: Path) -> str:
         """A wrong name is an error. An import may fail only because nothing is installed here."""
         from rnnbench.measure.targets import load_recurrence, load_target, require_model_function
 
+        project = Project(str(root))
         try:
-            found = load_target(self.target, root)
+            found = load_target(self.places[0], project)
             if self.cell is None:
                 require_model_function(found)
             elif ":" in self.cell:
-                load_recurrence(self.cell, root, 1)
+                load_recurrence(self.cell, project, 1)
         except UsageError as error:
+            if self.places[1:]:
+                return replace(self, places=self.places[1:]).import_trouble(root)
             if error.__cause__ is None:
                 raise
             return f"In this environment, rnnbench {error}."
@@ -88,11 +92,11 @@ def _cases(arguments: Namespace) -> dict[str, Shape]:
     return {workload_name(case): case.given() for case in cases}
 
 
-def _lengths(arguments: Namespace) -> dict[str, Shape]:
+def _lengths(cell: str, arguments: Namespace) -> dict[str, Shape]:
     require_only_length(options := case_options(arguments))
     shapes: dict[str, Shape] = {}
     for name in getattr(arguments, "workload", None) or [DEFAULT_LENGTH]:
         require_choice("workload", name, NAMED_WORKLOADS)
-        seq_len, batch = length_and_batch({**NAMED_WORKLOADS[name], **options})
-        shapes[length_name(seq_len, batch)] = {"seq_len": seq_len, "batch": batch}
+        sizes = recurrence_sizes(cell, {**NAMED_WORKLOADS[name], **options})
+        shapes[length_name(sizes)] = sizes
     return shapes

@@ -75,13 +75,12 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
     chosen = {name: row[name] for name in Series._fields} | {"metric": metric}
     entry, words = entry_of(folder, row), []
     case = entry.get("case") or named_shape(row["workload"])
-    if entry.get("target") and row["cell"] == MODEL_CELL:  # it brings its own inputs
-        words, chosen = (
-            ["--target", entry["target"]],
-            chosen | dict.fromkeys(Series._fields[:3], ""),
-        )
-    elif entry.get("target") and case:
-        words = ["--target", entry["target"], *_case_flags(case)]
+    places = entry.get("places") or filter(None, [entry.get("target")])
+    target = [word for place in places for word in ("--target", place)]
+    if target and row["cell"] == MODEL_CELL:  # it brings its own inputs
+        words, chosen = target, chosen | dict.fromkeys(Series._fields[:3], "")
+    elif target and case:
+        words = [*target, *_case_flags(case)]
         chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
     for name, value in chosen.items():
         words += [f"--{name}", value] * (value not in ("", _DEFAULTS.get(name)))

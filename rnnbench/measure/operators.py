@@ -19,6 +19,17 @@ _BOOKKEEPING = frozenset(
     permute to _to_copy detach detach_ alias fill_ zero_ result_type
     """.split()  # noqa: SIM905
 )
+_ARRANGING = frozenset(
+    f"aten::{name}"
+    for name in """
+    cat stack split split_with_sizes unbind clone copy_ flip repeat index constant_pad_nd
+    zeros zeros_like new_zeros ones ones_like new_empty full arange lift_fresh
+    """.split()  # noqa: SIM905
+)
+
+
+def is_arithmetic(name: str) -> bool:
+    return name not in _BOOKKEEPING and name not in _ARRANGING
 
 
 def count_operators(step: Callable[[], Any], device: torch.device) -> Operators:

@@ -1,13 +1,13 @@
 """What a run measures, as plain data. This module loads without torch."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from rnnbench.cases.case import CELLS
-from rnnbench.cases.series import MODEL_CELL, Series
+from rnnbench.cases.series import METRICS, MODEL_CELL, Metric, Series
+from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import NAMED_WORKLOADS
 from rnnbench.checks import Scope
 from rnnbench.errors import require_choice
@@ -16,8 +16,8 @@ from rnnbench.store.entries import Shape
 
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
 # methods are never joined or compared.
-METHOD = "1"
-OWN_METHODS = {"inference_time": "2"}  # raised alone: method 1 timed it in training mode
+_METHOD = "1"
+_OWN_METHODS = {"inference_time": "2"}  # raised alone: method 1 timed it in training mode
 # The method of a whole model's errors. It stands as their shape: asv has one version a metric.
 MODEL_CHECK = "check-2"
 ROUNDS = 5  # of timing, at the least
@@ -25,16 +25,33 @@ MOST_ROUNDS = 10  # for a time that keeps being disturbed
 QUIET = 1.25  # the machine is at its best while its pace is within this factor of its best
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 TIMEOUT = 120.0  # seconds for one measurement
-MARKER = "rnnbench-measured: "  # starts the line on which a benchmark tells asv's process the rest
 BASELINES = FUSED, REFERENCE = "fused", "reference"  # beside a cell's target, and a recurrence's
+
+Places = Sequence[str]  # where one thing has lain over time. The first that a commit has serves.
+
+
+def method_of(metric: Metric) -> str:
+    return _OWN_METHODS.get(metric, _METHOD)
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where a build's targets lie."""
+
+    root: str  # their paths start here
+    top: str = ""  # of the checkout or working tree around it
+    installed: bool = False  # then its modules are those in the environment
+    in_place_of: str = ""  # the working tree's top, where a checkout uses the packages at hand
+    lent: Mapping[str, str] = field(default_factory=dict)  # files it was given, with fingerprints
+    is_past: bool = False  # it is a commit that isn't checked out, and so may lack a target
 
 
 @dataclass(frozen=True)
 class Plan:
     series: Sequence[str]
-    targets: Mapping[str, str] = field(default_factory=dict)  # for each variant that isn't built in
+    targets: Mapping[str, Places] = field(default_factory=dict)  # of variants that aren't built in
     workloads: Mapping[str, Shape] = field(default_factory=dict)  # beyond the named ones
-    recurrences: Mapping[str, str] = field(default_factory=dict)  # for each cell that isn't
+    recurrences: Mapping[str, Places] = field(default_factory=dict)  # for each cell that isn't
     interpret_triton: bool = False  # on the CPU
     # What to leave out of the verdict and add to it, each by a pattern of series ids.
     skip: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -54,14 +71,39 @@ class Plan:
     def shape(self, series: Series) -> Shape | None:
         return {**NAMED_WORKLOADS, **self.workloads}.get(series.workload)
 
+    def metrics_of(self, series: str) -> list[Metric]:
+        """Only a built-in variant has a compile time, whatever a user's own is called."""
+        variant = Series.parse(series).variant
+        compiles = self.targets.get(variant, [variant])[0] in COMPILING
+        return [metric for metric in METRICS if compiles or metric != "compile_time"]
+
+    def compared(self, named: Iterable[str] = ()) -> list[str]:
+        """Beside a user's own code, `fused` or `reference` is only stored, unless it is `named`."""
+        aside = set(BASELINES) - {*named, *self.targets} if self.targets else set()
+        own = [series for series in self.series if Series.parse(series).variant not in aside]
+        return own or list(self.series)
+
+    @property
+    def lists_of_places(self) -> list[Places]:
+        """Of each target and recurrence that is loaded as `file.py:name` or `module:name`."""
+        return [
+            own for own in (*self.targets.values(), *self.recurrences.values()) if ":" in own[0]
+        ]
+
     @property
     def places(self) -> list[str]:
-        """Each `file.py:name` and `package.module:name` that it loads."""
-        return [own for own in (*self.targets.values(), *self.recurrences.values()) if ":" in own]
+        return [place for own in self.lists_of_places for place in own]
 
-    def to_json(self) -> str:
-        """Without what is empty, which an older commit of rnnbench may not know."""
-        return json.dumps({k: v for k, v in asdict(self).items() if v or k == "series"})
+    def places_of(self, series: Series) -> list[str]:
+        own = [*self.targets.get(series.variant, ()), *self.recurrences.get(series.cell, ())]
+        return [place for place in own if ":" in place]
+
+    def with_places(self, changed: Callable[[str], str]) -> "Plan":
+        targets, recurrences = (
+            {name: tuple(map(changed, own)) for name, own in named.items()}
+            for named in (self.targets, self.recurrences)
+        )
+        return replace(self, targets=targets, recurrences=recurrences)
 
 
 def names_file(target: str) -> bool:

@@ -1,10 +1,8 @@
 """Makes a series ready to be judged and timed: a cell, a recurrence or a whole model."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,14 +27,16 @@ from rnnbench.judge.subjects.torch.placing import moved
 from rnnbench.judge.subjects.torch.tensors import converted
 from rnnbench.judge.subjects.triton.switch import interpret_triton
 from rnnbench.measure.passes import Steps, function_step, layer_step
-from rnnbench.measure.plan import REFERENCE, Plan
-from rnnbench.measure.project import length_and_batch
+from rnnbench.measure.plan import REFERENCE, Plan, Project
 from rnnbench.measure.targets import for_recurrence, instantiate, load_recurrence, load_target
+from rnnbench.measure.tracked import recurrence_sizes
 from rnnbench.recurrences.built_in import FORMS
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.registry import VARIANTS
 
 _UNKNOWN = "this commit does not know the series"
+_MOST_JUDGED = 2**26  # numbers in the states of all steps
+_SHORTEST_JUDGED = 128  # steps: two chunks of the usual kernels
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,15 @@ class Ready:
     shape: str = ""  # a fingerprint of what it computes on
 
 
-def prepare(plan: Plan, series: Series, device: torch.device) -> Ready:
-    shape, own = plan.shape(series), plan.targets.get(series.variant)
+def prepare(plan: Plan, project: Project, series: Series, device: torch.device) -> Ready:
+    shape, own = plan.shape(series), plan.targets.get(series.variant, [""])[0]
     if series.dtype not in DTYPES or (shape is None and series.cell != MODEL_CELL):
         raise NotImplementedError(_UNKNOWN)
     dtype = getattr(torch, series.dtype)
-    root = Path(os.environ.get("RNNBENCH_ROOT") or os.environ.get("ASV_CONF_DIR", "."))
-    installed = bool(os.environ.get("RNNBENCH_INSTALLED"))
-    cell = plan.recurrences.get(series.cell, series.cell)
+    cell = plan.recurrences.get(series.cell, [series.cell])[0]
     if plan.interpret_triton and device.type == "cpu" and (own or ":" in cell):
         interpret_triton()
-    found = load_target(own, root, installed) if own else series.variant
+    found = load_target(own, project) if own else series.variant
     if series.cell == MODEL_CELL and own:
         return _model(found(), device, dtype, plan.scope(series))  # type: ignore[operator]
     if shape and series.cell in CELLS and (own or found in VARIANTS):
@@ -70,10 +68,13 @@ def prepare(plan: Plan, series: Series, device: torch.device) -> Ready:
             fingerprint(case.given()),
         )
     if shape and (":" in cell or cell in FORMS):
-        recurrence = load_recurrence(cell, root, TIMED_WIDTH, installed)
+        sizes = recurrence_sizes(cell, shape)
+        recurrence = load_recurrence(
+            cell, project, sizes.get("width", TIMED_WIDTH), sizes.get("heads")
+        )
         impl = _reference(recurrence) if found == REFERENCE else for_recurrence(found, cell)
-        size, scope = Size(*length_and_batch(shape)), plan.scope(series, recurrence.regimes)
-        return _recurrence(impl, recurrence, size, device, dtype, scope)
+        scope = plan.scope(series, recurrence.regimes)
+        return _recurrence(impl, recurrence, sizes, device, dtype, scope)
     raise NotImplementedError(_UNKNOWN)
 
 
@@ -87,14 +88,14 @@ def _reference(recurrence: Recurrence) -> Callable[..., Any]:
 def _recurrence(
     impl: Any,
     recurrence: Recurrence,
-    size: Size,
+    sizes: Mapping[str, int],
     device: torch.device,
     dtype: torch.dtype,
     scope: Scope,
 ) -> Ready:
-    if recurrence.seq_lens and size.seq_len not in recurrence.seq_lens:
-        lengths = ", ".join(map(str, recurrence.seq_lens[-8:]))
-        raise NotImplementedError(f"its seq_lens lack {size.seq_len}; measure one of {lengths}")
+    size, judged = Size(sizes["seq_len"], sizes["batch"]), _size_to_judge(sizes)
+    if reason := refused_length(recurrence, size.seq_len):
+        raise NotImplementedError(reason)
     code, given = timed_call(impl, recurrence, size, device, dtype)
 
     def steps(training: bool) -> Any:
@@ -102,11 +103,36 @@ def _recurrence(
             raise NotImplementedError("its recurrence has gradients=False")
         return function_step(code, given, training)
 
-    return Ready(
-        partial(check_at, impl, recurrence, size, device, dtype, scope),
-        steps,
-        fingerprint({name: list(t.shape) for name, t in named_tensors(given.values).items()}),
-    )
+    def judge() -> Report:
+        report = check_at(impl, recurrence, judged, device, dtype, scope)
+        smaller = f"Judged at {judged.seq_len} steps and {judged.batch} rows, and timed at more."
+        return (
+            report
+            if judged == size
+            else replace(report, reason=f"{report.reason} {smaller}".strip())
+        )
+
+    shapes = {name: list(t.shape) for name, t in named_tensors(given.values).items()}
+    return Ready(judge, steps, fingerprint(shapes))
+
+
+def refused_length(recurrence: Recurrence, seq_len: int) -> str:
+    if not recurrence.seq_lens or seq_len in recurrence.seq_lens:
+        return ""
+    lengths = ", ".join(map(str, recurrence.seq_lens[-8:]))
+    return f"its seq_lens lack {seq_len}; measure one of {lengths}"
+
+
+def _size_to_judge(sizes: Mapping[str, int]) -> Size:
+    """The exact answer keeps every step's state in float64, which for a GPU's sizes is too much."""
+    seq_len, batch = sizes["seq_len"], sizes["batch"]
+    state = 2 * sizes.get("heads", 2) * sizes.get("width", TIMED_WIDTH) ** 2
+    if not sizes.keys() & {"width", "heads"} or seq_len * batch * state <= _MOST_JUDGED:
+        return Size(seq_len, batch)
+    batch = min(batch, 2)
+    while seq_len * batch * state > _MOST_JUDGED and seq_len > _SHORTEST_JUDGED:
+        seq_len //= 2
+    return Size(seq_len, batch)
 
 
 def timed_call(

@@ -4,7 +4,6 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,19 +14,23 @@ from rnnbench.cases.case import CELLS, Case
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.judge.subjects.triton.switch import INSTALL
-from rnnbench.measure.plan import names_file
+from rnnbench.measure.plan import Project, names_file
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.forms import form
 from rnnbench.variants.registry import VARIANTS
 
-_OURS = Path(__file__).resolve().parents[1]
+OURS = Path(__file__).resolve().parents[1]
 VARIANT_NAMES = dict.fromkeys([*VARIANTS, *(name for names in FORMS.values() for name in names)])
 
 
-def load_target(target: str, root: Path, installed: bool = False, reuse: bool = False) -> Any:
-    """Paths and modules are looked up under `root` first, unless the project is `installed`.
+class NotFoundError(UsageError):
+    """The project has no such file, module or name."""
+
+
+def load_target(target: str, project: Project, reuse: bool = False) -> Any:
+    """Modules are looked up in the project's folder first, unless it is installed.
 
     With `reuse`, a file that has been loaded is not run again.
     """
@@ -39,18 +42,20 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
             f"unknown target {target!r}; write file.py:name, package.module:name or one of "
             + ", ".join(VARIANT_NAMES)
         )
-    is_file = names_file(target)
+    is_file, root = names_file(target), Path(project.root)
     if is_file and not (root / place).is_file():
-        raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
-    sys.path[:] = map(_in_checkout, sys.path)
+        raise NotFoundError(f"there is no file {place}")
+    sys.path[:] = [_in_checkout(path, project) for path in sys.path]
     folders = [(root / place).parent] * is_file + [root, root / "src"]
-    at = len(sys.path) if installed and not is_file else 0
+    at = len(sys.path) if project.installed and not is_file else 0
     sys.path[at:at] = [str(folder) for folder in folders if str(folder) not in sys.path[:3]]
     known = set(sys.modules)
     caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # leave the tree as it is
     try:
         found = _import_file(root / place, reuse) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
+            raise NotFoundError(f"there is no module {place}") from None
         if isinstance(error, ModuleNotFoundError) and error.name == "triton":
             raise UsageError(f"can't import {place}: it needs Triton; {INSTALL}") from error
         raise UsageError(
@@ -59,13 +64,13 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
         ) from error
     finally:
         sys.dont_write_bytecode = caching
-    _require_checkout(set(sys.modules) - known)
+    _require_checkout(set(sys.modules) - known, project)
     for part in name.split("."):
         if not hasattr(found, part):
             public = [
                 key for key, value in vars(found).items() if callable(value) and key[0] != "_"
             ]
-            raise UsageError(
+            raise NotFoundError(
                 f"{place} has no {name}; it has {', '.join(public[-20:]) or 'nothing'}"
             )
         found = getattr(found, part)
@@ -74,26 +79,30 @@ def load_target(target: str, root: Path, installed: bool = False, reuse: bool = 
     return found
 
 
-def _in_checkout(path: str) -> str:
+def _in_checkout(path: str, project: Project) -> str:
     """Where a commit is measured with the packages at hand, the project may be installed among
     them, from the working tree. This gives the commit's own copy of such a path.
     """
-    tree, _, checkout = os.environ.get("RNNBENCH_CHECKOUT", "").partition(os.pathsep)
+    tree, checkout = project.in_place_of, project.top
     if (
         not tree
         or not (own := Path(path).resolve()).is_relative_to(tree)
         or own.is_relative_to(checkout)
     ):
         return path
-    installed = {"site-packages", ".asv"} & set(own.parts) or own.is_relative_to(_OURS)
+    installed = {"site-packages", ".asv"} & set(own.parts) or own.is_relative_to(OURS)
     python = own.is_relative_to(Path(sys.base_prefix).resolve())
     return path if installed or python else str(Path(checkout, own.relative_to(tree)))
 
 
-def _require_checkout(modules: set[str]) -> None:
+def _require_checkout(modules: set[str], project: Project) -> None:
     for name in modules:
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if isinstance(file, str) and Path(file).is_absolute() and _in_checkout(file) != file:
+        if (
+            isinstance(file, str)
+            and Path(file).is_absolute()
+            and _in_checkout(file, project) != file
+        ):
             raise UsageError(
                 f"{name} comes from the working tree, and not from the commit; without --existing, "
                 "the commit is installed"
@@ -156,11 +165,13 @@ def sizes_of(module: object, cell: str) -> dict[str, int]:
     return {}
 
 
-def load_recurrence(cell: str, root: Path, width: int, installed: bool = False) -> Recurrence:
+def load_recurrence(
+    cell: str, project: Project, width: int, heads: int | None = None
+) -> Recurrence:
     """`cell` is a built-in recurrence's name, or names a `Recurrence` as a target does."""
     if ":" not in cell:
-        return built_in(cell, width)
-    found = load_target(cell, root, installed, reuse=True)
+        return built_in(cell, width, heads)
+    found = load_target(cell, project, reuse=True)
     if not isinstance(found, Recurrence):
         raise UsageError(f"{cell} is no rnnbench.Recurrence, but {type(found).__name__}")
     return found

@@ -2,13 +2,18 @@
 
 import math
 import mmap
+import os
+import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from rnnbench.hardware import thread_count
 from rnnbench.measure.plan import QUIET, SLOW_SECONDS
 
 WARM_CALLS = 3  # TorchScript optimises on the third call
@@ -17,6 +22,8 @@ MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
 PATIENCE = 120  # paces, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
+_CACHE_BYTES = 2**28  # more than any GPU's L2 cache holds
+_SCHEDULER = Path("/proc/thread-self/schedstat")
 
 Wait = Callable[[], None]  # returns once the device is idle
 
@@ -42,6 +49,51 @@ def sample(
         call()
     wait()
     return (clock() - start) / number
+
+
+def keep_to_one_core() -> None:
+    """Two processes that take turns on one core meet the same neighbours."""
+    if thread_count() == 1 and hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def sample_in_turn(call: Callable[[], Any], device: torch.device, number: int) -> float:
+    """A `sample`, less the time for which other processes held the core, where Linux tells it.
+
+    That is never less than the process's own CPU time, so its other threads' work still counts.
+    """
+    if device.type != "cpu" or thread_count() > 1 or not _SCHEDULER.exists():
+        return sample(call, synchroniser(device), number)
+    start, queued, busy = time.perf_counter(), _seconds_queued(), time.process_time()
+    for _ in range(number):
+        call()
+    busy, queued = time.process_time() - busy, _seconds_queued() - queued
+    whole = time.perf_counter() - start
+    return min(whole, max(whole - queued, busy)) / number
+
+
+def _seconds_queued() -> float:
+    return int(_SCHEDULER.read_bytes().split()[1]) / 1e9
+
+
+def device_time(call: Callable[[], Any], device: torch.device, samples: int) -> float:
+    """The median seconds between a GPU's own events around a call, each after its cache is cleared.
+
+    While the GPU clears it, the host gets ahead, so the first launches cost nothing.
+    """
+    spans = []
+    with torch.cuda.device(device):
+        filler = torch.empty(_CACHE_BYTES, dtype=torch.uint8, device=device)
+        for _ in range(samples):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            filler.zero_()
+            start.record()
+            call()
+            end.record()
+            torch.cuda.synchronize(device)
+            spans.append(start.elapsed_time(end) / 1e3)
+    return float(f"{statistics.median(spans):.4g}")
 
 
 def machine_pace(clock: Callable[[], float]) -> float:

@@ -1,26 +1,26 @@
 """Turns a plan into asv benchmarks. This module loads without torch."""
 
-import json
-import sys
+import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rnnbench.cases.series import BENCHMARK_PREFIX, METRICS, ROUND_METRICS, UNITS, Metric, Series
-from rnnbench.cases.variant_names import COMPILING
-from rnnbench.measure.plan import MARKER, METHOD, OWN_METHODS, ROUNDS, TIMEOUT, Plan
-from rnnbench.measure.project import BySeries, Workloads, project_plan, with_scope
-from rnnbench.verdicts import STATUS
+from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, METRICS, UNITS, Metric
+from rnnbench.measure import requests
+from rnnbench.measure.plan import TIMEOUT, Plan, Project, method_of
+from rnnbench.measure.tracked import BySeries, Target, Workloads, project_plan, with_scope
 
 
 def track(
-    variants: Mapping[str, Sequence[str]] | None = None,
+    variants: Mapping[str, Sequence[Target]] | None = None,
     *,
     workloads: Workloads | None = None,
-    models: Mapping[str, str] | None = None,
+    models: Mapping[str, Target] | None = None,
     dtypes: Sequence[str] = ("float32",),
     interpret_triton: bool = False,
     skip: BySeries = (),
     also: BySeries = (),
+    devices: Sequence[str] = ("cpu", "cuda"),
 ) -> type:
     """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
 
@@ -30,8 +30,9 @@ def track(
     function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
     `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
     `skip` and `also` are those of `check`, for all series or by patterns such as "gla/mine/*".
+    Any target may be a list of places, of which the first that a commit has serves.
     """
-    plan = project_plan(variants or {}, workloads, models, dtypes, interpret_triton)
+    plan = project_plan(variants or {}, workloads, models, dtypes, interpret_triton, devices)
     return benchmarks_for(with_scope(plan, skip, also))
 
 
@@ -41,8 +42,8 @@ def track_series(series: Sequence[str]) -> type:
 
 
 def metrics_of(plan: Plan) -> list[Metric]:
-    compiles = any(Series.parse(series).variant in COMPILING for series in plan.series)
-    return [metric for metric in METRICS if compiles or metric != "compile_time"]
+    had = {metric for series in plan.series for metric in plan.metrics_of(series)}
+    return [metric for metric in METRICS if metric in had]
 
 
 def describe(plan: Plan, metric: Metric) -> dict[str, Any]:
@@ -53,34 +54,47 @@ def describe(plan: Plan, metric: Metric) -> dict[str, Any]:
         "params": [[repr(series) for series in plan.series]],
         "param_names": ["series"],
         "unit": UNITS[metric],
-        "version": OWN_METHODS.get(metric, METHOD),
+        "version": method_of(metric),
         "timeout": TIMEOUT,
-        "rounds": ROUNDS + 1 if metric in ROUND_METRICS else 1,
+        "rounds": 1,  # of asv's: a time takes its own within one
         "type": "track",
         "code": "",
     }
 
 
 def benchmarks_for(plan: Plan) -> type:
-    if sys.argv[1:2] == ["run_server"]:  # asv's fork server: what it imports, every fork inherits
-        from rnnbench.measure.probes import preload
-
-        preload(plan)
     methods = {f"track_{metric}": _benchmark(plan, metric) for metric in metrics_of(plan)}
     return type("Benchmarks", (), {"plan": plan, **methods})
 
 
 def _benchmark(plan: Plan, metric: Metric) -> Callable[[Any, str], float | None]:
     def run(self: Any, series: str) -> float | None:
-        from rnnbench.measure.probes import measure
-
-        entry = measure(plan, metric, series)
-        print(f"\n{MARKER}{json.dumps(entry)}", flush=True)
-        measured = entry["metrics"][metric]
-        absent = {"failed": None, "skipped": float("nan")}
-        return absent.get(STATUS.get(measured.get("verdict", ""), ""), measured.get("value"))
+        return _value_alone(plan, metric, series)
 
     facts = describe(plan, metric)
     vars(run).update({key: facts[key] for key in facts.keys() - {"name", "code", "params"}})
     vars(run).update(benchmark_name=facts["name"], params=[list(plan.series)])
     return run
+
+
+def _value_alone(plan: Plan, metric: Metric, series: str) -> float | None:
+    """Without the plugin, asv stores a bare number: NaN for a skip, None for a failure."""
+    from rnnbench.measure.worker import Worker
+
+    root = os.environ.get("ASV_BUILD_DIR") or os.environ.get("ASV_CONF_DIR", ".")
+    worker = Worker(start := requests.Start(plan, Project(root), series))
+    started = worker.answer(start)
+    is_absent = isinstance(started, requests.Started) and started.absence
+    if metric not in plan.metrics_of(series) or is_absent:
+        return math.nan
+    if metric in ERROR_METRICS:
+        judged = worker.answer(requests.Judge())
+        found = judged if isinstance(judged, requests.Failure) else judged.entry["metrics"][metric]
+    elif metric == "memory":
+        profiled = worker.answer(requests.Profile())
+        found = profiled if isinstance(profiled, requests.Failure) else profiled.memory
+    else:
+        found = worker.answer(requests.Time(metric))
+    if isinstance(found, requests.Failure):
+        found = {"verdict": found.verdict}
+    return None if found.get("verdict") == "error" else found.get("value", math.nan)

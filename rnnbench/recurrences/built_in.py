@@ -1,6 +1,6 @@
 """The built-in recurrences, by name. This module loads without torch.
 
-Each is a file in this folder that has a docstring, `recurrence(width)` and a dict `FORMS`.
+Each is a file in this folder that has a docstring, `recurrence(width, heads)` and a dict `FORMS`.
 """
 
 import ast
@@ -32,17 +32,19 @@ DESCRIPTIONS = {name: description for name, description, _ in _FOUND}
 FORMS = {name: forms for name, _, forms in _FOUND}
 
 
-def built_in(name: str, width: int = CHECK_WIDTH) -> Recurrence:
+def built_in(name: str, width: int = CHECK_WIDTH, heads: int | None = None) -> Recurrence:
     """A built-in recurrence, to be varied with `dataclasses.replace`."""
     require_choice("recurrence", name, FORMS)
-    if not hasattr(width, "__index__") or width < 1:
-        raise UsageError(f"width must be a whole number from 1, got {width!r}")
-    return _made(name, int(width))
+    sizes = {"width": width} if heads is None else {"width": width, "heads": heads}
+    for what, size in sizes.items():
+        if not hasattr(size, "__index__") or size < 1:
+            raise UsageError(f"{what} must be a whole number from 1, got {size!r}")
+    return _made(name, *map(int, sizes.values()))
 
 
 @cache
-def _made(name: str, width: int) -> Recurrence:
-    recurrence: Recurrence = import_module(f"rnnbench.recurrences.{name}").recurrence(width)
+def _made(name: str, *sizes: int) -> Recurrence:
+    recurrence: Recurrence = import_module(f"rnnbench.recurrences.{name}").recurrence(*sizes)
     return recurrence
 
 

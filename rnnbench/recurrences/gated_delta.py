@@ -29,15 +29,15 @@ def reference(
     return torch.stack(outputs, 1).squeeze(-2) / k.shape[-1] ** 0.5, S
 
 
-def recurrence(width: int) -> Recurrence:
+def recurrence(width: int, heads: int = HEADS) -> Recurrence:
     def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Tensor]:
         return {
-            "q": torch.randn(batch, seq_len, HEADS, width),
-            "k": normalize(torch.randn(batch, seq_len, HEADS, width), dim=-1),
-            "v": torch.randn(batch, seq_len, HEADS, 2 * width),
-            "g": ordinary(batch, seq_len, HEADS),
-            "beta": torch.randn(batch, seq_len, HEADS).sigmoid(),
-            "initial_state": torch.randn(batch, HEADS, width, 2 * width),
+            "q": torch.randn(batch, seq_len, heads, width),
+            "k": normalize(torch.randn(batch, seq_len, heads, width), dim=-1),
+            "v": torch.randn(batch, seq_len, heads, 2 * width),
+            "g": ordinary(batch, seq_len, heads),
+            "beta": torch.randn(batch, seq_len, heads).sigmoid(),
+            "initial_state": torch.randn(batch, heads, width, 2 * width),
         }
 
     return Recurrence(

@@ -26,14 +26,14 @@ def reference(
     return torch.stack(outputs, 1).squeeze(-2) / k.shape[-1] ** 0.5, S
 
 
-def recurrence(width: int) -> Recurrence:
+def recurrence(width: int, heads: int = HEADS) -> Recurrence:
     def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Tensor]:
         return {
-            "q": torch.randn(batch, seq_len, HEADS, width),
-            "k": torch.randn(batch, seq_len, HEADS, width),
-            "v": torch.randn(batch, seq_len, HEADS, 2 * width),
-            "g": ordinary(batch, seq_len, HEADS, width),
-            "initial_state": torch.randn(batch, HEADS, width, 2 * width),
+            "q": torch.randn(batch, seq_len, heads, width),
+            "k": torch.randn(batch, seq_len, heads, width),
+            "v": torch.randn(batch, seq_len, heads, 2 * width),
+            "g": ordinary(batch, seq_len, heads, width),
+            "initial_state": torch.randn(batch, heads, width, 2 * width),
         }
 
     return Recurrence(

@@ -23,12 +23,14 @@ def reference(x: Tensor, g: Tensor, initial_state: Tensor | None = None) -> tupl
     return torch.stack(outputs, 1), h
 
 
-def recurrence(width: int) -> Recurrence:
+def recurrence(width: int, heads: int = 1) -> Recurrence:
+    """Its channels are independent, so heads only multiply them."""
+
     def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Tensor]:
         return {
-            "x": torch.randn(batch, seq_len, width),
-            "g": ordinary(batch, seq_len, width),
-            "initial_state": torch.randn(batch, width),
+            "x": torch.randn(batch, seq_len, heads * width),
+            "g": ordinary(batch, seq_len, heads * width),
+            "initial_state": torch.randn(batch, heads * width),
         }
 
     return Recurrence(

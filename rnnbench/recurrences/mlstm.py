@@ -62,18 +62,18 @@ _REGIMES = {
 }
 
 
-def recurrence(width: int) -> Recurrence:
+def recurrence(width: int, heads: int = HEADS) -> Recurrence:
     def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Any]:
         return {
-            "q": torch.randn(batch, seq_len, HEADS, width),
-            "k": torch.randn(batch, seq_len, HEADS, width),
-            "v": torch.randn(batch, seq_len, HEADS, 2 * width),
-            "i": torch.randn(batch, seq_len, HEADS) - 1,
-            "f": torch.randn(batch, seq_len, HEADS) + 3,
+            "q": torch.randn(batch, seq_len, heads, width),
+            "k": torch.randn(batch, seq_len, heads, width),
+            "v": torch.randn(batch, seq_len, heads, 2 * width),
+            "i": torch.randn(batch, seq_len, heads) - 1,
+            "f": torch.randn(batch, seq_len, heads) + 3,
             "initial_state": (
-                torch.randn(batch, HEADS, width, 2 * width),
-                torch.randn(batch, HEADS, width),
-                torch.randn(batch, HEADS),
+                torch.randn(batch, heads, width, 2 * width),
+                torch.randn(batch, heads, width),
+                torch.randn(batch, heads),
             ),
         }
 

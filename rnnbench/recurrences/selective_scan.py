@@ -50,10 +50,10 @@ _REGIMES = {
 }
 
 
-def recurrence(width: int) -> Recurrence:
+def recurrence(width: int, heads: int = 1) -> Recurrence:
     def inputs(seq_len: int, batch: int, width: int = width) -> dict[str, Tensor]:
         """delta and A span the ranges in which Mamba starts them."""
-        states = max(1, width // 2)
+        states, width = max(1, width // 2), heads * width
         log_delta = torch.empty(batch, seq_len, width).uniform_(math.log(0.001), math.log(0.1))
         return {
             "x": torch.randn(batch, seq_len, width),

@@ -2,8 +2,10 @@
 
 import copy
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,17 @@ from asv.commands import run as run_command
 from asv.commands.setup import Setup
 from asv.config import Config
 from asv.environment import Environment
+from asv.repo import Repo
 from asv.results import Results
+
+from rnnbench.runner.builds import build, installer
+from rnnbench.runner.server import inherited_search_path
 
 Benchmark = dict[str, Any]  # as asv's discovery lists it
 
 # asv's own, kept before `replace_parts` changes them.
 run_single: Callable[..., runner.BenchmarkResult] = runner._run_benchmark_single_param
-save_results, result_value = Results.save, Results.get_result_value
+load_results, save_results, result_value = Results.load_data, Results.save, Results.get_result_value
 set_up = Setup.perform_setup
 
 
@@ -30,6 +36,7 @@ def replace_parts(**own: Callable[..., Any]) -> None:
     run_command.skip_benchmarks = own["skip_benchmarks"]
     runner._run_benchmark_single_param = own["run_single"]
     Results.save, Results.get_result_value = own["save_results"], own["result_value"]
+    Results.load_data = own["load_results"]
     Benchmarks.save = own["save_benchmarks"]
     Setup.perform_setup = staticmethod(own["set_up"])
 
@@ -47,11 +54,41 @@ def file_name(results: Results) -> Path:
     return Path(results._filename)
 
 
-def close_server(server: runner.Spawner) -> None:
-    server.interrupt()  # or it would print what it said while closing
-    server.close()
-    if isinstance(server, runner.ForkServer):
-        server.server_proc.stdin.close()
+def repository_folder(repo: Repo) -> Path:
+    return Path(repo._path)
+
+
+def checkout_of(env: Environment) -> tuple[Path, Path]:
+    """Its top, and the project's folder in it."""
+    return Path(env._build_root).absolute(), Path(env._build_root, env._repo_subdir).absolute()
+
+
+def described(env: Environment) -> build.Environment:
+    """Any of asv's environments."""
+    if isinstance(env, AsvEnvironment):
+        return env.described()
+    if env.can_install_project():
+        own = _of_folder(env)
+        is_installed = env._global_env_vars.get("ASV_PROJECT") == "rnnbench"
+        return replace(own, rnnbench=None) if is_installed else own
+    variables = {"PYTHONPATH": os.pathsep.join(inherited_search_path())}
+    search_path = sys.path if env._executable == sys.executable else []
+    facts = env._executable, search_path, variables, env.env_vars
+    return build.Environment(env.name, env.python, {}, *facts, at_hand=True)
+
+
+def _of_folder(env: Environment) -> build.Environment:
+    folder = Path(env._path).absolute()
+    path = os.pathsep.join([str(folder / "bin"), os.environ.get("PATH", "")])
+    return build.Environment(
+        env.name,
+        env.python,
+        env.requirements,
+        str(folder / "bin/python"),
+        installer.search_path(folder),
+        {**env._global_env_vars, "PATH": path},
+        env.env_vars,
+    )
 
 
 class AsvEnvironment(Environment):
@@ -70,11 +107,13 @@ class AsvEnvironment(Environment):
             super().__init__(conf, python, self._requirements, tagged_env_vars)
         self._global_env_vars["ASV_CONF_DIR"] = os.getcwd()
         self.folder = Path(self._path)
-        self.checkout = Path(self._build_root, self._repo_subdir)
+        self.checkout_top, self.checkout = checkout_of(self)
 
-    @property
-    def asv_variables(self) -> dict[str, str]:
-        return dict(self._global_env_vars)
+    def described(self) -> build.Environment:
+        return _of_folder(self)
+
+    def note_checked_out(self, commit: str) -> None:
+        self._set_commit_hash(commit)
 
     def note_installed(self, commit: str | None) -> None:
         self._set_installed_commit_hash(commit)

@@ -3,138 +3,191 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from rnnbench.cases.series import Series
 from rnnbench.errors import UsageError
 from rnnbench.git import resolve_commit
-from rnnbench.runner.bench import Bench, open_bench
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.build import Build, UnavailableError
+from rnnbench.history.compare.noise import unpaired_margins
+from rnnbench.runner.bench import Bench, Key, open_bench
+from rnnbench.runner.builds.build import UnavailableError
 from rnnbench.runner.builds.commits import Commits
-from rnnbench.runner.builds.environments import CurrentEnvironment, outline
 from rnnbench.runner.earlier import Earlier, Stored
-from rnnbench.runner.turns import Effort, Estimate, Key, in_turns
-from rnnbench.store.entries import Entry, Relative
+from rnnbench.runner.server import FailedError
+from rnnbench.runner.settings import Settings
+from rnnbench.runner.turns import Effort, Estimate, in_turns
+from rnnbench.store.entries import Entry, Relative, changed_parts, is_same_work, parts_in_words
 
 RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4, new_servers=False)
 _SURE = 0.015  # a ratio with a smaller standard error is not measured again,
 _SUSPECT = 0.04  # unless it has moved this far from that of the nearest earlier build
 _MOST_TRIES = 4  # builds for one series
+_LEAST_OF_PACKAGES = 1.3  # times taken days apart differ by this much, whatever their noise
+
+
+def is_unsure(estimate: Estimate, moved: float, stage: int) -> bool:
+    return estimate.error > _SURE or (stage == 0 and abs(moved) > _SUSPECT)
 
 
 def chained(estimate: Estimate, beside: str, its_own: Relative | None) -> Relative:
     """A build with no ratio of its own becomes the baseline."""
     start = its_own or Relative(ratio=1.0, noise=0.0, baseline=beside, beside=beside)
-    ratio, noise = (
-        start["ratio"] * math.exp(estimate.change),
-        math.hypot(start["noise"], estimate.error),
-    )
     return Relative(
-        ratio=float(f"{ratio:.4g}"),
-        noise=round(noise, 4),
+        ratio=float(f"{start['ratio'] * math.exp(estimate.change):.4g}"),
+        noise=round(math.hypot(start["noise"], estimate.error), 4),
         baseline=start["baseline"],
         beside=beside,
     )
 
 
-@dataclass(frozen=True)
 class Baselines:
-    root: Path
-    folder: Path  # one machine's results
-    index_url: str | None = None
-    alive: Sequence[Build] = ()  # of the same code in other environments; they come first
+    def __init__(self, head: Bench, settings: Settings, keep: Callable[[Bench], None]) -> None:
+        """`keep` records a baseline that only other machines have measured."""
+        self._head, self._settings, self._keep = head, settings, keep
+        self._earlier = Earlier(settings.root, settings.machine_folder, head)
 
-    def are_there(self, build: Build) -> bool:
-        return Earlier(self.root, self.folder, build).has_others
+    def relate(self, keys: Sequence[Key], sparing: bool = False) -> None:
+        """Where a build can't serve for a series, the next one is tried.
 
-    def relate(self, head: Bench, keys: Sequence[Key]) -> None:
-        """Where a build can't serve for a series, the next one is tried."""
-        earlier, entries = Earlier(self.root, self.folder, head.build), head.measurements.entries
-        first, failed = [build.name for build in self.alive], set[tuple[str, Key]]()
+        With `sparing`, nothing is built for a ratio that is stored, or to start a line of ratios.
+        """
+        if sparing:
+            keys = [key for key in keys if not self._reuse(key) and self._earlier.has_ratios(key)]
+        failed = set[tuple[str, Key]]()
         for _ in range(_MOST_TRIES):
-            groups: dict[str, list[Key]] = defaultdict(list)
+            groups: dict[Stored, list[Key]] = defaultdict(list)
             for key in keys:
-                offered = earlier.candidates(entries[key[0]], key[1], first)
-                usable = (s for s in offered if (s.name, key) not in failed)
-                if stored := next((s for s in usable if self._is_in_reach(s, head.build)), None):
-                    groups[stored.name].append(key)
-            keys = []
-            for name, own in groups.items():
-                keys += self._beside(earlier, name, head, own)
-                failed |= {(name, key) for key in own}
+                usable = (s for s in self._earlier.candidates(key) if (s.name, key) not in failed)
+                if stored := next(filter(self._is_in_reach, usable), None):
+                    groups[stored].append(key)
+            for stored, own in groups.items():
+                failed |= {(stored.name, key) for key in own}
+                try:
+                    self._beside(stored, own)
+                except (UnavailableError, UsageError) as error:
+                    _say(f"{stored.name} can't serve as a baseline: {error}")
+            tried = (key for own in groups.values() for key in own)
+            keys = [key for key in tried if "relative" not in self._head.known(*key)]
 
-    def _is_in_reach(self, stored: Stored, head: Build) -> bool:
+    def _reuse(self, key: Key) -> bool:
+        own = self._earlier.own(key)
+        is_same = own and is_same_work(own, self._head.entries[key[0]])
+        if own and is_same and (relative := own["metrics"][key[1]].get("relative")):
+            self._head.set_relative(key, relative)
+        return "relative" in self._head.known(*key)
+
+    def _is_in_reach(self, stored: Stored) -> bool:
         """A run with the packages at hand never downloads a torch for its baseline's sake."""
-        if any(build.name == stored.name for build in self.alive):
-            return True
-        if not (stored.commit and (torch := stored.packages.get("torch"))):
+        env = self._head.build.env
+        if not (stored.commit and stored.packages.get("torch")):
             return False
-        at_hand = not isinstance(head.env, CurrentEnvironment) or _is_at_hand(torch)
-        return at_hand and _has_commit(self.root, stored.commit)
+        has_torch = not env.at_hand or stored.torch == env.torch
+        return has_torch and _has_commit(self._settings.root, stored.commit)
 
-    def _beside(self, earlier: Earlier, name: str, head: Bench, keys: list[Key]) -> list[Key]:
-        """Returns those for which it did not serve."""
-        stored, entries = earlier.named(name), head.measurements.entries
-        assert stored is not None
+    def _beside(self, stored: Stored, keys: list[Key]) -> None:
+        theirs = {key: entry for key in keys if (entry := self._earlier.like(stored, key))}
 
         def ratio(key: Key, estimate: Estimate) -> Relative:
-            return chained(estimate, name, stored.relative(entries[key[0]], key[1]))
+            return chained(estimate, stored.name, theirs[key]["metrics"][key[1]].get("relative"))
 
         def is_open(key: Key, estimate: Estimate, stage: int) -> bool:
-            moved = math.log(ratio(key, estimate)["ratio"] / earlier.last(entries[key[0]], key[1]))
-            return estimate.error > _SURE or (stage == 0 and abs(moved) > _SUSPECT)
+            moved = math.log(ratio(key, estimate)["ratio"] / self._earlier.last(key))
+            return is_unsure(estimate, moved, stage)
 
-        theirs = [own for s, metric in keys if (own := stored.like(entries[s], metric))]
-        try:
-            with (
-                self._built(stored, theirs, head.build) as build,
-                open_bench(build, head.timeout) as base,
-            ):
-                if (torch := outline(build.env)["torch"]) != theirs[0]["environment"].get("torch"):
-                    raise UnavailableError(f"it now gets another build of torch, {torch}")
-                found = in_turns([base, head], keys, RECORDING, is_open)
-        except (UnavailableError, UsageError) as error:
-            print(f"rnnbench: {name} can't serve as a baseline: {error}", file=sys.stderr)
-            return keys
+        with self._rebuilt(stored, theirs) as base:
+            made_of = {series: _made_of(base, series) for series in base.wanted}
+            changes = {key: self._changes(key, theirs[key], made_of[key[0]]) for key in keys}
+            serving = [key for key in keys if made_of[key[0]] is not None]
+            found = in_turns([base, self._head], serving, RECORDING, is_open)
+            is_baseline = not any("relative" in e["metrics"][k[1]] for k, e in theirs.items())
+            if found and is_baseline and not self._earlier.is_here(stored):
+                self._keep(base)
         for key, estimate in found.items():
-            head.measurements.set_relative(*key, ratio(key, estimate))
-        return [key for key in keys if key not in found]
+            relative = ratio(key, estimate)
+            if changes[key]:
+                factor = self._of_packages(key, theirs[key], estimate)
+                relative |= {
+                    "ratio": float(f"{relative['ratio'] * factor:.4g}"),
+                    "packages": factor,
+                }
+            self._head.set_relative(key, relative)
+        for changed in set(filter(None, changes.values())):
+            _say(
+                f"{stored.commit[:8]} no longer runs as it did ({changed}). What that did to its "
+                "time shows only if it is gross; `compare --measure` compares two releases exactly"
+            )
 
-    def _built(
-        self, stored: Stored, entries: Sequence[Entry], head: Build
-    ) -> AbstractContextManager[Build]:
-        for build in self.alive:
-            if build.name == stored.name:
-                return nullcontext(replace(build, plan=head.plan))
-        named = [(Series.parse(entry["series"]), entry) for entry in entries]
-        plan = replace(  # as they were called then
-            head.plan,
-            targets={
-                **head.plan.targets,
-                **{s.variant: e["target"] for s, e in named if "target" in e},
-            },
-            recurrences={
-                **head.plan.recurrences,
-                **{s.cell: e["recurrence"] for s, e in named if "recurrence" in e},
-            },
-        )
+    @contextmanager
+    def _rebuilt(self, stored: Stored, theirs: dict[Key, Entry]) -> Iterator[Bench]:
+        head, named = self._head.build, [(Series.parse(key[0]), e) for key, e in theirs.items()]
+        targets = {s.variant: (e["target"],) for s, e in named if "target" in e}  # as it was then
+        cells = {s.cell: (e["recurrence"],) for s, e in named if "recurrence" in e}
+        plan = replace(head.plan, targets=targets, recurrences=cells)
+        plan = plan.narrowed(list(dict.fromkeys(series for series, _ in named)))
         packages = {**stored.packages, "torch": stored.packages["torch"].partition("+")[0]}
-        commits = Commits(self.root, self.index_url, isinstance(head.env, CurrentEnvironment))
+        had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if "." in v}
+        wanted = {s: [metric for own, metric in theirs if own == s] for s in plan.series}
         print(f"Building {stored.commit[:8]}, to take turns with it", file=sys.stderr)
-        return commits.build(stored.commit, plan, packages, "baseline")
+        commits = Commits(self._settings.root, self._settings.index_url, head.env.at_hand)
+        with commits.unbuilt(stored.commit, plan, packages, "baseline").built(had) as build:
+            if build.env.torch != stored.torch:
+                raise UnavailableError(f"it now gets another build of torch, {build.env.torch}")
+            build.env = replace(build.env, name=stored.environment, requirements=stored.packages)
+            with open_bench(build, wanted, self._head.timeout) as base:
+                if failure := base.failure():
+                    raise UnavailableError(failure)
+                yield base
+
+    def _changes(self, key: Key, stored: Entry, rebuilt: Entry | None) -> str:
+        """How the rebuilt baseline differs from the stored one. Operators' counts have no noise."""
+        if not rebuilt:
+            return ""
+        then, now = (
+            {
+                name: own[0]
+                for name, own in entry["metrics"].get(key[1], {}).get("operators", {}).items()
+            }
+            for entry in (stored, rebuilt)
+        )
+        calls_others = (
+            then and now and then != now and self._earlier.is_on_like_hardware(stored, key)
+        )
+        changed = parts_in_words(changed_parts(stored, rebuilt))
+        return changed or ("it calls other operators" if calls_others else "")
+
+    def _of_packages(self, key: Key, theirs: Entry, estimate: Estimate) -> float:
+        """Turns cancel what changed under both builds. Stored seconds show it, if it is gross."""
+        now, then = self._head.known(*key), theirs["metrics"][key[1]]
+        change = math.log(now["value"] / then["value"]) - estimate.change
+        noises = [np.array([own.get("noise", math.nan)]) for own in (now, then)]
+        speed = math.log(now["yardstick"] / then.get("yardstick", now["yardstick"]))
+        margin = unpaired_margins(noises, np.array([speed]), np.array([change]), np.array([True]))
+        is_gross = abs(change) > margin[0] + math.log(_LEAST_OF_PACKAGES)
+        is_known = is_gross and self._earlier.is_on_like_hardware(theirs, key)
+        return float(f"{math.exp(change):.4g}") if is_known else 1.0
 
 
-_is_at_hand = cache(installer.is_at_hand)
+def _made_of(base: Bench, series: str) -> Entry | None:
+    """Empty for a built-in variant, which runs on torch alone. None where it doesn't run."""
+    try:
+        return base.made_of(series) if base.build.plan.places_of(Series.parse(series)) else {}
+    except FailedError:
+        return None
+
+
+def _say(text: str) -> None:
+    print(f"rnnbench: {text}", file=sys.stderr)
 
 
 @cache
 def _has_commit(root: Path, commit: str) -> bool:
     if not (found := resolve_commit(root, commit)):
         hint = "fetch it, or check out with fetch-depth: 0"
-        print(f"rnnbench: {commit[:8]} is not here to serve as a baseline; {hint}", file=sys.stderr)
+        _say(f"{commit[:8]} is not here to serve as a baseline; {hint}")
     return bool(found)

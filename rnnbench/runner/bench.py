@@ -1,122 +1,292 @@
-"""A build whose server is running, and measures the series of its plan."""
+"""A build whose server is running, and all that has been measured of it."""
 
-import copy
-import select
-import socket
-import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from threading import Thread
+import math
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
-from asv import runner, util
+from rnnbench import hardware
+from rnnbench.cases.series import ERROR_METRICS, METRICS, ROUND_METRICS, Metric, Series
+from rnnbench.measure import requests
+from rnnbench.measure.plan import REFERENCE, Plan, method_of
+from rnnbench.measure.requests import Failure
+from rnnbench.runner.builds.build import Build
+from rnnbench.runner.imported import Imported
+from rnnbench.runner.rounds import is_settled, joined, summarised
+from rnnbench.runner.server import FailedError, Server, Worker
+from rnnbench.store.entries import Entry, Measurement, Operators, Relative, with_metrics
+from rnnbench.verdicts import STATUS
 
-from rnnbench.cases.series import Metric, Series
-from rnnbench.measure.plan import Plan
-from rnnbench.measure.tracking import describe
-from rnnbench.runner.asv_private import Benchmark, close_server, run_single
-from rnnbench.runner.builds.build import Build, UnavailableError
-from rnnbench.runner.builds.environments import (
-    PACKAGE,
-    launch_method,
-    outline,
-)
-from rnnbench.runner.measurements import Measurements
-from rnnbench.store.entries import Measurement
+Key = tuple[str, Metric]  # a series and a metric
+Wanted = Mapping[str, Sequence[Metric]]  # by series
 
-_LONGEST_TEMPORARY = 70  # bytes of the folder's path: a socket's whole path may have about 100
+_NOT_TIMED = "it ran in Triton's interpreter, whose time and memory are not the kernel's"
 
 
-@dataclass(frozen=True)
-class Bench:
-    build: Build
-    measurements: Measurements
-    server: runner.Spawner
-    timeout: float
-    scratch: Path
+class Bench(ExitStack):
+    """Every series is judged first, and once, so that each of its rows carries the verdict."""
 
-    @property
-    def plan(self) -> Plan:
-        return self.build.plan
+    def __init__(self, build: Build, wanted: Wanted, timeout: float) -> None:
+        super().__init__()
+        self.build, self.wanted, self.timeout = build, wanted, timeout
+        self.entries: dict[str, Entry] = {}
+        self.unsaved: set[str] = set()
+        self._pace = math.inf  # the machine's best so far
+        self._methods = {metric: method_of(metric) for metric in METRICS}
+        self._plans: dict[str, Plan] = {}  # with the places that serve each series
+        self._operators: dict[str, dict[Metric, Operators]] = {}
+        self._fatal: dict[str, Failure] = {}  # why a series is not tried again
+        self._absence = {"cpu": ""}  # by device
+        self._imported = Imported(build.project)
+        self._server: Server | None = None
+        self._environment = {
+            "torch": build.env.torch,
+            "cpu": hardware.cpu_model(),
+            "cores": hardware.core_count(),
+            "threads": hardware.thread_count(),
+        }
 
-    def measure(self, metric: Metric, series: str) -> Measurement:
-        return self.measurements.measure(metric, *self._address(metric, series))
+    def start(self) -> None:
+        """In a new server, which lays out its memory anew. It doesn't wait for that to load."""
+        self.close()
+        plan = self.build.plan
+        with_dynamo = any(
+            "compile_time" in plan.metrics_of(one) or "/checkpointed/" in one for one in self.wanted
+        )
+        self._server = None if self.build.failure else Server(self.build.env, with_dynamo, self)
 
-    def present(self) -> list[str]:
-        """The plan's series, less those on a GPU that isn't here."""
-        for series in {Series.parse(s).device: s for s in reversed(self.plan.series)}.values():
-            if Series.parse(series).device != "cpu":
-                self.measurements.judge(*self._address("drift", series))
-        return [
-            s for s in self.plan.series if Series.parse(s).device not in self.measurements.absent
-        ]
+    def failure(self) -> str:
+        """Why nothing can be measured, or ""."""
+        if self._server and not self.build.failure and (trouble := self._server.trouble()):
+            self.build.failure = f"{self.build.env.name} does not start: {trouble}"
+        return self.build.failure
 
     @contextmanager
-    def turns(self, series: str) -> Iterator[Callable[[str], float]]:
-        """Starts a process for the series, and yields a function that has it time one step."""
-        benchmark, server, index = self._address("train_time", series)
-        benchmark |= {"name": "rnn.track_turns", "timeout": 10 * self.timeout}
-        address = self.scratch / "turns"
-        address.unlink(missing_ok=True)
-        options = {"profile": False, "extra_params": {}, "cwd": None}
-        child = Thread(
-            target=run_single, args=(benchmark, server, index), kwargs=options, daemon=True
-        )
-        with socket.create_server(str(address), family=socket.AF_UNIX) as listener:
-            child.start()
-            while not select.select([listener], [], [], 0.1)[0]:
-                if not child.is_alive():
-                    raise OSError(f"{series} ended before its first turn")
-            with listener.accept()[0] as connection, connection.makefile() as answers:
-                connection.settimeout(self.timeout)
+    def worker(self, series: str) -> Iterator[Worker]:
+        with self._process(series) as (worker, started):
+            if started.absence:
+                raise FailedError(Failure("unsupported", started.absence))
+            yield worker
 
-                def turn(metric: str) -> float:
-                    connection.sendall(f"{metric}\n".encode())
-                    return float(answers.readline())
+    @contextmanager
+    def _process(self, series: str) -> Iterator[tuple[Worker, requests.Started]]:
+        assert self._server
+        plan = self._plans.get(series, self.build.plan).narrowed([])
+        with self._server.worker(self.timeout) as worker:
+            started = worker.ask(requests.Start(plan, self.build.project, series))
+            self._methods, self._absence[Series.parse(series).device] = (
+                started.methods,
+                started.absence,
+            )
+            if series in self.entries:
+                self.entries[series].setdefault("environment", started.environment)
+            yield worker, started
 
-                yield turn
-        child.join()
+    def absence(self, series: str) -> str:
+        """Why its device is not here, or "". Only torch itself can tell, where it runs."""
+        device = Series.parse(series).device
+        if self.failure():
+            return "" if device == "cpu" or hardware.gpu_model() else "no GPU is present"
+        if device not in self._absence:
+            try:
+                with self._process(series):
+                    pass
+            except FailedError:  # it is here and doesn't work, which its rows will say
+                self._absence[device] = ""
+        return self._absence[device]
 
-    def _address(self, metric: Metric, series: str) -> tuple[Benchmark, runner.Spawner, int]:
-        benchmark = describe(self.plan, metric) | {"timeout": self.timeout}
-        return benchmark, self.server, self.plan.series.index(series)
+    def measure(self, series: str) -> None:
+        """What is wanted of it and not known yet, and one more round of each unsettled time."""
+        entry = self._judge(series)
+        metrics = [metric for metric in self.wanted[series] if self._lacks(series, metric)]
+        times = [metric for metric in metrics if metric in ROUND_METRICS]
+        if entry["verdict"] in STATUS:
+            entry["metrics"].update({metric: {"verdict": entry["verdict"]} for metric in metrics})
+        elif entry.get("kernel") == "triton-interpreter":
+            self._fail(series, metrics, Failure("unsupported", _NOT_TIMED))
+        else:
+            self._time(series, times)
+            self._time(series, [metric for metric in metrics if metric == "compile_time"])
+            if "memory" in metrics or any("value" in self.known(series, own) for own in times):
+                self._profile(series)
+        if metrics:
+            self.unsaved.add(series)
+
+    def _judge(self, series: str) -> Entry:
+        if series in self.entries:
+            return self.entries[series]
+        entry = self.entries[series] = {"series": series, "measured_at": time.time_ns() // 10**6}
+        entry["metrics"] = {}
+        try:
+            if reason := self.failure():
+                entry["unbuilt"] = True
+                raise FailedError(Failure("error", reason, fatal=True))
+            if reason := self._absence.get(Series.parse(series).device, ""):
+                raise FailedError(Failure("unsupported", reason))
+            self._locate(series)
+            with self.worker(series) as worker:
+                judged = worker.ask(requests.Judge())
+            entry.update(judged.entry)
+            self._note_packages(series, judged.modules)
+        except FailedError as error:
+            failure = self._noted(series, error.failure)
+            entry |= {"verdict": failure.verdict, "cause": failure.cause, "reason": failure.reason}
+            entry["metrics"] = {metric: {"verdict": failure.verdict} for metric in ERROR_METRICS}
+        gpu = hardware.gpu_model() if Series.parse(series).device.startswith("cuda") else ""
+        entry.setdefault("environment", {**self._environment, "gpu": gpu or None})
+        entry.update(self._origin(series))
+        self.unsaved.add(series)
+        return entry
+
+    def _locate(self, series: str) -> None:
+        """It takes a process, which is spared where a failure would be the commit's own."""
+        project, plan = self.build.project, self.build.plan
+        has_choice = any(own[1:] for own in plan.lists_of_places)
+        is_open = series not in self._plans and plan.places_of(Series.parse(series))
+        if is_open and (project.is_past or project.lent or has_choice):
+            with self.worker(series) as worker:
+                self._plans[series] = worker.ask(requests.Locate())
+
+    def _origin(self, series: str) -> Entry:
+        """What a command needs to measure it again."""
+        plan, one = self._plans.get(series, self.build.plan), Series.parse(series)
+        entry: Entry = {}
+        if one.variant in plan.targets:
+            entry["target"] = plan.targets[one.variant][0]
+            if len(places := self.build.plan.targets[one.variant]) > 1:
+                entry["places"] = list(places)
+        if one.cell in plan.recurrences:
+            entry["recurrence"] = plan.recurrences[one.cell][0]
+        if entry and self.build.project.lent:
+            entry["lent"] = dict(self.build.project.lent)
+        if entry or one.variant == REFERENCE:
+            entry["case"] = plan.shape(one)
+            if plan.interpret_triton and one.device == "cpu":
+                entry["interpret_triton"] = True
+        return entry
+
+    def made_of(self, series: str) -> Entry:
+        """Its packages, lent files and operators, unjudged. It raises if it doesn't run."""
+        self._locate(series)
+        with self.worker(series) as worker:
+            profiled = worker.ask(requests.Profile())
+        return self._origin(series) | {
+            "packages": self._imported.packages(profiled.modules),
+            "metrics": {metric: {"operators": own} for metric, own in profiled.operators.items()},
+        }
+
+    def _note_packages(self, series: str, modules: Mapping[str, str]) -> None:
+        if packages := self._imported.packages(modules):
+            self.entries[series].setdefault("packages", {}).update(packages)
+
+    def _lacks(self, series: str, metric: Metric) -> bool:
+        known = self.known(series, metric)
+        return not known or ("rounds" in known and not is_settled(known, self._pace))
+
+    def _time(self, series: str, metrics: list[Metric]) -> None:
+        """In one process, since starting one costs more than a short round."""
+        while metrics:
+            try:
+                if series in self._fatal:
+                    raise FailedError(self._fatal[series])
+                with self.worker(series) as worker:
+                    while metrics:
+                        self._add(series, metrics[0], worker.ask(requests.Time(metrics[0])))
+                        metrics = metrics[1:]
+            except FailedError as error:
+                self._fail(series, metrics[:1], self._noted(series, error.failure))
+                metrics = metrics[1:]
+
+    def _add(self, series: str, metric: Metric, measured: Measurement) -> None:
+        if "rounds" in measured:
+            self._pace = min(self._pace, *measured["yardsticks"])
+            measured = summarised(joined(self.known(series, metric), measured), self._pace)
+        self.entries[series]["metrics"][metric] = measured
+        self.unsaved.add(series)
+
+    def _profile(self, series: str) -> None:
+        """The profiler's trouble need not be a time's, so it ends nothing."""
+        if series in self._operators:
+            return
+        self._operators[series] = {}
+        try:
+            if series in self._fatal:
+                raise FailedError(self._fatal[series])
+            with self.worker(series) as worker:
+                profiled = worker.ask(requests.Profile())
+            self._add(series, "memory", profiled.memory)
+            self._operators[series] = profiled.operators
+            self._note_packages(series, profiled.modules)
+        except FailedError as error:
+            self._fail(series, ["memory"], error.failure)
+
+    def _noted(self, series: str, failure: Failure) -> Failure:
+        if failure.fatal:
+            self._fatal[series] = failure
+        return failure
+
+    def _fail(self, series: str, metrics: Sequence[Metric], failure: Failure) -> None:
+        for metric in metrics:
+            self._add(series, metric, {"verdict": failure.verdict, "reason": failure.reason})
+
+    def known(self, series: str, metric: Metric) -> Measurement:
+        """Empty until it has been measured."""
+        return self.entries.get(series, {}).get("metrics", {}).get(metric, {})
+
+    def method(self, metric: Metric) -> str:
+        return self._methods[metric]
+
+    def timed(self) -> list[Key]:
+        """What is wanted and has a time."""
+        keys = ((series, metric) for series in self.wanted for metric in self.wanted[series])
+        return [key for key in keys if "rounds" in self.known(*key)]
+
+    def set_relative(self, key: Key, relative: Relative) -> None:
+        self.known(*key)["relative"] = relative
+        self.unsaved.add(key[0])
+
+    def is_breakdown(self, series: str) -> bool:
+        """Whether its `error` is the run's trouble. That a built-in variant raises is a result."""
+        return series in self._fatal or "target" in self.entries[series]
+
+    def results(self, chosen: Collection[str] | None = None) -> list[Entry]:
+        """An entry for each series that has been judged, with the metrics that are wanted."""
+        found = []
+        for series, entry in self.entries.items():
+            if (
+                series in self.wanted
+                and "verdict" in entry
+                and (chosen is None or series in chosen)
+            ):
+                metrics: dict[str, Measurement] = {
+                    metric: self._with_operators(series, metric)
+                    for metric in self.wanted[series]
+                    if metric in entry["metrics"]
+                }
+                found.append(entry | {"metrics": metrics})
+        return found
+
+    def _with_operators(self, series: str, metric: Metric) -> Measurement:
+        measured = self.known(series, metric).copy()
+        if "rounds" in measured and (operators := self._operators.get(series, {}).get(metric)):
+            measured["operators"] = operators
+        return measured
+
+    def to_store(self, chosen: Collection[str]) -> list[Entry]:
+        """An entry for each of these series and each method."""
+        parts = []
+        for entry in self.results(chosen):
+            by_method = defaultdict(list)
+            for metric in METRICS:
+                if metric in entry["metrics"]:
+                    by_method[self.method(metric)].append(metric)
+            parts += [with_metrics(entry, own) | {"method": m} for m, own in by_method.items()]
+        return parts
 
 
 @contextmanager
-def open_bench(
-    build: Build, timeout: float, measurements: Measurements | None = None
-) -> Iterator[Bench]:
-    if len(tempfile.gettempdirb()) > _LONGEST_TEMPORARY:
-        tempfile.tempdir = "/tmp"
-    env, measurements = copy.copy(build.env), measurements or Measurements(outline(build.env))
-    with tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True) as scratch:
-        Path(scratch, "plan.json").write_text(build.plan.to_json())
-        env.variables = {**env.variables, "RNNBENCH_SCRATCH": scratch}
-        try:
-            server = runner.get_spawner(env, PACKAGE / "runner" / "planned", launch_method())
-        except RuntimeError as error:
-            raise UnavailableError(f"{env.name} does not start: {error}") from None
-        try:
-            started, output = server.preimport()
-            if not started or "Traceback" in output:
-                raise UnavailableError(
-                    f"{env.name} does not start: {output.strip().splitlines()[-1]}"
-                )
-            yield Bench(build, measurements, server, timeout, Path(scratch))
-        except util.UserError as error:
-            if server.interrupted:  # asv turns Ctrl-C into this
-                raise KeyboardInterrupt from None
-            raise UnavailableError(f"the server of {env.name} died: {error}") from None
-        finally:
-            close_server(server)
-
-
-@contextmanager
-def open_together(*benches: AbstractContextManager[Bench]) -> Iterator[list[Bench]]:
-    """Each waits seconds for its torch to load."""
-    with ExitStack() as stack:
-        with ThreadPoolExecutor() as pool:
-            opened = list(pool.map(stack.enter_context, benches))
-        yield opened
+def open_bench(build: Build, wanted: Wanted, timeout: float) -> Iterator[Bench]:
+    with Bench(build, wanted, timeout) as bench:
+        bench.start()
+        yield bench

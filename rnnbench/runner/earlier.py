@@ -1,7 +1,7 @@
 """The stored builds that a new one can be timed beside, best first."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,110 +9,139 @@ from pathlib import Path
 
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git
-from rnnbench.runner.builds.build import Build
-from rnnbench.runner.builds.packages import Packages
-from rnnbench.runner.measurements import method_of
+from rnnbench.runner.bench import Bench, Key
+from rnnbench.runner.builds.build import Packages
+from rnnbench.store import records
 from rnnbench.store.entries import Entry, Relative
 from rnnbench.store.files import read_json
-from rnnbench.store.records import Key, parse_record
 
 HISTORY_VARIABLE = "RNNBENCH_HISTORY"
-_MOST_FILES = 40  # are read, however long the history
-_HARDWARE = ("cpu", "cores", "gpu", "threads")
+_MOST_FILES = 40  # are read of this machine's and of all, however long the history
+_HARDWARE = ("cpu", "cores", "gpu")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stored:
     """One result file."""
 
     name: str
     commit: str  # empty where it is of no commit, and so can't be built again
     packages: Packages
-    entries: dict[Key, Entry]
+    torch: str
+    entries: dict[records.Key, Entry]
 
-    def like(self, entry: Entry, metric: str) -> Entry | None:
-        """Its entry for that series, if that has a time of the same work on the same hardware."""
-        own = self.entries.get((entry["series"], method_of(entry, metric), metric))
-        if own is None or "value" not in own["metrics"][metric]:
-            return None
-        alike = all(own["environment"].get(k) == entry["environment"].get(k) for k in _HARDWARE)
-        return own if alike and own.get("shape") == entry.get("shape") else None
-
-    def relative(self, entry: Entry, metric: str) -> Relative | None:
-        own = self.like(entry, metric)
-        return own["metrics"][metric].get("relative") if own else None
+    @property
+    def environment(self) -> str:
+        return self.name.partition("-")[2]
 
 
 class Earlier:
-    def __init__(self, root: Path, folder: Path, build: Build) -> None:
-        """`folder` is one machine's. Further history may lie in a folder that is only read."""
-        self._root, self._build, self._read = root, build, dict[str, Stored | None]()
-        more = [Path(own, folder.name) for own in [os.environ.get(HISTORY_VARIABLE)] if own]
-        self._paths = {p.stem: p for home in [*more, folder] for p in home.glob("*.jsonl")}
+    """This machine's own line of ratios comes first, and failing that any other machine's.
 
-    @property
-    def has_others(self) -> bool:
-        return bool(self._paths.keys() - {self._build.name})
+    So hosted runners, whose hardware varies from job to job, all come to use one baseline commit.
+    """
 
-    def last(self, entry: Entry, metric: str) -> float:
+    def __init__(self, root: Path, folder: Path, head: Bench) -> None:
+        """`folder` is this machine's. Further history may lie in a folder that is only read."""
+        self._root, self._head, self._read = root, head, dict[Path, Stored | None]()
+        homes = [*map(Path, filter(None, [os.environ.get(HISTORY_VARIABLE)])), folder.parent]
+        paths = [path for home in homes for path in sorted(home.glob("*/*.jsonl"))]
+        self._here = {path.stem: path for path in paths if path.parent.name == folder.name}
+        self._anywhere = {path.stem: path for path in paths} | self._here
+
+    def is_here(self, stored: Stored) -> bool:
+        return stored.name in self._here
+
+    def own(self, key: Key) -> Entry | None:
+        """What is stored of this very build."""
+        stored = self._named(self._head.build.name, self._here)
+        entry = stored and self.like(stored, key)
+        return entry if entry and self.is_on_like_hardware(entry, key) else None
+
+    def like(self, stored: Stored, key: Key) -> Entry | None:
+        """Its entry for that series, if that has a time of the same work."""
+        series, metric = key
+        own = stored.entries.get((series, self._head.method(metric), metric))
+        if own is None or "value" not in own["metrics"][metric]:
+            return None
+        ours = self._head.entries[series]
+        threads = (entry["environment"].get("threads") for entry in (own, ours))
+        return own if own.get("shape") == ours.get("shape") and len(set(threads)) == 1 else None
+
+    def is_on_like_hardware(self, entry: Entry, key: Key) -> bool:
+        ours = self._head.entries[key[0]]["environment"]
+        return all(entry["environment"].get(name) == ours.get(name) for name in _HARDWARE)
+
+    def last(self, key: Key) -> float:
         """The ratio of the nearest build that has one."""
-        return next((relative["ratio"] for relative in self._ratios(entry, metric)), 1.0)
+        return next((own["ratio"] for _, own in self._ratios(key, self._line(key))), 1.0)
 
-    def has_ratios(self, entry: Entry, metric: str) -> bool:
-        return next(self._ratios(entry, metric), None) is not None
+    def has_ratios(self, key: Key) -> bool:
+        return any(self._ratios(key, self._line(key)))
 
-    def _ratios(self, entry: Entry, metric: str) -> Iterator[Relative]:
-        known = (s.relative(entry, metric) for s in filter(None, map(self.named, self._nearest)))
-        return filter(None, known)
+    def candidates(self, key: Key) -> Iterator[Stored]:
+        """What the nearest builds were timed beside, or they; then those that were timed alone.
 
-    def named(self, name: str) -> Stored | None:
-        if name not in self._read:
-            self._read[name] = None
-            with suppress(KeyError, OSError, UsageError):  # whoever reads the results reports it
-                path = self._paths[name]
-                record, data = (
-                    parse_record(path.read_bytes())[0],
-                    read_json(path.with_suffix(".json")),
-                )
-                packages = {n.removeprefix("pip+"): v for n, v in data["requirements"].items()}
-                commit = data["commit_hash"] * (record.source == "commit")
-                self._read[name] = Stored(name, commit, packages, record.by_key())
-        return self._read[name]
+        So one build serves for as long as it can, and errors don't pile up from commit to commit.
+        They end where this build turns out to be the baseline.
+        """
+        paths, name = self._line(key), self._head.build.name
+
+        def offered() -> Iterator[Stored | None]:
+            for stored, relative in self._ratios(key, paths):
+                if relative["baseline"] == name:
+                    return
+                beside = self._named(relative["beside"], paths)
+                # One that has lost its packages gives way to the first build on the new ones.
+                yield from (stored, beside) if "packages" in relative else (beside, stored)
+            yield from (*self._nearest_here, *self._nearest_anywhere)
+
+        return (own for own in offered() if own and own.name != name and self.like(own, key))
+
+    def _line(self, key: Key) -> dict[str, Path]:
+        return self._here if any(self._ratios(key, self._here)) else self._anywhere
+
+    def _ratios(self, key: Key, paths: dict[str, Path]) -> Iterator[tuple[Stored, Relative]]:
+        is_own = paths is self._here
+        for stored in self._nearest_here if is_own else self._nearest_anywhere:
+            entry = self.like(stored, key)
+            relative = entry["metrics"][key[1]].get("relative") if entry else None
+            if entry and relative and (not is_own or self.is_on_like_hardware(entry, key)):
+                yield stored, relative
 
     @cached_property
-    def _nearest(self) -> list[str]:
+    def _nearest_here(self) -> list[Stored]:
+        return self._nearest(self._here)
+
+    @cached_property
+    def _nearest_anywhere(self) -> list[Stored]:
+        return self._nearest(self._anywhere)
+
+    def _nearest(self, paths: dict[str, Path]) -> list[Stored]:
         """Those of this environment first, and among them the commit's nearest ancestors."""
-        source, env = self._build.source, self._build.env.name
+        source, env = self._head.build.source, self._head.build.env.name
         start = source.commit if source.kind == "commit" else "HEAD"
         ancestors = (ask_git(self._root, "rev-list", "--first-parent", start, "--") or "").split()
         distance = {commit[:8]: steps for steps, commit in enumerate(ancestors)}
 
         def rank(name: str) -> tuple[bool, int, float]:
             commit, _, own = name.partition("-")
-            return (
-                own != env,
-                distance.get(commit, len(distance)),
-                -self._paths[name].stat().st_mtime,
-            )
+            return own != env, distance.get(commit, len(distance)), -paths[name].stat().st_mtime
 
-        return sorted(self._paths, key=rank)[:_MOST_FILES]
+        names = sorted(paths, key=rank)[:_MOST_FILES]
+        return [stored for name in names if (stored := self._named(name, paths))]
 
-    def candidates(self, entry: Entry, metric: str, first: Sequence[str] = ()) -> Iterator[Stored]:
-        """`first`; what the nearest builds were timed beside, or they; then those timed alone.
+    def _named(self, name: str, paths: dict[str, Path]) -> Stored | None:
+        if (path := paths.get(name)) and path not in self._read:
+            self._read[path] = None
+            with suppress(KeyError, OSError, UsageError):  # whoever reads the results reports it
+                self._read[path] = _read(path)
+        return self._read[path] if path else None
 
-        So one build serves for as long as it can, and errors don't pile up from commit to commit.
-        They end where this build turns out to be the baseline.
-        """
 
-        def names() -> Iterator[str]:
-            yield from first
-            for stored in filter(None, map(self.named, self._nearest)):
-                if relative := stored.relative(entry, metric):
-                    if relative["baseline"] == self._build.name:
-                        return
-                    yield from (relative["beside"], stored.name)
-            yield from self._nearest
-
-        for stored in filter(None, map(self.named, names())):
-            if stored.name != self._build.name and stored.like(entry, metric):
-                yield stored
+def _read(path: Path) -> Stored:
+    record, data = records.parse_record(path.read_bytes())[0], read_json(path.with_suffix(".json"))
+    packages = {name.removeprefix("pip+"): own for name, own in data["requirements"].items()}
+    commit = data["commit_hash"] if record.source == "commit" else ""
+    torches = (str(entry["environment"].get("torch")) for entry in record.entries)
+    return Stored(path.stem, commit, packages, next(torches, ""), record.by_key())

@@ -1,4 +1,7 @@
-"""Runs asv's benchmark script in an environment. It is a script, and needs only Python itself."""
+"""Runs asv's benchmark script in an environment. It is a script, and needs only Python itself.
+
+Before that script's arguments come the rnnbench to lend and a scratch folder. Either may be "".
+"""
 
 import importlib.util
 import os
@@ -36,9 +39,9 @@ def _import_rnnbench(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.argv = sys.argv[1:]
+    package, scratch, *sys.argv = sys.argv[1:]
     if sys.argv[1] == "run_server":
-        _end_with_parent([os.path.dirname(sys.argv[3]), os.environ.get("RNNBENCH_SCRATCH", "")])
-    if package := os.environ.get("RNNBENCH_PACKAGE"):
+        _end_with_parent([os.path.dirname(sys.argv[3]), scratch])
+    if package:
         _import_rnnbench(package)
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,4 +1,4 @@
-"""The asv plugin. With it, plain `asv run` stores the same values and records as `rnnbench run`.
+"""The asv plugin. With it, plain `asv run` records rnnbench's benchmarks as `rnnbench run` does.
 
 asv has no hooks for this, so it wraps some of asv's functions. A project's other benchmarks
 pass through unchanged.
@@ -9,7 +9,9 @@ import json
 import math
 import os
 import tempfile
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,37 +21,107 @@ from asv.console import log
 from asv.environment import Environment
 from asv.results import Results
 
-from rnnbench.cases.series import Series, metric_of
-from rnnbench.git import forget_repository_variables
-from rnnbench.measure.plan import ROUNDS, TIMEOUT, Plan
+from rnnbench.cases.series import METRICS, Metric, Series, metric_of
+from rnnbench.errors import UsageError
+from rnnbench.git import forget_repository_variables, top_of
+from rnnbench.measure.plan import MOST_ROUNDS, TIMEOUT, Plan, Project
 from rnnbench.runner import asv_private
-from rnnbench.runner.baselines import Baselines
-from rnnbench.runner.bench import open_bench
-from rnnbench.runner.builds import environments  # asv finds TorchEnvironment as a subclass
-from rnnbench.runner.builds.build import Build, UnavailableError
+from rnnbench.runner.bench import Bench, Wanted, open_bench
+from rnnbench.runner.builds.build import Build
+from rnnbench.runner.builds.commits import is_past
+from rnnbench.runner.builds.declared import is_package
+from rnnbench.runner.builds.environments import TorchEnvironment  # asv finds it as a subclass
 from rnnbench.runner.builds.source import commit_source, fresh_source, working_source
-from rnnbench.runner.measurements import Measurements, has_metric, series_at
+from rnnbench.runner.record import record
 from rnnbench.runner.selection import project_benchmarks, scope
-from rnnbench.runner.turns import Key
-from rnnbench.store.entries import Entry
-from rnnbench.store.save import Run, Source, save, save_benchmarks
+from rnnbench.runner.settings import Settings
+from rnnbench.store.save import Source, save, save_benchmarks
 from rnnbench.units import counted
 
 
 @dataclass
-class _Build:
-    """One commit in one environment. asv may come back to it for each round."""
+class _Visit:
+    """One commit in one environment. asv may come back to it for each round of other benchmarks."""
 
     env: Environment
-    measurements: Measurements
-    source: Source | None = None
-    related: set[Key] = field(default_factory=set)  # the times that have taken their turns
-    asked: str = ""
+    benchmarks: Benchmarks
+    results: Results
+    failure: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)  # the series whose failure has been shown
 
+    @cached_property
+    def wanted(self) -> Wanted:
+        wanted: dict[str, list[Metric]] = defaultdict(list)
+        for name, benchmark in self.benchmarks.items():
+            for index in self.benchmarks.benchmark_selection[name] if metric_of(name) else ():
+                series = _series_at(benchmark, index)
+                wanted[series] += [m for m in self.plan.metrics_of(series) if m == metric_of(name)]
+        return {s: sorted(own, key=METRICS.index) for s, own in wanted.items() if own}
 
-_builds: dict[tuple[str, str | None], _Build] = {}
-_current: list[_Build] = []
+    @cached_property
+    def plan(self) -> Plan:
+        return project_benchmarks(Path.cwd()) or Plan([])
+
+    @cached_property
+    def build(self) -> Build:
+        root, commit = Path.cwd(), self.results.commit_hash
+        env, plan = asv_private.described(self.env), replace(self.plan, series=list(self.wanted))
+        if not self.env.can_install_project():
+            project = Project(str(root), str(top_of(root) or root))
+            return Build(env, self._source_at_hand(), plan, project)
+        top, checkout = asv_private.checkout_of(self.env)
+        installed = not self.failure and is_package(checkout)
+        project = Project(str(checkout), str(top), installed, is_past=is_past(root, commit))
+        return Build(env, commit_source(root, commit), plan, project, failure=self.failure)
+
+    def _source_at_hand(self) -> Source:
+        """An existing environment measures the working tree, whatever --set-commit-hash claims."""
+        commit, folder = self.results.commit_hash, _folders.get(self.results)
+        source = working_source(Path.cwd(), self.plan, [folder] if folder else [])
+        if source.commit != commit and folder:
+            source = fresh_source("none") if source.kind == "commit" else source
+            why = "has uncommitted changes" if source.kind == "dirty" else "is not that commit"
+            log.warning(
+                f"Not stored as commit {commit[:8]}: the code that was measured {why}. The results "
+                f"have the id {source.commit[:8]}. Check that commit out, or drop -E existing."
+            )
+        return source
+
+    def settings(self, folder: Path) -> Settings:
+        own = {"python", *self.env.requirements}
+        return Settings(
+            Path.cwd(),
+            folder,
+            {name: fact for name, fact in self.results.params.items() if name not in own},
+            index_url=os.environ.get("RNNBENCH_INDEX_URL"),
+            timeout=float((self.options.get("extra_params") or {}).get("timeout", TIMEOUT)),
+            # Every series is listed for a GPU too, whose absence counts only if it was singled out.
+            devices_asked_for=all(Series.parse(one).device != "cpu" for one in self.wanted),
+            asked=_selection(self.benchmarks),
+            rounds=1 if self.options.get("quick") else MOST_ROUNDS,
+        )
+
+    @cached_property
+    def bench(self) -> Bench:
+        """All that asv has selected, measured when it first asks for a value."""
+        try:
+            with tempfile.TemporaryDirectory() as unsaved:
+                settings = self.settings(_folders.get(self.results, Path(unsaved)))
+                with open_bench(self.build, self.wanted, settings.timeout) as bench:
+                    kept = record([bench], settings).failed_attempts
+        except (KeyboardInterrupt, UsageError) as error:
+            raise util.UserError(str(error) or "Interrupted; what was measured is kept.") from None
+        if kept:
+            log.warning(
+                f"Kept {counted(len(kept), 'earlier value')} that this run failed to measure"
+            )
+        return bench
+
+
+_visits: dict[tuple[str, str | None], _Visit] = {}
+_current: list[_Visit] = []
+_folders: dict[Results, Path] = {}  # of those that asv is going to save
 
 
 def setup() -> None:
@@ -59,6 +131,7 @@ def setup() -> None:
         run_benchmarks=_run_benchmarks,
         skip_benchmarks=_skip_benchmarks,
         run_single=_run_single,
+        load_results=_load_results,
         save_results=_save_results,
         result_value=_result_value,
         save_benchmarks=_save_benchmarks,
@@ -67,7 +140,7 @@ def setup() -> None:
 
 def _set_up(listed: list[Environment], parallel: int = -1) -> None:
     """An environment that doesn't install is taken off asv's list, unless it is the last."""
-    for env in [env for env in listed if isinstance(env, environments.TorchEnvironment)]:
+    for env in [env for env in listed if isinstance(env, TorchEnvironment)]:
         try:
             asv_private.set_up([env], parallel=1)
         except util.UserError as error:
@@ -75,63 +148,42 @@ def _set_up(listed: list[Environment], parallel: int = -1) -> None:
                 raise
             log.error(f"{env.name} is left out: {error}")
             listed.remove(env)
-    if not all(isinstance(env, environments.TorchEnvironment) for env in listed):
+    if not all(isinstance(env, TorchEnvironment) for env in listed):
         asv_private.set_up(listed, parallel=parallel)
 
 
-def _enter(benchmarks: Benchmarks, env: Environment, commit: str | None) -> Measurements:
-    build = _builds.setdefault(
-        (env.name, commit), _Build(env, Measurements(environments.outline(env)))
-    )
-    # Later rounds may select less, so the first one says what was asked for.
-    build.asked = build.asked or _selection(benchmarks)
-    _current[:] = [build]
-    os.environ["RNNBENCH_ROOT"] = os.getcwd()  # for -E existing; a build names its own checkout
-    return build.measurements
+def _enter(visit: _Visit) -> _Visit:
+    _current[:] = [_visits.setdefault((visit.env.name, visit.results.commit_hash), visit)]
+    return _current[0]
+
+
+def _series_at(benchmark: asv_private.Benchmark, index: int) -> str:
+    return str(benchmark["params"][0][index][1:-1])
 
 
 def _selection(benchmarks: Benchmarks) -> str:
-    def ours(listed: Any) -> list[str]:
-        return [name for name in listed if metric_of(name)]
-
     everything = asv_private.all_benchmarks(benchmarks)
-    chosen = {name: list(benchmarks.benchmark_selection[name]) for name in ours(benchmarks)}
-    whole = {name: list(range(len(everything[name]["params"][0]))) for name in ours(everything)}
-    asked = scope(
-        Path.cwd(), None if project_benchmarks(Path.cwd()) else os.getenv("RNNBENCH_SUITE")
-    )
+    chosen = {n: list(benchmarks.benchmark_selection[n]) for n in benchmarks if metric_of(n)}
+    whole = {n: list(range(len(everything[n]["params"][0]))) for n in everything if metric_of(n)}
+    suite = None if project_benchmarks(Path.cwd()) else os.getenv("RNNBENCH_SUITE")
     if chosen == whole:
-        return asked
-    series = [(name, series_at(benchmarks[name], i)) for name in chosen for i in chosen[name]]
+        return scope(Path.cwd(), suite)
+    series = [(name, _series_at(benchmarks[name], i)) for name in chosen for i in chosen[name]]
     digest = hashlib.sha256(repr(series).encode()).hexdigest()[:6]
-    return f"{asked}, of which asv selected {len(series)} ({digest})"
+    return f"{scope(Path.cwd(), suite)}, of which asv selected {len(series)} ({digest})"
 
 
 def _run_benchmarks(
     benchmarks: Benchmarks, env: Environment, results: Results, **options: Any
 ) -> Any:
-    measurements = _enter(benchmarks, env, results.commit_hash)
-    # A project's own benchmarks keep asv's default, which is not to fork.
-    if options.get("launch_method") in (None, "auto") and all(map(metric_of, benchmarks)):
-        options["launch_method"] = environments.launch_method()
-    runner.run_benchmarks(benchmarks, env, results=results, **options)
-    if not measurements.entries:
-        _fail_selected(benchmarks, measurements, "the benchmarks could not be imported")
-    return results
+    _enter(_Visit(env, benchmarks, results, options=options))
+    return runner.run_benchmarks(benchmarks, env, results=results, **options)
 
 
 def _skip_benchmarks(benchmarks: Benchmarks, env: Environment, results: Results) -> Any:
     reason = getattr(env, "build_failure", "") or "the commit does not build"
-    _fail_selected(benchmarks, _enter(benchmarks, env, results.commit_hash), reason)
+    _ = _enter(_Visit(env, benchmarks, results, reason)).bench
     return runner.skip_benchmarks(benchmarks, env, results=results)
-
-
-def _fail_selected(benchmarks: Benchmarks, measurements: Measurements, reason: str) -> None:
-    for name, benchmark in benchmarks.items():
-        if metric := metric_of(name):
-            for series in (series_at(benchmark, i) for i in benchmarks.benchmark_selection[name]):
-                if has_metric(series, metric) and Series.parse(series).device == "cpu":
-                    measurements.fail(series, metric, reason)
 
 
 def _run_single(
@@ -140,25 +192,18 @@ def _run_single(
     metric = metric_of(benchmark["name"])
     if metric is None or not _current:  # the latter for `asv profile`, which stores no value
         return asv_private.run_single(benchmark, spawner, param_idx, **options)
-    value: float | None = math.nan
-    status, reason, series = 0, "", series_at(benchmark, param_idx)
-    if has_metric(series, metric):
-        measurements = _current[0].measurements
-        # Each of asv's rounds may cost a new build, so it has few, and the last ones count thrice.
-        taken = len(measurements.known(metric, series).get("rounds", ()))
-        for _ in range(1 if taken < ROUNDS - 1 else 3):
-            if measurements.wants(metric, series):
-                measurements.measure(metric, benchmark, spawner, param_idx, **options)
-        measured = measurements.known(metric, series)
-        value = measured.get("value", math.nan)
-        if measured.get("verdict") == "error":
-            why = measured.get("reason", measurements.entries[series]["reason"])
-            value, reason = None, f"{series}: {why}"
-            status = int(measurements.is_breakdown(series))
-            if status and series not in _current[0].reported:
-                _current[0].reported.add(series)
-                log.error(reason)
-    return runner.BenchmarkResult([value], [None], [None], status, reason, None)
+    visit, series = _current[0], _series_at(benchmark, param_idx)
+    measured = visit.bench.known(series, metric)
+    if measured.get("verdict") != "error":
+        return runner.BenchmarkResult(
+            [measured.get("value", math.nan)], [None], [None], 0, "", None
+        )
+    reason = f"{series}: {measured.get('reason', visit.bench.entries[series]['reason'])}"
+    status = int(visit.bench.is_breakdown(series))
+    if status and series not in visit.reported:
+        visit.reported.add(series)
+        log.error(reason)
+    return runner.BenchmarkResult([None], [None], [None], status, reason, None)
 
 
 def _result_value(self: Results, name: str, params: Any) -> Any:
@@ -176,70 +221,21 @@ def _save_benchmarks(self: Benchmarks) -> None:
     )
 
 
+def _load_results(self: Results, result_dir: str) -> None:
+    """asv loads a result file before it measures, and only if it is going to save one."""
+    _folders[self] = Path(result_dir)
+    asv_private.load_results(self, result_dir)
+
+
 def _save_results(self: Results, result_dir: str) -> None:
+    """rnnbench's own rows are stored already."""
     if not _current:  # a command that only edits results, such as `asv rm`
         asv_private.save_results(self, result_dir)
         return
-    build = _current.pop()
+    visit = _current.pop()
     with tempfile.TemporaryDirectory() as scratch:
         asv_private.save_results(self, scratch)
         data = json.loads(Path(scratch, asv_private.file_name(self)).read_bytes())
-    others = {name: row for name, row in data["results"].items() if not metric_of(name)}
-    build.source = build.source or _source(build.env, self.commit_hash, Path(result_dir))
-    name = asv_private.file_name(self).stem.partition("-")[2]
-    facts = data["params"], data["requirements"], data["env_vars"]
-    run = Run(build.source, name, *facts, asked=build.asked, finished=True)
-    if kept := save(Path(result_dir), run, _asked_for(build.measurements), others):
-        log.warning(f"Kept {counted(len(kept), 'earlier value')} that this run failed to measure")
-    _relate(build, run.path(Path(result_dir)).parent)
-    if entries := build.measurements.take_unsaved():
-        save(Path(result_dir), run, entries)
-
-
-def _relate(own: _Build, folder: Path) -> None:
-    """An environment that asv did not make for rnnbench has no server for taking turns."""
-    keys, root = [key for key in own.measurements.timed() if key not in own.related], Path.cwd()
-    if not (keys and own.source and isinstance(own.env, environments.TorchEnvironment)):
-        return
-    own.related.update(keys)
-    series = dict.fromkeys(Series.parse(one) for one, _ in keys)
-    plan = (project_benchmarks(root) or Plan([])).narrowed(list(series))
-    alive = [
-        Build(other.env, own.source, plan)
-        for (_, commit), other in _builds.items()
-        if other is not own
-        and other.related
-        and other.env.installed_commit_hash == commit == own.source.commit
-    ]
-    build, baselines = Build(own.env, own.source, plan), Baselines(root, folder, alive=alive)
-    if baselines.are_there(build):
-        try:
-            with open_bench(build, TIMEOUT, own.measurements) as bench:
-                baselines.relate(bench, keys)
-        except UnavailableError as error:
-            log.warning(f"Not timed in turns: {error}")
-
-
-def _source(env: Environment, commit: str, results: Path) -> Source:
-    if isinstance(env, environments.TorchEnvironment) or env.can_install_project():
-        return commit_source(Path(), commit)
-    # An existing environment measures the working tree, whatever --set-commit-hash claims.
-    source = working_source(Path.cwd(), project_benchmarks(Path.cwd()) or Plan([]), [results])
-    if source.commit != commit:
-        source = fresh_source("none") if source.kind == "commit" else source
-        why = "has uncommitted changes" if source.kind == "dirty" else "is not that commit"
-        log.warning(
-            f"Not stored as commit {commit[:8]}: the code that was measured {why}. The results "
-            f"have the id {source.commit[:8]}. Check that commit out, or drop -E existing."
-        )
-    return source
-
-
-def _asked_for(measurements: Measurements) -> list[Entry]:
-    """Every series is listed for a GPU too, whose absence is stored only if it was singled out."""
-    entries = measurements.take_unsaved()
-    present = [e for e in entries if Series.parse(e["series"]).device not in measurements.absent]
-    anything = any(
-        Series.parse(series).device not in measurements.absent for series in measurements.entries
-    )
-    return present if anything else entries
+    if others := {name: row for name, row in data["results"].items() if not metric_of(name)}:
+        run = replace(visit.settings(Path(result_dir)), asked="").run_of(visit.build, True)
+        save(Path(result_dir), run, [], others)

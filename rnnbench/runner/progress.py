@@ -1,11 +1,24 @@
 """Progress, on standard error."""
 
 import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from tqdm import tqdm
 
+_BETWEEN_LINES = 60.0  # seconds
+Item = TypeVar("Item")
 
-def progress_bar(total: int, label: str, unit: str = "step") -> tqdm:
-    """One inside another is taken away when it is done."""
-    pause = 0.1 if sys.stderr.isatty() else 15  # a log needs few updates
-    return tqdm(total=total, desc=label, unit=unit, mininterval=pause, maxinterval=60, leave=None)
+
+def progress(items: Sequence[Item], label: str) -> Iterator[Item]:
+    """A bar on a terminal. A log gets a plain line now and then, and none for what is quick."""
+    if sys.stderr.isatty() and items:
+        yield from tqdm(items, label, unit="step", leave=None)
+        return
+    last = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - last > _BETWEEN_LINES:
+            print(f"{label}: {done} of {len(items)}", file=sys.stderr)
+            last = time.monotonic()
+        yield item

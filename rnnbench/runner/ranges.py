@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rnnbench.errors import UsageError
-from rnnbench.git import ask_git, resolve_commit
+from rnnbench.git import ask_git, resolve_commit, top_of
 
 _UNSHALLOW = "run `git fetch --unshallow`, or check out with fetch-depth: 0"
 
@@ -13,7 +13,7 @@ def _is_shallow(root: Path) -> bool:
 
 
 def commit_named(root: Path, name: str) -> str:
-    if ask_git(root, "rev-parse", "--git-dir") is None:
+    if top_of(root) is None:
         raise UsageError(
             f"this folder is no git repository, so it has no commit {name}; to compare versions, "
             "write PACKAGE=VERSION"

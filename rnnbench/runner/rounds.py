@@ -5,6 +5,7 @@ of Python, tells which rounds met it at its best, and a time gets
 more rounds until a few of them did.
 """
 
+import math
 import statistics
 
 from rnnbench.measure.plan import MOST_ROUNDS, QUIET, ROUNDS, SLOW_SECONDS
@@ -15,11 +16,14 @@ NOISY = 0.10  # a time with more noise than this gets a note
 
 
 def joined(known: Measurement, new: Measurement) -> Measurement:
-    return {
+    measured: Measurement = {
         "rounds": known.get("rounds", []) + new["rounds"],
         "yardsticks": known.get("yardsticks", []) + new["yardsticks"],
         "number": new["number"],
     }
+    if "device_time" in new:
+        measured["device_time"] = min(new["device_time"], known.get("device_time", math.inf))
+    return measured
 
 
 def _ranked(measured: Measurement) -> list[tuple[float, float]]:

@@ -11,13 +11,12 @@ from pathlib import Path
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
 from rnnbench.cases.variant_names import applies
-from rnnbench.cases.workloads import LENGTH_WORKLOADS, NAMED_WORKLOADS, WORKLOADS
+from rnnbench.cases.workloads import NAMED_WORKLOADS, RECURRENCE_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
-from rnnbench.measure.plan import REFERENCE, Plan, name_in, names_file
+from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS
 from rnnbench.runner.builds.source import target_file
-from rnnbench.runner.measurements import has_metric
 from rnnbench.store.location import read_config
 
 
@@ -40,15 +39,28 @@ def variants_of(cell: str) -> list[str]:
     return list(dict.fromkeys(one.variant for one in suite_series("full") if one.cell in CELLS))
 
 
-def require_target(root: Path, target: str) -> None:
+def require_target(root: Path, places: Places) -> None:
     """Catch a mistyped target before anything is started. Importing it is the benchmark's job."""
-    place = target.rpartition(":")[0]
-    if names_file(target) and not (root / place).is_file():
+    if any(_is_there(root, target) for target in places):
+        return
+    place = places[0].rpartition(":")[0]
+    if names_file(places[0]):
         raise UsageError(f"there is no file {place}; a target's path starts at the current folder")
-    elif not (
+    raise UsageError(f"there is no module {place}; write file.py:name or package.module:name")
+
+
+def _is_there(root: Path, target: str) -> bool:
+    place = target.rpartition(":")[0]
+    if names_file(target):
+        return (root / place).is_file()
+    return bool(
         target_file(root, target) or importlib.util.find_spec(place.partition(".")[0] or "-")
-    ):
-        raise UsageError(f"there is no module {place}; write file.py:name or package.module:name")
+    )
+
+
+def require_places(root: Path, plan: Plan) -> None:
+    for places in plan.lists_of_places:
+        require_target(root, places)
 
 
 def project_benchmarks(root: Path) -> Plan | None:
@@ -88,13 +100,11 @@ def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) ->
         offered = suite_series(suite or "quick")
     if devices := filters.get("device"):
         offered = [s._replace(device=d) for d in devices for s in offered if s.device == _like(d)]
-    metrics = filters.get("metric") or METRICS
-    chosen = [
-        s for s in offered if s.matches(filters) and any(has_metric(str(s), m) for m in metrics)
-    ]
+    metrics, plan = set(filters.get("metric") or METRICS), own or Plan([])
+    chosen = [s for s in offered if s.matches(filters) and metrics & {*plan.metrics_of(str(s))}]
     if not chosen:
         raise UsageError(_nothing(filters, suite, bool(own)))
-    return (own or Plan([])).narrowed(list(dict.fromkeys(chosen)))
+    return plan.narrowed(list(dict.fromkeys(chosen)))
 
 
 def scope(root: Path, suite: str | None) -> str:
@@ -131,7 +141,7 @@ def _exists(series: Series) -> bool:
     if series.variant not in variants_of(series.cell):
         return False
     if series.cell in FORMS:
-        return series.workload in LENGTH_WORKLOADS
+        return series.workload in RECURRENCE_WORKLOADS
     shape, cell = WORKLOADS.get(series.workload), cells.CELLS[series.cell]
     fits = shape is not None and (cell.may_project or "proj_size" not in shape)
     return fits and applies(series.variant, series.cell)

@@ -4,21 +4,23 @@ Recording, the gate and `bisect` all use this, and differ only in when they have
 """
 
 import math
+import random
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rnnbench.cases.series import Metric
-from rnnbench.runner.bench import Bench, open_bench, open_together
-from rnnbench.runner.progress import progress_bar
+from rnnbench.measure.requests import Turn
+from rnnbench.runner.bench import Bench, Key
+from rnnbench.runner.progress import progress
+from rnnbench.runner.server import FailedError, Worker
 
 _BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
 
-Key = tuple[str, Metric]  # a series and a metric
 Pairs = list[tuple[float, float]]  # of samples: the base's seconds, then the head's
 
 
@@ -59,31 +61,54 @@ def in_turns(
 ) -> dict[Key, Estimate]:
     """A time is measured again while `is_open` after that stage. One that fails is left out."""
     taken: dict[Key, list[Pairs]] = defaultdict(list)
+    ways = defaultdict[str, list[_Way]](lambda: [_together, _by_process])
     for stage in range(effort.stages):
-        if not keys:
-            break
-        series = list(dict.fromkeys(one for one, _ in keys)) * effort.restarts
-        anew = [open_bench(side.build, side.timeout) for side in sides]
-        with (
-            open_together(*anew) if stage and effort.new_servers else nullcontext(sides) as opened,
-            progress_bar(len(series), "timing again" if stage else "timing in turns") as bar,
-        ):
-            for one in series:
-                with suppress(OSError, ValueError):  # a side died or hung
-                    _take_turns(opened, [key for key in keys if key[0] == one], effort, taken)
-                bar.update()
+        for side in sides if keys and stage and effort.new_servers else ():
+            side.start()
+        every = list(dict.fromkeys(series for series, _ in keys)) * effort.restarts
+        for series in progress(every, "timing again" if stage else "timing in turns"):
+            metrics = [metric for own, metric in keys if own == series]
+            while ways[series]:
+                with suppress(FailedError):
+                    for metric, pairs in zip(
+                        metrics, ways[series][0](sides, series, metrics, effort)
+                    ):
+                        taken[series, metric].append(pairs)
+                    break
+                del ways[series][0]
         keys = [key for key in keys if key in taken and is_open(key, estimate(taken[key]), stage)]
     return {key: estimate(own) for key, own in taken.items()}
 
 
-def _take_turns(
-    sides: Sequence[Bench], keys: Sequence[Key], effort: Effort, taken: Mapping[Key, list[Pairs]]
-) -> None:
-    with sides[0].turns(keys[0][0]) as base, sides[1].turns(keys[0][0]) as head:
-        for series, metric in keys:
-            base(metric), head(metric)  # each warms up on its first turn
-            pairs: Pairs = []
-            end = time.monotonic() + effort.seconds
-            while len(pairs) < effort.fewest_pairs or time.monotonic() < end:
-                pairs.append((base(metric), head(metric)))
-            taken[series, metric].append(pairs)
+_Way = Callable[[Sequence[Bench], str, Sequence[Metric], Effort], list[Pairs]]
+
+
+def _together(
+    sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort
+) -> list[Pairs]:
+    with sides[0].worker(series) as base, sides[1].worker(series) as head:
+        return [_samples([base, head], metric, effort) for metric in metrics]
+
+
+def _by_process(
+    sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort
+) -> list[Pairs]:
+    """For a GPU that takes one process, or has no room for two. Drift over time cancels out."""
+    found: list[list[list[float]]] = []
+    for side in (sides[0], sides[1], sides[1], sides[0]):
+        with side.worker(series) as worker:
+            found.append([[own[0] for own in _samples([worker], m, effort)] for m in metrics])
+    medians = [list(map(statistics.median, of_metric)) for of_metric in zip(*found)]
+    return [[(first, second), (fourth, third)] for first, second, third, fourth in medians]
+
+
+def _samples(workers: Sequence[Worker], metric: Metric, effort: Effort) -> Pairs:
+    """In a random order: a fixed one can fall into step with whatever else has the core."""
+    for worker in workers:
+        worker.ask(Turn(metric))  # it warms up on its first turn
+    pairs: Pairs = []
+    end = time.monotonic() + effort.seconds / (3 - len(workers))
+    while len(pairs) < effort.fewest_pairs or time.monotonic() < end:
+        seconds = {own: own.ask(Turn(metric)) for own in random.sample(workers, len(workers))}
+        pairs.append((seconds[workers[0]], seconds[workers[-1]]))
+    return pairs

@@ -1,7 +1,7 @@
 """What is stored of one series. The keys are those of docs/results-format.md."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from rnnbench.verdicts import Cause, Verdict
 
@@ -19,6 +19,8 @@ class Relative(TypedDict):
     noise: float  # the standard error of its logarithm
     baseline: str  # the build whose ratio is 1. Ratios of other baselines don't compare.
     beside: str  # the build with which it took turns: the baseline, or one with a known ratio
+    # Where `beside` could not be rebuilt on its own packages: the factor that is down to those.
+    packages: NotRequired[float]
 
 
 class Measurement(TypedDict, total=False):
@@ -35,7 +37,10 @@ class Measurement(TypedDict, total=False):
     yardstick: float  # and in the best one
     noise: float
     note: str
+    device_time: float  # on a GPU, between its own events
+    unfinished: bool  # its run had yet to take more rounds, or its turns
     relative: Relative
+    other_relatives: list[Relative]  # to further baselines, which this build joins into one line
     operators: Operators
 
 
@@ -61,17 +66,53 @@ class Entry(TypedDict, total=False):
     shape: str  # a fingerprint of the workload
     report: StoredReport
     unbuilt: bool  # its commit did not build or start, so nothing was tried
+    packages: dict[str, str]  # the version or fingerprint of each that a user's code imported
+    lent: dict[str, str]  # the fingerprint of each file that came from the working tree
     # What a command needs to measure a user's code again:
     target: str
+    places: list[str]  # all of the target's, where it has several
     case: Shape | None
     recurrence: str
     interpret_triton: bool
-    # What a benchmark tells the runner, and is not stored:
-    own_methods: Mapping[str, str]  # of the metrics whose method is not the entry's
-    operators: dict[str, Operators]  # for each time
-    absent: bool  # the device is
-    device_failed: bool
 
 
 def with_metrics(entry: Entry, names: Iterable[str]) -> Entry:
     return {**entry, "metrics": {name: entry["metrics"][name] for name in names}}
+
+
+def is_whole(measured: Measurement) -> bool:
+    return "value" in measured and not measured.get("unfinished")
+
+
+def ratios_of(measured: Measurement) -> list[Relative]:
+    return (
+        [measured["relative"], *measured.get("other_relatives", ())]
+        if "relative" in measured
+        else []
+    )
+
+
+def keep_ratios(measured: Measurement, other: Measurement) -> None:
+    """Adds the ratios that another measurement of the same time has to further baselines."""
+    by_baseline: dict[str, Relative] = {}
+    for relative in (*ratios_of(measured), *ratios_of(other)):
+        by_baseline.setdefault(relative["baseline"], relative)
+    if by_baseline and "value" in measured:
+        measured["relative"], *others = by_baseline.values()
+        if others:
+            measured["other_relatives"] = others
+
+
+def changed_parts(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
+    """The packages and lent files that both were made of, and that differ."""
+    before, after = ({**own.get("packages", {}), **own.get("lent", {})} for own in (old, new))
+    both = sorted(before.keys() & after.keys())
+    return {name: (before[name], after[name]) for name in both if before[name] != after[name]}
+
+
+def parts_in_words(parts: Mapping[str, tuple[str, str]]) -> str:
+    return ", ".join(f"{name} {old} → {new}" for name, (old, new) in parts.items())
+
+
+def is_same_work(old: Entry, new: Entry) -> bool:
+    return old.get("shape") == new.get("shape") and not changed_parts(old, new)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rnnbench.cases.series import metric_of
 from rnnbench.errors import UsageError, one_line
-from rnnbench.store.entries import with_metrics
+from rnnbench.store.entries import Entry, is_whole, with_metrics
 from rnnbench.store.files import locked, read_json, write_json, write_whole
 from rnnbench.store.grid import Grid, has_value, with_grids
 from rnnbench.store.records import FailedAttempt, Key
@@ -98,7 +98,7 @@ def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool)
     values_before = json.dumps(with_grids(ours.data, ours.grids))
     here, there = record.by_key(), theirs.record.by_key()
     newer = {
-        key: there[key]["measured_at"] > here[key]["measured_at"]
+        key: _standing(there[key], key[2]) > _standing(here[key], key[2])
         for key in (here.keys() & there.keys() if keep_newest else ())
     }
     taken = _add_values(ours.grids, theirs.grids, newer, theirs.path, merged)
@@ -108,6 +108,7 @@ def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool)
         with_metrics(e, [m for m in e["metrics"] if (e["series"], e["method"], m) in wanted])
         for e in theirs.record.entries
     )
+    record.add_ratios(theirs.record)
     valued = ours.values_with_numbers()
     record.add_attempts(
         FailedAttempt.of(entry, key[2])
@@ -117,6 +118,7 @@ def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool)
     )
     record.add_attempts(theirs.record.failed_attempts)
     record.add_asked(theirs.record.asked)
+    record.follows |= theirs.record.follows
     record.depth = record.depth or theirs.record.depth
     if not here:
         record.source, record.subject = theirs.record.source, theirs.record.subject
@@ -130,6 +132,10 @@ def _join(ours: StoredRun, theirs: StoredRun, merged: Merged, keep_newest: bool)
     if new_values := json.dumps(data) != values_before:
         write_json(ours.path, data)
     return new_record or new_values
+
+
+def _standing(entry: Entry, metric: str) -> tuple[bool, int]:
+    return is_whole(entry["metrics"][metric]), entry["measured_at"]
 
 
 def _identity(run: StoredRun, recorded: bool) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rnnbench.errors import UsageError
-from rnnbench.store.entries import Entry, Environment, with_metrics
+from rnnbench.store.entries import Entry, Environment, is_same_work, keep_ratios, with_metrics
 
 FORMAT = 1
 
@@ -47,6 +47,7 @@ class Record:
     asked: dict[str, bool] = field(default_factory=dict)  # each run's selection: did it finish?
     failed_attempts: list[FailedAttempt] = field(default_factory=list)
     depth: int | None = None
+    follows: dict[str, str] = field(default_factory=dict)  # the index's release before a package's
 
     def by_key(self) -> dict[Key, Entry]:
         return _by_key(self.entries)
@@ -55,17 +56,17 @@ class Record:
         """Each entry replaces only the metrics that it has, of its own series and method."""
         new = [entry for entry in entries if entry["metrics"]]
         replaced = _by_key(new)
-        for key, old in self.by_key().items():  # measuring a time again doesn't undo its ratio
-            if key in replaced and replaced[key].get("shape") == old.get("shape"):
-                measured = replaced[key]["metrics"][key[2]]
-                if "value" in measured and (relative := old["metrics"][key[2]].get("relative")):
-                    measured.setdefault("relative", relative)
+        _share_ratios(self.by_key(), replaced)  # measuring a time again doesn't undo its ratio
         kept = []
         for old in self.entries:
             own = old["series"], old["method"]
             if metrics := [name for name in old["metrics"] if (*own, name) not in replaced]:
                 kept.append(with_metrics(old, metrics))
         self.entries = kept + new
+
+    def add_ratios(self, other: "Record") -> None:
+        """Those of times that both have. Two jobs may have had different baselines."""
+        _share_ratios(other.by_key(), self.by_key())
 
     def add_attempts(self, attempts: Iterable[FailedAttempt]) -> None:
         """An attempt that a later measurement has overtaken says nothing any more."""
@@ -83,6 +84,7 @@ class Record:
         header: dict[str, object] = {"kind": "run", "format": FORMAT, "source": self.source}
         header |= {"subject": self.subject, "link": self.link}
         extras = {"asked": self.asked, "failed_attempts": list(map(asdict, self.failed_attempts))}
+        extras["follows"] = self.follows
         header |= {"depth": self.depth} if self.depth else {}
         lines = [header | {name: value for name, value in extras.items() if value}]
         known: set[str] = set()
@@ -98,6 +100,12 @@ class Record:
 
 def _by_key(entries: Iterable[Entry]) -> dict[Key, Entry]:
     return {(e["series"], e["method"], metric): e for e in entries for metric in e["metrics"]}
+
+
+def _share_ratios(givers: Mapping[Key, Entry], takers: Mapping[Key, Entry]) -> None:
+    for key in givers.keys() & takers.keys():
+        if is_same_work(givers[key], takers[key]):
+            keep_ratios(takers[key]["metrics"][key[2]], givers[key]["metrics"][key[2]])
 
 
 def parse_record(
@@ -123,6 +131,7 @@ def parse_record(
                 )
                 record.depth = int(line.get("depth", 0)) or None
                 record.asked = dict(line.get("asked", {}))
+                record.follows = dict(line.get("follows", {}))
                 attempts = line.get("failed_attempts", [])
                 record.failed_attempts = [FailedAttempt(**attempt) for attempt in attempts]
             elif kind == "environment":

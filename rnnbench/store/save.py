@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from rnnbench.cases.series import BENCHMARK_PREFIX, metric_of
 from rnnbench.errors import UsageError
-from rnnbench.store.entries import Entry, Measurement, with_metrics
+from rnnbench.store.entries import Entry, Measurement, is_whole, with_metrics
 from rnnbench.store.files import locked, read_json, write_json, write_whole
 from rnnbench.store.grid import Grid, grid_for, has_value, read_grids, with_grids
 from rnnbench.store.records import FailedAttempt, Record, parse_record
@@ -41,6 +41,7 @@ class Run:
     env_vars: dict[str, str] = field(default_factory=dict)
     asked: str = ""  # what was selected, in the command line's words
     finished: bool = False
+    follows: Mapping[str, str] = field(default_factory=dict)  # the release before a requirement's
 
     def path(self, folder: Path) -> Path:
         return folder / self.params["machine"] / f"{self.source.commit[:8]}-{self.environment}.json"
@@ -61,7 +62,8 @@ def save(
                 f"{path} belongs to another commit, {data['commit_hash']}; move it away"
             )
         grids = read_grids(data)
-        stored, attempts = _fill(grids, entries)
+        record = read_record(path.with_suffix(".jsonl"))
+        stored, attempts = _fill(grids, _without_halves(entries, record))
         torch = entries[0]["environment"].get("torch") if entries else None
         data |= {
             "commit_hash": source.commit,
@@ -74,7 +76,7 @@ def save(
         }
         data = with_grids(data, grids)
         data["results"] |= others or {}
-        record = read_record(path.with_suffix(".jsonl"))
+        record.follows |= run.follows
         record.source, record.subject, record.link = source.kind, source.subject, source.link
         record.depth = source.depth or record.depth
         record.add(stored)
@@ -83,6 +85,17 @@ def save(
         write_whole(path.with_suffix(".jsonl"), record.dumps().encode())
         write_json(path, data)
     return attempts
+
+
+def _without_halves(entries: Sequence[Entry], record: Record) -> list[Entry]:
+    """A time that is still being measured doesn't replace one that was finished."""
+    whole = {key for key, old in record.by_key().items() if is_whole(old["metrics"][key[2]])}
+
+    def counts(entry: Entry, metric: str) -> bool:
+        is_half = entry["metrics"][metric].get("unfinished")
+        return not (is_half and (entry["series"], entry["method"], metric) in whole)
+
+    return [with_metrics(e, [m for m in e["metrics"] if counts(e, m)]) for e in entries]
 
 
 def _fill(

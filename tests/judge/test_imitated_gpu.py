@@ -20,9 +20,9 @@ from rnnbench.judge.subjects.torch import devices, isolation, placing
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, map_named
 from rnnbench.measure.plan import Plan
-from rnnbench.measure.probes import measure
 from tests import shell
 from tests.corpus import FAULTS, Classifier, regrad, small_case
+from tests.measuring import judged, measured
 
 aten = torch.ops.aten
 FUNCTIONAL = pytest.mark.skipif(
@@ -347,8 +347,8 @@ def test_cudnn_does_not_excuse_an_error_in_only_some_calls(monkeypatch):
 
 
 def test_a_strided_workload_is_timed_on_cudnn(cudnn):
-    metrics = measure(Plan([]), "train_time", "lstm/fused/strided/float32/cpu")["metrics"]
-    assert metrics["train_time"]["value"] > 0 and metrics["inference_time"]["value"] > 0
+    for metric in ("train_time", "inference_time"):
+        assert measured(Plan([]), metric, "lstm/fused/strided/float32/cpu")["value"] > 0
 
 
 def test_a_model_in_evaluation_mode_is_checked_without_cudnn(cudnn):
@@ -389,4 +389,4 @@ def test_a_gpu_that_is_here_and_fails_is_an_error(monkeypatch, available, count)
         torch.empty(1, device="cuda")
     report = check("fused", small_case(), device="cuda")
     assert report.verdict == "error" and str(caught.value)[:30] in report.reason
-    assert "absent" not in measure(Plan([]), "drift", "gru/fused/tiny/float32/cuda")
+    assert judged(Plan([]), "gru/fused/tiny/float32/cuda")["fatal"]

@@ -17,9 +17,9 @@ from rnnbench.cli.arguments import parser
 from rnnbench.cli.targets import check_target
 from rnnbench.measure import speed
 from rnnbench.measure.plan import Plan
-from rnnbench.measure.probes import measure
 from tests import corpus, recurrences
 from tests.corpus import small_case
+from tests.measuring import judged
 
 WRONG = "wrong"
 RIGHT = {"lstm": corpus.lstm(), "gru": corpus.gru(), "rnn_tanh": corpus.rnn(torch.tanh)}
@@ -58,8 +58,8 @@ def by_command_line(*arguments):
 
 
 def by_series(cell, shape, **more):
-    plan = Plan([], {"mine": "planted:impl"}, {"own": shape}, **more)
-    entry = measure(plan, "drift", f"{cell}/mine/own/float32/cpu")
+    plan = Plan([], {"mine": ["planted:impl"]}, {"own": shape}, **more)
+    entry = judged(plan, f"{cell}/mine/own/float32/cpu")
     return Found(entry["verdict"], entry["cause"])
 
 

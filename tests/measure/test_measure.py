@@ -10,14 +10,14 @@ from rnnbench import track
 from rnnbench.measure import probes, timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan
-from rnnbench.measure.probes import measure
-from rnnbench.measure.project import project_plan
+from rnnbench.measure.tracked import project_plan
 from tests.corpus import small_case
+from tests.measuring import judged, measured
 from tests.shell import ROOT, run
 
 
-def value(metric, series, plan=None):
-    return measure(plan or Plan([]), metric, series)["metrics"][metric]
+def value(metric, series, plan=None, root="."):
+    return measured(plan or Plan([]), metric, series, root)
 
 
 def test_a_round_leaves_out_the_warm_up_and_waits_for_the_device():
@@ -46,8 +46,8 @@ def test_only_recomputing_saves_memory():
 @pytest.mark.parametrize("metric", ["train_time", "inference_time"])
 @pytest.mark.parametrize("workload", ["tiny", "ragged"])
 def test_a_time_comes_with_its_samples(metric, workload):
-    measured = value(metric, f"gru/fused/{workload}/float32/cpu")
-    assert measured["value"] == min(measured["rounds"][0]) > 0
+    found = value(metric, f"gru/fused/{workload}/float32/cpu")
+    assert found["value"] == min(found["rounds"][0]) > 0
 
 
 @pytest.mark.parametrize(
@@ -58,17 +58,16 @@ def test_a_time_comes_with_its_samples(metric, workload):
     ],
 )
 def test_what_is_not_here_is_a_skip_with_a_reason(series, words):
-    measured = value("train_time", series)
-    assert measured["verdict"] == "unsupported"
-    assert any(word in measured["reason"] for word in words.split("|"))
+    found = value("train_time", series)
+    assert found["verdict"] == "unsupported"
+    assert any(word in found["reason"] for word in words.split("|"))
 
 
-def test_a_nan_gradient_is_wrong_and_stored_as_a_huge_number(tmp_path, monkeypatch):
+def test_a_nan_gradient_is_wrong_and_stored_as_a_huge_number(tmp_path):
     (tmp_path / "nan.py").write_text(
         "from tests.corpus import FAULTS\nimpl = FAULTS['NaN gradient'][1]\n"
     )
-    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
-    entry = measure(Plan([], {"mine": "nan.py:impl"}), "drift", "lstm/mine/tiny/float32/cpu")
+    entry = judged(Plan([], {"mine": ["nan.py:impl"]}), "lstm/mine/tiny/float32/cpu", tmp_path)
     assert entry["verdict"] == "wrong" and entry["metrics"]["grad_error"]["value"] == 1e30
 
 
@@ -98,12 +97,12 @@ def model():
 
 
 @pytest.mark.parametrize("series", ["gru/layer/tiny/float32/cpu", "model/whole/own/float32/cpu"])
-def test_inference_is_timed_in_evaluation_mode(tmp_path, monkeypatch, capsys, series):
+def test_inference_is_timed_in_evaluation_mode(tmp_path, capsys, series):
     (tmp_path / "mine.py").write_text(RECORDER)
-    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
-    plan = Plan([], {"layer": "mine.py:Layer", "whole": "mine.py:model"})
-    value("train_time", series, plan)
-    assert set(capsys.readouterr().out.splitlines()) == {"mode True True", "mode False False"}
+    plan = Plan([], {"layer": ["mine.py:Layer"], "whole": ["mine.py:model"]})
+    for metric, mode in (("train_time", "mode True True"), ("inference_time", "mode False False")):
+        value(metric, series, plan, tmp_path)
+        assert set(capsys.readouterr().out.splitlines()) == {mode}
 
 
 @pytest.mark.parametrize("variant", ["fused", "loop"])
@@ -122,13 +121,11 @@ def watch(frame, event, function):
     in_cuda = frame.f_code.co_filename.endswith(("cuda/__init__.py", "cudnn/__init__.py"))
     if name == "_show_config" or in_cuda and name in ("_lazy_init", "is_available", "version"):
         touched.append(name)
-from benchmarks.suites import series_ids
-sys.argv[1:] = ["run_server"]
 sys.setprofile(watch)
-from rnnbench.measure.tracking import track_series
-track_series(series_ids("full"))
+from rnnbench.measure import worker
+worker.preload(with_dynamo=True)
 sys.setprofile(None)
-print(touched, "rnnbench.measure.probes" in sys.modules)
+print(touched, "torch._dynamo" in sys.modules)
 """
     assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "[] True\n"
 
@@ -144,17 +141,16 @@ def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, 
     monkeypatch.setattr(probes, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(timing, "sample", partial(timing.sample, clock=lambda: now[0]))
     ready = SimpleNamespace(steps=lambda training: nullcontext(step))
-    assert probes._compile_time(ready, lambda: None) == 6.0
+    assert probes.compile_time(ready, torch.device("cpu")) == {"value": 6.0}
 
 
-def test_track_leaves_out_and_adds_by_a_pattern_of_series(tmp_path, monkeypatch):
+def test_track_leaves_out_and_adds_by_a_pattern_of_series(tmp_path):
     (tmp_path / "mine.py").write_text("from tests.judge.test_paths import while_frozen\n")
-    monkeypatch.setenv("RNNBENCH_ROOT", str(tmp_path))
     variants = dict.fromkeys(["one", "two"], ("linear_scan", "mine.py:while_frozen"))
     tracked = partial(track, variants, workloads=["length-16"])
     plan = tracked(skip={"*/one/*": ["frozen inputs", "hard reset"]}).plan
     verdicts = [
-        measure(plan, "drift", f"linear_scan/{n}/length-16/float32/cpu")["verdict"]
+        judged(plan, f"linear_scan/{n}/length-16/float32/cpu", tmp_path)["verdict"]
         for n in variants
     ]
     assert verdicts == ["ok", "wrong"]

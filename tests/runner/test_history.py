@@ -8,10 +8,11 @@ import pytest
 from rnnbench import load_results
 from rnnbench.cli import main
 from rnnbench.measure.plan import Plan
-from rnnbench.measure.probes import measure
-from rnnbench.runner.gate.bisect import Decision, search
+from rnnbench.measure.requests import Profile
+from rnnbench.runner.bisect import Decision, search
 from rnnbench.runner.ranges import commits_in
 from rnnbench.store.save import read_record
+from tests.measuring import answer
 from tests.shell import asv, commit, git, replace_in, rnnbench
 
 # It sleeps, so that the other tests' load can't hide what a commit did.
@@ -69,13 +70,13 @@ def test_a_backfill_measures_commits_that_never_heard_of_rnnbench_and_resumes(pr
     (project / "layer.py").write_text("an unfinished edit")
     before = git(project, "status", "--porcelain")
     done = rnnbench("run", f"{start}..HEAD", *TIME, cwd=project)
-    assert git(project, "status", "--porcelain") == before and "3/3" in done.stderr
+    assert git(project, "status", "--porcelain") == before and "\r" not in done.stderr
     stored = times(project)
     assert stored[broken[:8]]["verdict"] == "error" and "relative" not in stored[first[:8]]
     relative = stored[slow[:8]]["relative"]
     assert 1.7 < relative["ratio"] < 3.3 and relative["baseline"].startswith(first[:8])
     assert stored[slow[:8]]["operators"]["aten::tanh"][0] == 3
-    assert rnnbench("run", f"{start}..HEAD", *TIME, cwd=project).stdout.count("already") == 3
+    assert rnnbench("run", f"{start}..HEAD", *TIME, cwd=project).stdout.count("already") == 2
     assert times(project) == stored
 
 
@@ -160,7 +161,7 @@ def test_the_search_names_a_commit_only_where_its_parent_is_known_to_be_good(see
         )
 
     result = search(-1, range(count), Decision(count - 1, "bad"), decide)
-    assert first_bad in [decision.commit for decision in result.left]
+    assert first_bad in [decision.point for decision in result.left]
     assert bool(result.found) == (not unknown & {first_bad - 1, first_bad})
     assert len(asked) <= 7 + len(unknown) + 2 * bool(unknown)
 
@@ -207,7 +208,7 @@ def test_a_bad_range_gets_one_line(project, monkeypatch, capsys, arguments, word
 
 
 def test_operators_are_counted_once_and_their_shares_add_up():
-    operators = measure(Plan([]), "memory", "gru/loop/tiny/float32/cpu")["operators"]
+    operators = answer(Plan([]), "gru/loop/tiny/float32/cpu", Profile()).operators
     training, inference = operators["train_time"], operators["inference_time"]
     assert (inference["aten::sigmoid"][0], training["aten::sigmoid_backward"][0]) == (16, 16)
     assert "aten::sigmoid_backward" not in inference and "aten::as_strided" not in training

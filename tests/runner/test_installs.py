@@ -2,8 +2,9 @@
 
 import pytest
 
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.needs import install_needs, requires_itself
+from rnnbench.runner.builds import installer, torches
+from rnnbench.runner.builds.declared import requires_itself
+from rnnbench.runner.builds.needs import Installation
 from tests.wheels import wheel
 
 
@@ -14,6 +15,11 @@ def environment(tmp_path):
     installer.pip(folder, "install", torch, wheel(tmp_path / "torches", "numpy", "2.0"))
     installer.note_bare(folder)
     return folder
+
+
+def install(environment, root, **options):
+    Installation(environment, root, {"torch": "2.5.0"}, **options).install(with_project=True)
+    return versions(environment)
 
 
 def versions(folder):
@@ -43,7 +49,7 @@ def test_a_requirements_file_means_what_it_means_to_pip(tmp_path, environment, l
         installer.pip(environment, "install", "setuptools")
         installer.note_bare(environment)
     assert requires_itself(root) == ("[extra]" in lines)
-    install_needs(environment, root, with_project=True)
+    install(environment, root)
     assert versions(environment).items() >= {"ours": version, "torch": "2.5.0"}.items()
 
 
@@ -52,10 +58,13 @@ def test_an_index_that_was_named_is_the_only_source(tmp_path, environment, monke
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel(tmp_path / "links", "torch", "2.6.0+z").parent))
     index = (tmp_path / "index").as_uri()
     installer.pip(environment, "install", "--default-index", index, "torch==2.6.0")
-    assert versions(environment)["torch"] == installer.newest("torch", index) == "2.6.0+index"
+    assert versions(environment)["torch"] == installer.find("torch", index) == "2.6.0+index"
 
 
 @pytest.mark.parametrize(("built_for", "wanted"), [("3.12", "3.11"), ("3.12", "3.14")])
 def test_a_python_is_picked_for_which_torch_has_a_wheel(tmp_path, built_for, wanted):
     wheel(tmp_path / "torch", "torch", "2.20.0", tag=f"cp{built_for.replace('.', '')}-none-any")
-    assert installer.python_with_wheel("2.20.0", wanted, tmp_path.as_uri()) == built_for
+    assert (
+        torches.python_with_wheel("2.20.0", wanted, installer.PYTHONS, tmp_path.as_uri())
+        == built_for
+    )

@@ -8,11 +8,10 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.cli import main
-from rnnbench.measure.probes import measure
-from rnnbench.measure.project import project_plan
-from rnnbench.runner.builds import installer
+from rnnbench.measure.tracked import project_plan
 from rnnbench.runner.builds.packages import combinations
-from rnnbench.runner.gate.pair import Question
+from rnnbench.runner.builds.torches import installed_torch
+from tests.measuring import judged, measured
 from tests.shell import ROOT, asv, commit, replace_in, rnnbench
 from tests.wheels import wheel
 
@@ -42,10 +41,9 @@ ERRORS = ("--metric", "grad_error", "--device", "cpu")
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path):
     (root := tmp_path / "my kernels").mkdir()
     (root / "scan.py").write_text(SCAN)
-    monkeypatch.setenv("RNNBENCH_ROOT", str(root))
     return root
 
 
@@ -98,7 +96,7 @@ def test_a_package_is_a_version_axis(folder, tmp_path, monkeypatch):
     rows = load_results(folder / ".asv/results").query("variant == 'borrowed'")
     assert list(rows.sort_values("environment")["verdict"]) == ["ok", "wrong"]
     assert rows["environment"].str.contains("other-one3").all()
-    assert rows["torch"].str.startswith(installer.installed_torch()).all()
+    assert rows["torch"].str.startswith(installed_torch()).all()
     sides = ("compare", "gates=1.0", "gates=2.0")
     assert "missing-gradient" in rnnbench(*sides, cwd=folder, status=1).stdout
     said = rnnbench(*sides, "--measure", *target, "--json", cwd=folder, status=1).stdout
@@ -132,31 +130,33 @@ def test_versions_of_several_packages_combine():
     ]
 
 
-def measured(target, cell, metric, seq_len=4):
+def beside_reference(target, cell, seq_len=4):
     plan = project_plan({"mine": (cell, target)}, {"own": {"seq_len": seq_len, "batch": 2}})
-    return [measure(plan, metric, series) for series in plan.series if series.endswith("cpu")]
+    return [(plan, series) for series in plan.series if series.endswith("cpu")]
 
 
-def test_a_class_is_built_and_its_record_says_how_to_measure_it_again(folder):
-    mine, reference = measured("scan.py:Module", "scan.py:scan", "drift")
+def test_a_class_is_built_and_other_inputs_are_another_shape(folder):
+    both = beside_reference("scan.py:Module", "scan.py:scan")
+    mine, reference = (judged(*one, folder) for one in both)
     assert (mine["verdict"], reference["verdict"]) == ("ok", "ok")
-    assert (mine["recurrence"], mine["case"]) == ("scan.py:scan", {"seq_len": 4, "batch": 2})
     replace_in(folder / "scan.py", "seq_len, 8", "seq_len, 9")
-    assert measured("scan.py:Module", "scan.py:scan", "drift")[0]["shape"] != mine["shape"]
+    assert judged(*both[0], folder)["shape"] != mine["shape"]
 
 
 @pytest.mark.parametrize(
     ("metric", "mine"), [("train_time", "gradients=False"), ("inference_time", "")]
 )
 def test_what_a_recurrence_lacks_is_a_skip(folder, metric, mine):
-    own, reference = (e["metrics"][metric] for e in measured("scan.py:mine", "scan.py:gla", metric))
+    both = beside_reference("scan.py:mine", "scan.py:gla")
+    own, reference = (measured(plan, metric, series, folder) for plan, series in both)
     assert mine in own["reason"] if mine else own["value"] > 0
     assert reference["verdict"] == "unsupported" and "no reference" in reference["reason"]
 
 
 def test_what_is_too_large_for_memory_is_a_failed_row(folder, monkeypatch):
     monkeypatch.setenv("RNNBENCH_MAX_GB", "0.1")
-    greedy, reference = measured("scan.py:greedy", "scan.py:scan", "drift", 40)
+    both = beside_reference("scan.py:greedy", "scan.py:scan", 40)
+    greedy, reference = (judged(*one, folder) for one in both)
     assert (greedy["verdict"], reference["verdict"]) == ("error", "ok")
     assert "RNNBENCH_MAX_GB" in greedy["reason"]
 
@@ -164,7 +164,7 @@ def test_what_is_too_large_for_memory_is_a_failed_row(folder, monkeypatch):
 def test_each_cell_gets_the_workloads_that_suit_it():
     variants = {"a": ("gru", "m.py:A"), "b": ("m.py:gla", "m.py:b"), "c": ("n.py:gla", "m.py:c")}
     plan = project_plan(variants, ["tiny", "length-16"])
-    assert plan.recurrences == {"own-gla": "m.py:gla", "n.py.gla": "n.py:gla"}
+    assert plan.recurrences == {"own-gla": ("m.py:gla",), "n.py.gla": ("n.py:gla",)}
     assert {tuple(s.split("/")[1:3]) for s in plan.series if s.startswith(("gru", "own-gla"))} == {
         *[(variant, "tiny") for variant in ("a", "fused", "b", "reference")],
         *[(variant, "length-16") for variant in ("b", "reference")],
@@ -203,4 +203,4 @@ def test_a_slip_gets_one_line(folder, monkeypatch, capsys, arguments, words):
 
 def test_a_variant_of_ones_own_is_compared_whatever_its_name():
     plan = project_plan({"reference": ("gru", "model.py:Plain")})
-    assert {s.split("/")[1] for s in Question("a", "b", 0.05).compared(plan)} == {"reference"}
+    assert {s.split("/")[1] for s in plan.compared()} == {"reference"}

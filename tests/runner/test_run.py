@@ -10,12 +10,13 @@ import pytest
 from rnnbench.benchmarks.suites import series_ids
 
 from rnnbench import load_results
-from rnnbench.cli import main
+from rnnbench.cli import main, measuring
 from rnnbench.measure.targets import VARIANT_NAMES
 from rnnbench.recurrences.built_in import FORMS
-from rnnbench.runner import bench, rounds
-from rnnbench.runner import run as running
-from rnnbench.runner.builds import environments, installer
+from rnnbench.runner import rounds, server
+from rnnbench.runner.builds import installer, torches
+from rnnbench.runner.builds.torches import installed_torch
+from rnnbench.runner.run import Outcome
 from tests.shell import BIN, commit, copy_of_project, rnnbench, run
 
 ONE = ("--cell", "gru", "--workload", "tiny", "--metric", "drift")
@@ -25,7 +26,7 @@ from torch.nn import GRU
 def raises(x, state, weights): raise RuntimeError("no luck")
 def crashes(x, state, weights): ctypes.string_at(0)
 def hangs(x, state, weights):
-    open(os.environ["RNNBENCH_ROOT"] + "/.asv/pids", "w").write(f"{os.getpid()} {os.getppid()}")
+    open(os.path.dirname(__file__) + "/.asv/pids", "w").write(f"{os.getpid()} {os.getppid()}")
     time.sleep(600)
 """
 
@@ -42,7 +43,7 @@ def project(folder, *names):
 
 def test_a_variant_that_raises_crashes_or_hangs_is_a_row(tmp_path):
     project(tmp_path, "crashes", "raises", "hangs")
-    rnnbench("run", "--timeout", "5", "--device", "cpu", cwd=tmp_path)
+    rnnbench("run", "--timeout", "5", "--device", "cpu", cwd=tmp_path, status=3)
     rows = load_results(tmp_path / ".asv/results")
     assert len(rows) == 24 and set(rows["source"]) == {"none"} and rows["torch"].nunique() == 1
     for variant, words in (
@@ -103,7 +104,7 @@ def test_only_a_clean_tree_passes_for_its_commit(tmp_path):
 
 
 def test_a_device_that_was_asked_for_and_is_absent_is_a_skip(tmp_path):
-    rnnbench("run", *ONE, "--device", "cuda:63", cwd=tmp_path)
+    rnnbench("run", *ONE, "--device", "cuda:63", cwd=tmp_path, status=3)
     rows = load_results(tmp_path / ".asv/results")
     assert len(rows) == 4 and set(rows["status"]) == {"skipped"} and rows["reason"].notna().all()
 
@@ -124,7 +125,7 @@ def test_the_wheel_has_one_name_and_runs_anywhere(tmp_path):
 
 
 def test_a_version_that_does_not_exist_is_reported_and_the_others_run(tmp_path):
-    torch = installer.installed_torch()
+    torch = installed_torch()
     done = rnnbench("run", "--torch", "0.0.9", "--torch", torch, *ONE, cwd=tmp_path)
     assert "can't install torch 0.0.9" in done.stderr
     assert load_results(tmp_path / ".asv/results")["torch"].str.startswith(torch).all()
@@ -132,12 +133,15 @@ def test_a_version_that_does_not_exist_is_reported_and_the_others_run(tmp_path):
 
 
 def test_old_versions_get_a_python_and_a_numpy_that_suit():
-    assert [installer.python_for(t, "3.13") for t in ("1.13.1", "2.4.1", "2.13.0")] == [
+    assert [
+        torches.pythons_by_preference(t, "3.13", installer.PYTHONS)[0]
+        for t in ("1.13.1", "2.4.1", "2.13.0")
+    ] == [
         "3.11",
         "3.12",
         "3.13",
     ]
-    assert [installer.numpy_for(t) for t in ("2.2.2", "2.10.0+cpu")] == ["numpy<2", "numpy"]
+    assert [torches.numpy_for(t) for t in ("2.2.2", "2.10.0+cpu")] == ["numpy<2", "numpy"]
 
 
 def listed(capsys, *arguments):
@@ -206,7 +210,8 @@ def test_a_run_that_times_out_loses_nothing_and_invents_no_gpu(tmp_path):
     rnnbench(*command, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
     before = load_results(tmp_path / ".asv/results")
     assert dict(zip(before["metric"], before["version"])) == {"drift": "1", "inference_time": "2"}
-    said = rnnbench(*command, "--timeout", "0.001", cwd=tmp_path, CUDA_VISIBLE_DEVICES="").stdout
+    hasty = (*command, "--timeout", "0.001")
+    said = rnnbench(*hasty, cwd=tmp_path, status=3, CUDA_VISIBLE_DEVICES="").stdout
     after = load_results(tmp_path / ".asv/results")
     assert "Kept 4 earlier values" in said and list(after["value"]) == list(before["value"])
     assert after["failed_attempt"].str.contains("timed out").all()
@@ -218,14 +223,14 @@ def test_measuring_works_without_forking(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as macos:
         macos.setattr(sys, "platform", "darwin")
-        method = environments.launch_method()
-    monkeypatch.setattr(bench, "launch_method", lambda: method)
+        method = server.launch_method()
+    monkeypatch.setattr(server, "launch_method", lambda: method)
     assert method == "spawn" and main(["run", *ONE, "--variant", "loop", "--device", "cpu"]) == 0
     assert list(load_results(".asv/results")["verdict"]) == ["ok"]
 
 
 def test_the_torch_at_hand_needs_no_index(tmp_path):
-    torch = installer.installed_torch()
+    torch = installed_torch()
     rnnbench("run", "--torch", torch, *ONE, cwd=tmp_path, UV_OFFLINE="1", UV_NO_CACHE="1")
     assert len(load_results(tmp_path / ".asv/results")) == 4 and not list(tmp_path.glob(".asv/env"))
 
@@ -252,7 +257,7 @@ def test_a_shard_leaves_it_to_torch_whether_there_is_a_gpu(monkeypatch, tmp_path
     planned = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        running, "run", lambda plan, *_: planned.extend(plan.series) or running.Outcome(None)
+        measuring, "run_working_tree", lambda plan, *_: planned.extend(plan.series) or Outcome()
     )
     for shard in ("1/2", "2/2"):
         main(["run", "--shard", shard])

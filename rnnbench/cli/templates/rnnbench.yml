@@ -1,6 +1,7 @@
 # Tracks speed and gradients with rnnbench. Optional repository variables:
 #   RNNBENCH_INDEX_URL   an index with CPU-only builds of torch
 #   RNNBENCH_GPU_RUNNER  the label of a self-hosted GPU runner; it turns the gpu job on
+#   RNNBENCH_GPU_INDEX_URL  where that job gets torch, if the default build doesn't suit its GPU
 # An optional secret, which pull requests from forks don't get:
 #   RNNBENCH_SOURCE      a private source of rnnbench, used instead of the one below
 name: rnnbench
@@ -35,7 +36,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: @PYTHON@
       - name: Install rnnbench
         env:
           PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
@@ -67,7 +68,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: @PYTHON@
       - name: Install rnnbench
         env:
           PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
@@ -95,7 +96,7 @@ jobs:
     if: github.event_name == 'push' && vars.RNNBENCH_GPU_RUNNER != ''
     runs-on: [self-hosted, "${{ vars.RNNBENCH_GPU_RUNNER }}"]
     env:
-      RNNBENCH_INDEX_URL: ""
+      RNNBENCH_INDEX_URL: ${{ vars.RNNBENCH_GPU_INDEX_URL }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -103,7 +104,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: @PYTHON@
       - name: Install rnnbench
         env:
           PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
@@ -141,7 +142,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: @PYTHON@
       - name: Install rnnbench
         env:
           PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}
@@ -176,7 +177,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: @PYTHON@
       - name: Install rnnbench
         env:
           PRIVATE_SOURCE: ${{ secrets.RNNBENCH_SOURCE }}

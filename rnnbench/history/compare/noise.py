@@ -1,5 +1,6 @@
 """How far noise alone could move a stored time, and luck a rounding error."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import NormalDist
 
@@ -61,23 +62,30 @@ def error_sizes(rows: pd.DataFrame, ending: str = "") -> np.ndarray:
     return np.where(rounding, np.maximum(rows["value" + ending].to_numpy(float), least), np.nan)
 
 
-def margins(pairs: pd.DataFrame, change: np.ndarray, timed: np.ndarray) -> np.ndarray:
-    """How far noise could move each log ratio, allowing for how many are looked at."""
-    variance = np.zeros(len(pairs))
-    for column in ("noise", "noise_base"):
-        noise = pairs[column].to_numpy(float)
+def unpaired_margins(
+    noises: Sequence[np.ndarray], speed: np.ndarray, change: np.ndarray, timed: np.ndarray
+) -> np.ndarray:
+    """For times that were taken apart: each side's noise, and the machine's own log ratio."""
+    variance = np.zeros(len(change))
+    for noise in noises:
         known = noise[timed & np.isfinite(noise)]
         # A few rounds can agree by luck, so no series counts as quieter than the typical one.
         typical = max(LEAST_NOISE, float(np.median(known))) if len(known) else LEAST_NOISE
         noise = np.where(np.isfinite(noise), np.maximum(noise, typical), LEAST_NOISE)
         variance += (np.log1p(noise) / 2) ** 2
     # What the machine's own speed did in the same direction is not the code's doing.
+    explained = np.maximum(0, np.nan_to_num(speed) * np.sign(np.nan_to_num(change)))
+    return np.where(timed, sigmas_for(timed.sum()) * np.sqrt(variance) + explained, 0.0)
+
+
+def margins(pairs: pd.DataFrame, change: np.ndarray, timed: np.ndarray) -> np.ndarray:
+    """How far noise could move each log ratio, allowing for how many are looked at."""
+    noises = [pairs[column].to_numpy(float) for column in ("noise", "noise_base")]
     speed = np.log(pairs["yardstick"] / pairs["yardstick_base"]).to_numpy(float)
+    # Between machines, their speed is the question.
     same = pairs["machine"].to_numpy(object) == pairs["machine_base"].to_numpy(object)
-    machine = np.nan_to_num(speed) * same  # between machines, their speed is the question
-    explained = np.maximum(0, machine * np.sign(np.nan_to_num(change)))
+    margin = unpaired_margins(noises, np.where(same, speed, 0), change, timed)
     sigmas = sigmas_for(timed.sum())
-    margin = np.where(timed, sigmas * np.sqrt(variance) + explained, 0.0)
     once = first_call_margin(np.fmin(pairs["value"], pairs["value_base"]).to_numpy(float))
     margin = np.where(pairs["metric"] == "compile_time", once, margin)
     errors = (pairs[f"relative_noise{end}"].to_numpy(float) for end in ("", "_base"))

@@ -15,8 +15,14 @@ from rnnbench.history.findings.causes import Part, of_no_commit
 from rnnbench.history.findings.events import Group, Located
 from rnnbench.history.findings.finding import Finding, Member
 from rnnbench.history.findings.locate import History, text
-from rnnbench.history.findings.reproduce import along_commits, along_versions
+from rnnbench.history.findings.reproduce import (
+    along_commits,
+    along_versions,
+    can_bisect,
+    of_upgrades,
+)
 from rnnbench.history.findings.titles import title
+from rnnbench.history.findings.upgrades import Upgrades
 from rnnbench.history.table.lines import version_key
 from rnnbench.history.table.samples import entry_of
 
@@ -66,16 +72,19 @@ def _finding(history: History, cause: Sequence[Part], accepted: str) -> Finding:
     placing = worst.event if (worst.after, worst.at) == (first.after, first.at) else first.event
     start = rows.iloc[placing.row if placing.start is None else placing.start]
     before = start if placing.previous is None else rows.iloc[placing.previous]
-    unmeasured, bisect = math.nan, ""
+    unmeasured, upgrades = math.nan, Upgrades.at(history, worst.event)
+    old = row if worst.event.previous is None else rows.iloc[worst.event.previous]
     if worst.event.previous is None:
-        command = point_command(history.folder, row, setup)
+        command, bisect = point_command(history.folder, row, setup), ""
+    elif upgrades.are_the_cause:
+        command, bisect = of_upgrades(history.folder, worst.event, old, row, upgrades.parts)
     elif axis == "commit":
         head = rows.iloc[placing.span[1]] if placing.span else start
         command, bisect = along_commits(history.folder, worst.event, row, (before, head), setup)
         unmeasured = float(np.maximum(start["depth"] - before["depth"] - 1, 0))
+        bisect = bisect if unmeasured > 0 and not placing.span else ""
     else:
-        old = rows.iloc[worst.event.previous]
-        command = along_versions(history.folder, worst.event, old, row, history.setups)
+        command, bisect = along_versions(history.folder, worst.event, old, row, history.setups)
     members: dict[tuple[str, str], Member] = {}
     for one in group:
         member = Member(_series(one), one.where, one.event.ratio, int(rows.index[one.event.row]))
@@ -96,7 +105,7 @@ def _finding(history: History, cause: Sequence[Part], accepted: str) -> Finding:
         previous=history.place(axis, before) * bool(first.place),
         start=first.place,
         unmeasured=unmeasured,
-        changed=first.event.changed,
+        changed=upgrades.changed(first.event.changed),
         subject="" if of_no_commit(placing) else text(start["subject"]),
         link="" if of_no_commit(placing) else text(start["link"]),
         machines=tuple(sorted({one.machine for one in group})),
@@ -110,13 +119,14 @@ def _finding(history: History, cause: Sequence[Part], accepted: str) -> Finding:
         worst_series=_series(worst),
         ended=_ended(history, group),
         last_measured=f"{max(gone):%Y-%m-%d}" if over and gone else "",
-        unpaired=worst.event.unpaired,
+        unpaired=worst.event.unpaired or upgrades.are_the_cause,
         operators=_operators(history, worst),
-        bisect=bisect if regression and unmeasured > 0 and not placing.span else "",
+        bisect=bisect if regression and not worst.excuse and can_bisect(worst.event, row) else "",
         command_note=command.note,
         size_left=worst.event.size_left,
     )
-    return replace(finding, title=title(finding, group, history, (before, start)))
+    said = title(finding, group, history, (before, start)), upgrades.sentence
+    return replace(finding, title=" ".join(filter(None, said)))
 
 
 def _ended(history: History, group: Group) -> str:

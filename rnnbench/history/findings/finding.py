@@ -71,7 +71,7 @@ class Finding:
     last_measured: str = ""  # a date, if its series are no longer measured; then it is history
     unpaired: bool = False  # of times that were not taken in turns, so the machine may be the cause
     operators: tuple[OperatorChange, ...] = ()  # those that changed most in the worst series
-    bisect: str = ""  # the command that finds its commit among the unmeasured ones
+    bisect: str = ""  # the command that finds its commit or release among the unmeasured ones
     command_note: str = ""  # what to know before running either command
     size_left: float = 0.0  # the worst series' absolute log ratio, less what was undone since
 

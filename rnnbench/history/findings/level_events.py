@@ -19,6 +19,7 @@ from rnnbench.history.compare.noise import (
 )
 from rnnbench.history.compare.pairs import move
 from rnnbench.history.findings.events import Event
+from rnnbench.history.findings.witnesses import Witnesses
 from rnnbench.history.fitting.course import SMALLEST, Change, Course, Line, courses, noise_of
 from rnnbench.history.table.levels import with_levels
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered, split_lines
@@ -42,10 +43,12 @@ def level_events(rows: pd.DataFrame, progress: Progress) -> Iterator[Event]:
     lines = sorted(split_lines(rows, usable, [*TRACK, *SERIES, *METHOD, "baseline"]), key=len)
     levels, track = _Levels(with_levels(rows), len(lines)), numbered(rows, TRACK)
     runs = pd.Series(levels.position).groupby(track).unique()
+    witnesses = Witnesses(rows, lines)
     for done, (line, course) in enumerate(zip(lines, courses(list(map(levels.line, lines))))):
         if course.jumps or course.creeps:
             later = (runs[track[line[-1]]] > levels.position[line[-1]]).sum()
-            yield from levels.events(line, course, later < _CONFIRMING)
+            for event in levels.events(line, course, later < _CONFIRMING):
+                yield witnesses.narrowed(event, line)
         progress((done + 1) / len(lines))
     yield from levels.handovers(lines)
 

@@ -70,7 +70,8 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
 
 def says_nothing(rows: pd.DataFrame) -> np.ndarray:
     """Which rows are skipped for an expected reason, or one that another row tells."""
-    return np.asarray(untimed(rows) | lacks_reference(rows) | passed_over(rows, FAULTY))
+    expected = untimed(rows) | lacks_reference(rows) | (rows["cause"] == "no-target").to_numpy()
+    return np.asarray(expected | passed_over(rows, FAULTY))
 
 
 def turn_events(states: list[State], turns: list[tuple[int, int]], last: int) -> Iterator[Event]:

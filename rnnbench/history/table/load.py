@@ -16,8 +16,8 @@ import pandas as pd
 
 from rnnbench.errors import one_line
 from rnnbench.history.table.asked import asked_text
+from rnnbench.history.table.baselines import with_baselines
 from rnnbench.history.table.commits import describe_commits
-from rnnbench.history.table.lines import HOST, METHOD, SERIES, numbered
 from rnnbench.history.table.notes import NUMBERS, OF_ENTRY, OF_METRIC, Noted, Notes
 from rnnbench.history.table.result_file import (
     STATUSES,
@@ -29,6 +29,7 @@ from rnnbench.history.table.result_file import (
 )
 from rnnbench.history.table.samples import with_samples
 from rnnbench.history.table.setups import packages_text
+from rnnbench.store.entries import Relative
 from rnnbench.store.records import Record, parse_record
 from rnnbench.units import counted
 
@@ -39,7 +40,7 @@ COLUMNS = (
     *("kernel", "noise", "note", "yardstick", "hardware", "shape", "measured_at"),
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
-    *("relative", "relative_noise", "baseline", "parameters", "mainline"),
+    *("relative", "relative_noise", "baseline", "parameters", "mainline", "device_time"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -250,12 +251,14 @@ def _table(reader: _Reader) -> pd.DataFrame:
     of_note = each_row([reader.notes.bare(None, own, None) for own in facts["hardware"]], np.intp)
     measured_at = each_row(facts["measured_at"], np.int64)
     numbers = np.full((len(NUMBERS), len(series)), np.nan)
+    others: list[tuple[int, Relative]] = []
     for file, start, size in zip(files, np.cumsum(sizes) - sizes, sizes):
         if noted := file.noted:
             span = slice(start, start + size)
             np.copyto(of_note[span], noted.notes, where=noted.notes >= 0)
             np.copyto(measured_at[span], noted.measured_at, where=noted.measured_at > 0)
             numbers[:, start + noted.timed[:, 0].astype(int)] = noted.timed[:, 1:].T
+            others += [(int(start) + row, relative) for row, relative in noted.other_relatives]
     columns: dict[str, Any] = {
         "value": joined("value", float),
         "status": _spread(list(STATUSES), joined("status", np.int8)),
@@ -266,7 +269,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
         "mainline": each_row(commits["mainline"], bool),
     }
     for name, own in zip(NUMBERS, numbers):
-        columns[name] = own.astype(float if name == "relative" else np.float32)
+        columns[name] = own.astype(float if name in ("relative", "device_time") else np.float32)
     columns |= {n: _spread([s.get(n) for s in reader.catalogue.series], series) for n in _OF_SERIES}
     columns |= {n: _spread(list(facts[n]), of_file) for n in _OF_FILE}
     columns |= {n: _spread(list(commits[n]), of_file) for n in ("subject", "link")}
@@ -277,25 +280,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
     columns["interpreted"] = np.array(told.pop("interpreted"), bool)[of_note]
     columns |= {name: _spread(values, of_note) for name, values in told.items()}
     rows = pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
-    return _with_baselines(rows)
-
-
-def _with_baselines(rows: pd.DataFrame) -> pd.DataFrame:
-    """A baseline stores no ratio of its own. It is 1 where a like row names its build."""
-    names = rows["baseline"].cat.categories
-    if names.empty:
-        return rows
-    stems = [Path(name).stem for name in rows["file"].cat.categories]
-    build = names.get_indexer(stems)[rows["file"].cat.codes]
-    named = rows["baseline"].cat.codes.to_numpy(copy=True)
-    asking = (build >= 0) & (named < 0) & (rows["value"] > 0).to_numpy()
-    near = np.flatnonzero(asking | (named >= 0))
-    keys = [*HOST, *SERIES, *METHOD]
-    pair = numbered(rows[keys].iloc[near], keys) * len(names) + np.where(asking, build, named)[near]
-    found = near[asking[near] & np.isin(pair, pair[~asking[near]])]
-    named[found] = build[found]
-    rows.loc[found, "relative"], rows.loc[found, "relative_noise"] = 1.0, 0.0
-    return rows.assign(baseline=pd.Categorical.from_codes(named, names, validate=False))
+    return with_baselines(rows, others)
 
 
 def _times(milliseconds: np.ndarray) -> Any:

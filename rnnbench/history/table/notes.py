@@ -9,12 +9,12 @@ import numpy as np
 import orjson
 
 from rnnbench.history.table.result_file import Catalogue
-from rnnbench.store.entries import Environment
+from rnnbench.store.entries import Environment, Relative
 from rnnbench.store.records import Record
 
 OF_ENTRY = ("cause", "kernel", "target", "case", "interpreted", "torch", "hardware", "source")
 OF_METRIC = ("verdict", "reason", "shape", "note", "failed_attempt", "baseline")
-NUMBERS = ("noise", "yardstick", "relative", "relative_noise")
+NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise")
 
 _Places = dict[tuple[str, str], dict[str, int]]  # by series and method, each metric's row
 
@@ -27,6 +27,7 @@ class Noted:
     measured_at: np.ndarray  # 0 where it is not known
     timed: np.ndarray  # a row's position and its NUMBERS, for those that have any
     undescribed: np.ndarray  # whether it is one of rnnbench's, of which the record says nothing
+    other_relatives: list[tuple[int, Relative]]  # each with its row's position
 
 
 class Notes:
@@ -56,6 +57,7 @@ class Notes:
         attempts = {attempt.key: attempt.reason for attempt in record.failed_attempts}
         notes, times, timed = [-1] * len(series), [0] * len(series), list[Any]()
         environment: Environment | None = None
+        others: list[tuple[int, Relative]] = []
         for entry in record.entries:
             if entry["environment"] is not environment:
                 environment = entry["environment"]
@@ -88,12 +90,15 @@ class Notes:
                 )
                 notes[row] = known.setdefault(note, len(known))
                 timed += (row, own.get("noise", math.nan), own.get("yardstick", math.nan))
+                timed.append(own.get("device_time", math.nan))
+                if "other_relatives" in own:
+                    others += [(row, relative) for relative in own["other_relatives"]]
                 timed += (paired["ratio"], paired["noise"]) if paired else (math.nan, math.nan)
         numbers = np.array(notes, np.int32)
         undescribed = ours & (numbers < 0)
         numbers[undescribed] = self.bare(torch, hardware, source)
         table = np.array(timed, float).reshape(-1, 1 + len(NUMBERS))
-        return Noted(numbers, np.array(times, np.int64), table, undescribed)
+        return Noted(numbers, np.array(times, np.int64), table, undescribed, others)
 
 
 def _hardware(environment: Environment) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rnnbench.history.table.result_file import Catalogue, as_format_2
 from rnnbench.store.entries import Entry, Operators
-from rnnbench.store.records import parse_record
+from rnnbench.store.records import Record, parse_record
 
 _STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}
 
@@ -64,11 +64,15 @@ def _cells(
             yield (series["benchmark"], series["params"], series["version"]), cell
 
 
-def read_entries(result_file: Path) -> list[Entry]:
+def record_beside(result_file: Path) -> Record:
     try:
-        return parse_record(result_file.with_suffix(".jsonl").read_bytes(), orjson.loads)[0].entries
+        return parse_record(result_file.with_suffix(".jsonl").read_bytes(), orjson.loads)[0]
     except (OSError, ValueError):  # loading has named it already
-        return []
+        return Record()
+
+
+def read_entries(result_file: Path) -> list[Entry]:
+    return record_beside(result_file).entries
 
 
 def entry_of(folder: Path, row: pd.Series) -> Entry:

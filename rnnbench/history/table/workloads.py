@@ -8,7 +8,7 @@ import pandas as pd
 
 from rnnbench.cases.case import SIZES
 from rnnbench.cases.series import Series
-from rnnbench.cases.workloads import DEFAULT_LENGTH, LENGTH_WORKLOADS, WORKLOADS
+from rnnbench.cases.workloads import DEFAULT_LENGTH, GPU_WORKLOADS, LENGTH_WORKLOADS, WORKLOADS
 from rnnbench.store.entries import Shape
 from rnnbench.units import counted
 
@@ -32,7 +32,7 @@ def named_shape(name: str) -> Shape:
     if sizes := _OF_RECURRENCE.fullmatch(name):
         usual = LENGTH_WORKLOADS[DEFAULT_LENGTH]["batch"]
         return {"seq_len": int(sizes[1]), "batch": int(sizes[2] or usual)}
-    return WORKLOADS.get(name, {})
+    return {**WORKLOADS, **GPU_WORKLOADS}.get(name, {})
 
 
 def shape_words(shape: Shape) -> str:

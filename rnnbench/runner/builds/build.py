@@ -1,14 +1,47 @@
-"""What a build is."""
+"""What a build is: some code, in an environment."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
 
-from rnnbench.measure.plan import Plan
-from rnnbench.runner.builds.environments import Environment
+import rnnbench
+from rnnbench.measure.plan import Plan, Project
 from rnnbench.store.save import Source
+
+PACKAGE = Path(rnnbench.__file__).resolve().parent
+Packages = Mapping[str, str]  # the version of each. Without torch, the one at hand serves.
 
 
 class UnavailableError(Exception):
-    """An environment can't be made or started. The others can still run."""
+    """An environment can't be made. The others can still run."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    python: str
+    requirements: Packages
+    executable: str
+    search_path: Sequence[str] = ()  # where its packages lie
+    variables: Mapping[str, str] = field(default_factory=dict)
+    tagged_variables: Mapping[str, str] = field(default_factory=dict)  # asv's matrix of them
+    rnnbench: Path | None = PACKAGE  # None where a commit of rnnbench is installed in it
+    at_hand: bool = False
+
+    @property
+    def torch(self) -> str | None:
+        return torch_in(self.search_path) or self.requirements.get("torch")
+
+
+def torch_in(search_path: Sequence[str]) -> str | None:
+    """As torch names itself. Unlike its metadata, that always tells the build."""
+    for found in metadata.distributions(name="torch", path=list(search_path)):
+        file = Path(str(found.locate_file("torch/version.py")))
+        version = re.search(r"__version__ = '(.+)'", file.read_text()) if file.exists() else None
+        return version[1] if version else found.version
+    return None
 
 
 @dataclass
@@ -16,17 +49,12 @@ class Build:
     env: Environment
     source: Source
     plan: Plan  # with the targets as this build finds them
+    project: Project
     is_working_tree: bool = False
+    failure: str = ""  # why it can't be measured, though its environment is there
+    follows: Packages = field(default_factory=dict)  # the index's release before a requirement's
 
     @property
     def name(self) -> str:
         """That of its result file."""
         return f"{self.source.commit[:8]}-{self.env.name}"
-
-
-class BrokenCommitError(UnavailableError):
-    """The environment is there, and the commit doesn't build or install in it."""
-
-    def __init__(self, reason: str, build: Build) -> None:
-        super().__init__(reason)
-        self.build = build

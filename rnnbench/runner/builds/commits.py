@@ -1,30 +1,25 @@
 """Builds commits, beside the working tree and without touching it."""
 
-import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asv import util
 from asv.config import Config
-from asv.plugins.git import Git
 
 from rnnbench.errors import UsageError
-from rnnbench.git import ask_git
-from rnnbench.measure.plan import Plan
-from rnnbench.runner.builds.build import BrokenCommitError, Build
-from rnnbench.runner.builds.environments import Environment, TorchEnvironment
-from rnnbench.runner.builds.packages import Packages, first_in_matrix
-from rnnbench.runner.builds.source import commit_source, relative_target, target_file
-from rnnbench.runner.builds.working import (
-    asv_config,
-    torch_environment,
-    working_environment,
-)
+from rnnbench.git import GitError, ask_git, resolve_commit, top_of
+from rnnbench.measure.plan import Plan, Project
+from rnnbench.runner.builds import declared
+from rnnbench.runner.builds.build import Build, Environment, Packages
+from rnnbench.runner.builds.checkout import check_out, files_at, passing_folder
+from rnnbench.runner.builds.environments import TorchEnvironment
+from rnnbench.runner.builds.installer import InstallError
+from rnnbench.runner.builds.lending import lend
+from rnnbench.runner.builds.packages import first_in_matrix
+from rnnbench.runner.builds.source import commit_source, relative_target
+from rnnbench.runner.builds.working import asv_config, current_environment, torch_environment
 from rnnbench.store.files import locked
 from rnnbench.store.location import read_config
 
@@ -34,11 +29,10 @@ class Commits:
     root: Path  # the project's folder in the working tree
     index_url: str | None = None
     existing: bool = False  # the packages at hand serve, and nothing is built
-    lending: bool = True  # a target's file that a commit lacks comes from the working tree
 
     @property
     def top(self) -> Path:
-        return Path(ask_git(self.root, "rev-parse", "--show-toplevel") or self.root)
+        return top_of(self.root) or self.root
 
     def require_subject(self, plan: Plan) -> None:
         if not plan.targets and not (self.top / "rnnbench/cases").is_dir():
@@ -54,62 +48,77 @@ class Commits:
         conf = Config.from_json({"repo": ".", **read_config(self.root)})
         return {**first_in_matrix(conf), **packages}
 
-    def environment(self, packages: Packages, place: str) -> Environment:
+    def unbuilt(self, commit: str, plan: Plan, packages: Packages, place: str) -> "Unbuilt":
+        """Its environment is made. Builds that are alive together have places of their own."""
+        # An absolute path would lead to the working tree.
+        plan = plan.with_places(lambda target: relative_target(self.root, target))
         if self.existing:
-            return working_environment(self.root, Plan([]), packages, None, existing=True)
+            return Unbuilt(self, commit, plan, current_environment(self.root, packages))
         conf = asv_config(self.root, self.index_url, place)
         conf.repo_subdir = ask_git(self.root, "rev-parse", "--show-prefix") or conf.repo_subdir
-        return torch_environment(conf, packages)
+        with files_at(self.root, commit, declared.FILES) as files:
+            conf.allowed_pythons = declared.pythons_for(files, self.root)
+        return Unbuilt(self, commit, plan, torch_environment(conf, packages))
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    commits: Commits
+    commit: str
+    plan: Plan
+    env: Environment | TorchEnvironment
+
+    @property
+    def name(self) -> str:
+        return f"{self.commit[:8]}-{self.env.name}"
 
     @contextmanager
-    def build(self, commit: str, plan: Plan, packages: Packages, place: str) -> Iterator[Build]:
-        """Builds that are alive together have places of their own."""
-        plan = replace(  # an absolute path would lead to the working tree
-            plan,
-            targets={name: relative_target(self.root, t) for name, t in plan.targets.items()},
-            recurrences={n: relative_target(self.root, r) for n, r in plan.recurrences.items()},
+    def built(self, preferred: Packages | None = None) -> Iterator[Build]:
+        """`preferred` are versions to take where the commit leaves the choice."""
+        if isinstance(self.env, TorchEnvironment):
+            with locked(self.env.folder):  # another run would build its commits under our feet
+                yield self._installed(self.env, preferred or {})
+        else:
+            home = Path(asv_config(self.commits.root, None, "checkouts").env_dir)
+            with passing_folder(home) as folder:
+                yield self._checked_out(self.env, folder / "project")
+
+    def _installed(self, env: TorchEnvironment, preferred: Packages) -> Build:
+        env.note_installed(None)
+        build = self._in_checkout(env.described(), env.checkout_top, env.checkout)
+        try:
+            if not build.failure:
+                installed = env.install_checkout(preferred)
+                build.project = replace(build.project, installed=installed)
+        except InstallError as error:
+            build.failure = f"commit {self.commit[:8]} does not build or install: {error}"
+        return build
+
+    def _checked_out(self, env: Environment, folder: Path) -> Build:
+        top = self.commits.top
+        env = env if self.plan.targets else replace(env, rnnbench=folder / "rnnbench")
+        build = self._in_checkout(
+            env, folder, folder / self.commits.root.resolve().relative_to(top)
         )
-        build = Build(
-            env := self.environment(packages, place), commit_source(self.root, commit), plan
-        )
-        with ExitStack() as stack:
-            try:
-                if isinstance(env, TorchEnvironment):
-                    # A second run here would build other commits under this one's feet.
-                    stack.enter_context(locked(env.folder))
-                    env.install_commit(self._repo(), commit, lambda: self._lend(plan, env.checkout))
-                else:
-                    scratch = tempfile.TemporaryDirectory(
-                        prefix="rnnbench-", ignore_cleanup_errors=True
-                    )
-                    self._check_out(build, Path(stack.enter_context(scratch), "checkout").resolve())
-            except util.ProcessError as error:
-                reason = (
-                    getattr(env, "build_failure", "") or f"can't check out {commit[:8]}: {error}"
-                )
-                raise BrokenCommitError(reason, build) from None
-            yield build
+        build.project = replace(build.project, in_place_of=str(top))
+        return build
 
-    def _check_out(self, build: Build, folder: Path) -> None:
-        self._repo().checkout(str(folder), build.source.commit)
-        root = folder / self.root.resolve().relative_to(self.top)
-        self._lend(build.plan, root)
-        build.env.variables["RNNBENCH_ROOT"] = str(root)
-        build.env.variables["RNNBENCH_CHECKOUT"] = os.pathsep.join(map(str, [self.top, folder]))
-        if not build.plan.targets:  # rnnbench's own commit
-            build.env.variables["RNNBENCH_PACKAGE"] = str(folder / "rnnbench")
+    def _in_checkout(self, env: Environment, top: Path, root: Path) -> Build:
+        own = self.commits.root
+        project = Project(str(root), str(top), is_past=is_past(own, self.commit))
+        build = Build(env, commit_source(own, self.commit), self.plan, project)
+        try:
+            repository = check_out(self.commits.top, self.commit, top)
+            build.project = replace(project, lent=lend(self.plan, own, root, repository))
+        except GitError as error:
+            build.failure = f"can't check out {self.commit[:8]}: {error}"
+        return build
 
-    def _repo(self) -> Git:
-        return Git(str(self.top), str(self.top))
 
-    def _lend(self, plan: Plan, checkout: Path) -> None:
-        for target in plan.places if self.lending else ():
-            if (own := target_file(self.root, target)) and not target_file(checkout, target):
-                copy = checkout / own.relative_to(self.root)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(own, copy)
+def is_past(root: Path, commit: str) -> bool:
+    return commit != resolve_commit(root, "HEAD")
 
 
 def say_if_dirty(root: Path) -> None:
-    if ask_git(root, "status", "--porcelain", "--untracked-files=no"):
+    if ask_git(root, "status", "--porcelain", "--no-renames", "--untracked-files=no"):
         print("rnnbench: uncommitted changes are not measured", file=sys.stderr)

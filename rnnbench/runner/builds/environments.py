@@ -1,99 +1,27 @@
-"""asv environments: the current one, and one per torch version."""
+"""An asv environment for each version of torch."""
 
 import hashlib
 import os
-import re
-import shutil
-import subprocess
-import sys
-from collections.abc import Callable
-from importlib import metadata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.config import Config
 from asv.console import log
-from asv.environment import get_env_name
+from asv.repo import Repo
 
-import rnnbench
-from rnnbench.hardware import core_count, cpu_model, thread_count
-from rnnbench.runner.asv_private import AsvEnvironment
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.needs import install_needs, is_package
-from rnnbench.runner.builds.packages import Packages, in_words
-from rnnbench.store import entries
+from rnnbench.git import GitError
+from rnnbench.runner.asv_private import AsvEnvironment, repository_folder
+from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds.build import PACKAGE, Environment, Packages
+from rnnbench.runner.builds.checkout import check_out
+from rnnbench.runner.builds.needs import Installation
+from rnnbench.runner.builds.packages import in_words
+from rnnbench.runner.server import Launcher
 from rnnbench.store.files import locked
 
-PACKAGE = Path(rnnbench.__file__).resolve().parent
 RUNNER = "asv_runner==0.3.2"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-def launch_method() -> str:
-    """Forking saves importing torch for each measurement. On macOS, system libraries forbid it."""
-    return "forkserver" if sys.platform == "linux" else "spawn"
-
-
-def launch(python: str, args: list[str], variables: dict[str, str], **options: Any) -> Any:
-    """`Environment.run`, through the launcher, which ties a fork server's life to ours."""
-    threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork
-    inherited = options.get("env", os.environ)
-    options["env"] = {**inherited, "PYTHONPATH": "", **threads, **variables}
-    if search_path := variables.get("PYTHONPATH"):  # asv's script drops it, unless this has it too
-        options["env"]["ASV_PYTHONPATH"] = search_path
-    command = [python, "-P", str(PACKAGE / "runner" / "launch.py"), *args]
-    if not options.get("return_popen"):
-        return util.check_output(command, **options)
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.Popen(command, env=options["env"], process_group=0, **pipes)
-
-
-def outline(env: Any) -> entries.Environment:
-    """What can be said of an environment without starting it."""
-    folder = getattr(env, "folder", None)
-    found = installer.installed(folder) if folder else metadata.distributions()
-    files = [Path(str(d.locate_file("torch/version.py"))) for d in found if d.name == "torch"]
-    text = files[0].read_text() if files and files[0].exists() else ""
-    version = re.search(r"__version__ = '(.+)'", text)  # unlike the metadata, it has the build
-    return {
-        "torch": version[1] if version else env.requirements.get("torch"),
-        "cpu": cpu_model(),
-        "cores": core_count(),
-        "threads": thread_count(),
-    }
-
-
-class CurrentEnvironment:
-    """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path."""
-
-    def __init__(self, packages: Packages) -> None:
-        """Where it stands in for the environment of a named torch, it takes that one's name."""
-        self.python = installer.current_python()
-        self.requirements = {"torch": installer.installed_torch()}
-        self.requirements = {"torch": str(outline(self)["torch"]), **packages}
-        kind = TorchEnvironment.tool_name if "torch" in packages else "existing"
-        self.name = get_env_name(kind, self.python, self.requirements, {})
-        self.env_vars: dict[str, str] = {}
-        # On a cluster, torch itself may be found only through PYTHONPATH.
-        folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        search_path = os.pathsep.join(map(os.path.abspath, folders))
-        self.variables = {"RNNBENCH_PACKAGE": str(PACKAGE), "PYTHONPATH": search_path}
-
-    def add_packages(self, home: Path) -> None:
-        """Into a folder that is searched first. The environment itself stays as it is."""
-        pins = {name: version for name, version in self.requirements.items() if name != "torch"}
-        folder, without = home / self.name, {"torch", "numpy"} - pins.keys()
-        with locked(home):
-            if not (done := folder / ".complete").exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                python = Path(sys.executable)
-                installer.install_pinned(python, pins, "--target", folder, without=sorted(without))
-                done.touch()
-        search_path = filter(None, [str(folder), self.variables["PYTHONPATH"]])
-        self.variables["PYTHONPATH"] = os.pathsep.join(search_path)
-
-    def run(self, args: list[str], **options: Any) -> Any:
-        return launch(sys.executable, args, self.variables, **options)
 
 
 class TorchEnvironment(AsvEnvironment):
@@ -105,16 +33,20 @@ class TorchEnvironment(AsvEnvironment):
 
     tool_name = "rnnbench"
 
-    def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
-        if not requirements.get("torch"):
+    def __init__(self, conf: Config, python: str, requirements: Packages, tagged: Any) -> None:
+        if not (torch := requirements.get("torch")):
             raise util.UserError(
                 'asv.conf.json must pin torch: "matrix": {"req": {"torch": ["2.13.0"]}}'
             )
         self._index = getattr(conf, "index_url", None) or os.environ.get("RNNBENCH_INDEX_URL")
-        python = installer.python_with_wheel(requirements["torch"], python, self._index)
-        super().__init__(conf, python, requirements, tagged_env_vars)
+        self._special = None if self._index else torches.special_build(torch)
+        if self._special:
+            python, torch = installer.current_python(), self._special
+        else:
+            allowed = getattr(conf, "allowed_pythons", None) or declared.pythons_for(Path())
+            python = torches.python_with_wheel(torch, python, tuple(allowed), self._index)
+        super().__init__(conf, python, {**requirements, "torch": torch}, tagged)
         self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
-        self.variables: dict[str, str] = {}
         self._own_commits = conf.project == "rnnbench"
         self.build_failure = ""
 
@@ -145,56 +77,59 @@ class TorchEnvironment(AsvEnvironment):
 
     def fill(self) -> None:
         installer.create(self.folder, self.python)
-        pins = self.pins
-        index = []
-        if self._index:  # torch itself must come from there; what it needs may come from anywhere
-            torch = f"torch=={pins['torch']}"
-            installer.pip(
-                self.folder, "install", "--no-deps", "--default-index", self._index, torch
-            )
+        torch, index = self.pins["torch"], []
+        if self._special:
+            torches.lend_special_build(self.folder)
+        elif self._index:  # torch itself must come from there; what it needs may come from anywhere
+            only = ("--no-deps", "--default-index", self._index)
+            installer.pip(self.folder, "install", *only, f"torch=={torch}")
             index = ["--extra-index-url", self._index]
-        numpy = installer.numpy_for(pins["torch"])
-        python = self.folder / "bin/python"
-        installer.install_pinned(python, pins, *index, numpy, RUNNER, "setuptools")
+        without = self._borrowed()
+        pins = {name: version for name, version in self.pins.items() if name not in without}
+        others = (*index, torches.numpy_for(torch), RUNNER, "setuptools")
+        installer.install_pinned(self.folder / "bin/python", pins, *others, without=without)
         installer.note_bare(self.folder)
 
-    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        if self.installed_commit_hash != commit_hash:
-            self.install_commit(repo, commit_hash)
+    def _borrowed(self) -> list[str]:
+        return torches.with_special_build(self.pins) if self._special else []
 
-    def install_commit(
-        self, repo: Any, commit_hash: str, complete: Callable[[], None] = lambda: None
-    ) -> None:
-        """`complete` may add files to the checkout before it is built."""
+    def installation(self, root: Path, preferred: Packages | None = None) -> Installation:
+        return Installation(
+            self.folder, root, self.pins, preferred or {}, self._borrowed(), self._index
+        )
+
+    def install_checkout(self, preferred: Packages) -> bool:
+        """Returns whether the project itself was installed."""
+        if self._own_commits:
+            installer.install_anew(self.folder, self.checkout)
+            return True
+        self.installation(self.checkout, preferred).install(with_project=True)
+        return declared.is_package(self.checkout)
+
+    def install_project(self, conf: Config, repo: Repo, commit_hash: str) -> None:
+        """As asv asks for it."""
+        if self.installed_commit_hash == commit_hash:
+            return
         self.note_installed(None)
-        self.build_failure = ""
-        self.checkout_project(repo, commit_hash)
-        complete()
+        self.note_checked_out(commit_hash)
         try:
-            self._install_checkout()
-        except installer.InstallError as error:
+            check_out(repository_folder(repo), commit_hash, self.checkout_top)
+            self.install_checkout({})
+        except (GitError, installer.InstallError) as error:
             self.build_failure = f"commit {commit_hash[:8]} does not build or install: {error}"
             log.error(self.build_failure)
             raise util.ProcessError(["install"], 1, "", str(error)) from None
         self.note_installed(commit_hash)
 
-    def _install_checkout(self) -> None:
-        if self._own_commits:
-            installer.install_anew(self.folder, self.checkout)
-        else:
-            install_needs(self.folder, self.checkout, with_project=True, pins=self.pins)
+    def described(self) -> Environment:
+        plain = super().described()
+        variables = {
+            **plain.variables,
+            # uv compiles no bytecode, and without it each import of torch takes ten seconds more.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode"),
+        }
+        return replace(plain, variables=variables, rnnbench=None if self._own_commits else PACKAGE)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        variables = {**self.asv_variables, "RNNBENCH_ROOT": str(self.checkout)}
-        variables["PATH"] = os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", "")])
-        # uv compiles no bytecode, and without it each import of torch takes ten seconds more.
-        variables["PYTHONDONTWRITEBYTECODE"] = ""
-        variables["PYTHONPYCACHEPREFIX"] = str(self.folder / "bytecode")
-        if not self._own_commits:
-            variables["RNNBENCH_PACKAGE"] = str(PACKAGE)
-        if is_package(self.checkout):
-            variables["RNNBENCH_INSTALLED"] = "1"
-        return launch(str(self.folder / "bin/python"), args, variables | self.variables, **options)
-
-
-Environment = CurrentEnvironment | TorchEnvironment
+        return Launcher(self.described()).run(args, **options)

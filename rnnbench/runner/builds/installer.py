@@ -1,4 +1,4 @@
-"""Makes virtual environments and installs into them, with uv."""
+"""Makes virtual environments, installs into them and asks the index, with uv."""
 
 import json
 import os
@@ -7,81 +7,35 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
-from rnnbench.errors import UsageError
+from rnnbench.git import without_passwords
 
 BARE = "bare.json"  # in an environment: what it held before any project came
+PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.15")  # rnnbench runs in these
 
-# The newest Python for which each torch has wheels, by the first torch that allows it.
-_NEWEST_PYTHON = [((2, 9), None), ((2, 5), (3, 13)), ((2, 2), (3, 12)), ((0, 0), (3, 11))]
 _PIP_SETTINGS = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
 _OTHER_SOURCES = ("UV_FIND_LINKS", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_INDEX_URL")
-_PYTHONS = ("3.15", "3.14", "3.13", "3.12", "3.11")
 
 
 class InstallError(Exception):
     """Its message has what the installer said."""
 
-
-def release(torch: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)\.(\d+)(\.\d+)?[\w.+]*", torch)
-    if not found:
-        raise UsageError(f"{torch!r} is no torch version; write one such as 2.13.0, or latest")
-    return int(found[1]), int(found[2])
-
-
-def python_for(torch: str, wanted: str) -> str:
-    newest = next(python for first, python in _NEWEST_PYTHON if release(torch) >= first)
-    too_new = newest and tuple(map(int, wanted.split(".")[:2])) > newest
-    return "{}.{}".format(*newest) if newest and too_new else wanted
-
-
-@cache
-def python_with_wheel(torch: str, wanted: str, index_url: str | None) -> str:
-    """`wanted` or the nearest Python for which the index has this torch, on this platform."""
-    guess = python_for(torch, wanted)
-    older = [python for python in _PYTHONS if release(python) < release(guess)]
-    for python in dict.fromkeys([guess, *older, *reversed(_PYTHONS)]):
-        try:
-            _find(f"torch=={torch}", index_url, "--no-build", "--python-version", python)
-            return python
-        except InstallError as error:
-            if "No solution found" not in str(error):  # an environment that exists needs no index
-                break
-    return guess
-
-
-def is_at_hand(torch: str) -> bool:
-    """Whether this environment has that version, with or without its build's label."""
-    versions = [found.version for found in metadata.distributions(name="torch")][:1]
-    return any(SpecifierSet(f"=={torch}").contains(own, prereleases=True) for own in versions)
-
-
-def numpy_for(torch: str) -> str:
-    return "numpy<2" if release(torch) < (2, 3) else "numpy"
+    is_conflict = False  # no versions meet all that was asked, as opposed to a failure to ask
 
 
 def current_python() -> str:
     return "{}.{}".format(*sys.version_info)
 
 
-def installed_torch() -> str:
-    """Without the build's label, such as +cpu, which most indexes don't have."""
-    try:
-        return metadata.version("torch").partition("+")[0]
-    except metadata.PackageNotFoundError:
-        raise UsageError("torch is not installed here; install it, or name a version") from None
-
-
-def _uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
-    uv = shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
-    if uv is None:
+def uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
+    program = shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
+    if program is None:
         raise InstallError("making an environment needs uv; install it, or use the torch at hand")
     # uv doesn't read pip's settings, but who has set them means them.
     settings = {
@@ -89,10 +43,10 @@ def _uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
     }
     environment = {name: value for name, value in settings.items() if value} | dict(os.environ)
     # An index that was asked for by name is the only source.
-    for name in ("PYTHONPATH", *_OTHER_SOURCES * ("--default-index" in arguments)):
+    for name in ("PYTHONPATH", *(_OTHER_SOURCES if "--default-index" in arguments else ())):
         environment.pop(name, None)
     done = subprocess.run(
-        [uv, *map(str, arguments)],
+        [program, *map(str, arguments)],
         input=text_in,
         capture_output=True,
         text=True,
@@ -100,13 +54,17 @@ def _uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
         cwd=cwd,
     )
     if done.returncode:
-        raise InstallError(_gist(done.stderr or done.stdout))
+        error = InstallError(_gist(done.stderr or done.stdout))
+        error.is_conflict = bool(
+            re.search("No solution found|conflicting (URL|index)", done.stderr)
+        )
+        raise error
     return done.stdout
 
 
 def _gist(output: str) -> str:
     """A failed build ends in a traceback; the compiler's or the script's own error lies before."""
-    output = re.sub(r"//[^/@\s]+@", "//***@", re.sub(r"[─-▶×]", " ", output))
+    output = without_passwords(re.sub(r"[─-▶×]", " ", output))
     causes = re.findall(r"(?<![^/\s])[^/\s]+:\d+: (?:fatal )?error: .*|\b\w+Error: .*", output)
     if causes:
         return "; ".join(dict.fromkeys(cause.strip()[:240] for cause in (causes[0], causes[-1])))
@@ -115,23 +73,32 @@ def _gist(output: str) -> str:
 
 
 def create(folder: Path, python: str) -> None:
-    interpreter = sys.executable if python == current_python() else f"python{python}"
-    _uv("venv", "--quiet", "--no-project", "--python", interpreter, folder)
+    """uv downloads a Python that the machine lacks."""
+    interpreter = sys.executable if python == current_python() else python
+    uv("venv", "--quiet", "--no-project", "--python", interpreter, folder)
+
+
+def end_workspace(folder: Path) -> None:
+    """uv looks for a workspace in the nearest project above, which would be the working tree."""
+    (folder / "pyproject.toml").write_text('[project]\nname = "environment"\nversion = "0"\n')
 
 
 def pip(folder: Path, verb: str, *arguments: object, cwd: Path | None = None) -> None:
-    _uv("pip", verb, "--quiet", "--python", folder.absolute() / "bin/python", *arguments, cwd=cwd)
+    uv("pip", verb, "--quiet", "--python", folder.absolute() / "bin/python", *arguments, cwd=cwd)
 
 
 def install_anew(folder: Path, project: Path, *options: str) -> None:
     """Without its dependencies. All commits lie at one path, and may have one version."""
-    # uv looks for a workspace in the nearest project above, which would be the working tree.
-    (folder / "pyproject.toml").write_text('[project]\nname = "environment"\nversion = "0"\n')
+    end_workspace(folder)
     pip(folder, "install", "--no-deps", "--force-reinstall", *options, project)
 
 
+def search_path(folder: Path) -> list[str]:
+    return list(map(str, folder.glob("lib/*/site-packages")))
+
+
 def installed(folder: Path) -> list[metadata.Distribution]:
-    return list(metadata.distributions(path=list(map(str, folder.glob("lib/*/site-packages")))))
+    return list(metadata.distributions(path=search_path(folder)))
 
 
 def note_bare(folder: Path) -> None:
@@ -148,25 +115,49 @@ def make_bare(folder: Path) -> None:
         pip(folder, "install", "--no-deps", *moved)
 
 
+@contextmanager
+def in_files(**lists: Sequence[str]) -> Iterator[list[str]]:
+    """uv's options, such as `--overrides`, each with a file of those lines."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = []
+        for option, lines in lists.items():
+            if lines:
+                (file := Path(scratch, f"{option}.txt")).write_text("\n".join(lines))
+                options += [f"--{option}", file.as_uri()]  # uv splits a path at spaces
+        yield options
+
+
+def pinned(pins: Mapping[str, str]) -> list[str]:
+    return [f"{name}=={version}" if version else name for name, version in pins.items()]
+
+
 def install_pinned(
     python: Path, pins: Mapping[str, str], *options: object, without: Sequence[str] = ()
 ) -> None:
     """Each at its version, whatever another asks of it: a CUDA build of torch pins a Triton."""
-    wanted = [f"{name}=={version}" if version else name for name, version in pins.items()]
-    held = [*wanted, *(f"{name}; sys_platform == 'never'" for name in without)]
-    with tempfile.TemporaryDirectory() as scratch:
-        (overrides := Path(scratch, "overrides.txt")).write_text("\n".join(held))
-        # As a URL, because uv splits this option's value at spaces.
-        holding = ["--override", overrides.as_uri()]
-        _uv("pip", "install", "--quiet", "--python", python, *holding, *options, *wanted)
+    with in_files(overrides=pinned(pins), excludes=without) as holding:
+        uv("pip", "install", "--quiet", "--python", python, *holding, *options, *pinned(pins))
 
 
-def newest(package: str, index_url: str | None) -> str:
-    return _find(package, index_url)
-
-
-def _find(requirement: str, index_url: str | None, *options: str) -> str:
+def find(requirement: str, index_url: str | None, *options: str) -> str:
+    """The newest version that meets it."""
     index = ["--default-index", index_url] if index_url else []
     command = ["pip", "compile", "--no-deps", "--python", sys.executable]
-    listing = _uv(*command, *index, *options, "-", text_in=requirement)
-    return str(re.findall(r"^[\w.-]+==(\S+)", listing, re.MULTILINE)[0])
+    listing = uv(*command, *index, *options, "-", text_in=requirement)
+    return str(max(re.findall(r"^[\w.-]+==(\S+)", listing, re.MULTILINE), key=Version))
+
+
+def releases_between(package: str, old: str, new: str, index_url: str | None) -> list[str]:
+    """Oldest first, without these two. uv lists no releases, so it is asked for each next one."""
+    found, anywhere = [new], ("--universal", "--python-version", PYTHONS[0])
+    while True:
+        wanted = f"{package}>={Version(old).public},<{Version(found[0]).public}"
+        try:
+            release = Version(find(wanted, index_url, *anywhere)).public
+        except InstallError as error:
+            if error.is_conflict:
+                return found[:-1]
+            raise
+        if Version(release) == Version(Version(old).public):
+            return found[:-1]
+        found.insert(0, release)

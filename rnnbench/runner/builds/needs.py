@@ -1,133 +1,134 @@
-"""Installs what a user's project needs, with torch held at the version under test."""
+"""Installs what a user's project needs, from where it says, with torch held as it is."""
 
 import hashlib
 import json
-import re
-import shutil
-import tomllib
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from rnnbench.git import ask_git
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.packages import Packages
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
-_DECLARING = (
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "*requirements*",
-    "requirements/*",
-    "constraints*",
-)
-_ITSELF = re.compile(rb"^\W*(e|editable)?[ =]*\./?(\[.*\])?\s*($|[;#])", re.MULTILINE)
+from rnnbench.runner.builds import declared, installer, locks
+from rnnbench.runner.builds.build import Packages
+from rnnbench.runner.builds.torches import COMPANIONS, numpy_for
 
 
-def _pyproject(root: Path) -> dict[str, Any]:
-    path = root / "pyproject.toml"
+@dataclass(frozen=True)
+class Installation:
+    folder: Path  # the environment
+    root: Path  # the project: a checkout or a copy, where `declared.may_build_in_place`
+    pins: Packages  # torch and others, which stay at their versions
+    preferred: Packages = field(default_factory=dict)  # where the project leaves the choice
+    borrowed: Sequence[str] = ()  # what is there already, out of uv's sight
+    torch_index: str | None = None
+
+    def install(self, with_project: bool) -> None:
+        installer.end_workspace(self.folder)
+        lock = locks.lock_of(self.root, self.folder)
+        self._forget_others(with_project, lock)
+        if not (lock and self._from_lock(lock)):
+            self._from_pyproject()
+        itself = self._build() if with_project and declared.is_package(self.root) else None
+        unisolated = ["--no-build-isolation-package", itself.name] if itself else []
+        if itself and not lock and declared.setting(self.root, "project", "dependencies") is None:
+            self._from_metadata(itself, unisolated)
+        if (self.root / "requirements.txt").is_file():
+            self._resolve("-r", "requirements.txt", *unisolated)
+            if lock:  # it has the last word
+                self._from_lock(lock)
+        self._match_companions()
+
+    def _forget_others(self, with_project: bool, lock: Path | None) -> None:
+        """What another commit needed must not cover for what this one fails to list."""
+        files = [*declared.declaring(self.root), *([lock] if lock else [])]
+        contents = [with_project, *map(Path.read_bytes, files)]
+        fingerprint = hashlib.sha256(repr(contents).encode()).hexdigest()
+        note = self.folder / "declared.txt"
+        if not note.exists() or note.read_text() != fingerprint:
+            installer.make_bare(self.folder)
+            note.write_text(fingerprint)
+
+    def _from_lock(self, file: Path) -> bool:
+        """Returns whether it covers all that pyproject.toml lists."""
+        python, ours = self.folder / "bin/python", {"rnnbench", *self.pins, *self.borrowed}
+        lock = locks.installable(file, self.root, python, ours | set(COMPANIONS))
+        installer.pip(self.folder, "install", "-r", lock.file, cwd=self.root)
+        self._resolve(*lock.left_out.intersection(COMPANIONS))
+        listed = declared.setting(self.root, "project", "dependencies") or []
+        if lacking := set(map(_name_in, listed)) - lock.names - ours:
+            locks.say_once(f"{file.name} is out of date: it lacks {', '.join(sorted(lacking))}")
+        return not lacking
+
+    def _from_pyproject(self) -> None:
+        if declared.setting(self.root, "project", "dependencies"):
+            self._resolve("-r", "pyproject.toml")
+        elif needs := declared.poetry_needs(self.root):
+            self._resolve(*needs)
+
+    def _from_metadata(self, itself: metadata.Distribution, unisolated: list[str]) -> None:
+        """Needs that only a build can tell."""
+        needs = [need for need in itself.requires or [] if "extra ==" not in need]
+        if needs and declared.setting(self.root, "tool", "uv", "sources"):
+            self._resolve("-r", "pyproject.toml", *unisolated)
+        elif needs:
+            self._resolve(*needs)
+
+    def _build(self) -> metadata.Distribution | None:
+        """Not isolated: an extension must be compiled against the torch that it will run on."""
+        tools = declared.setting(self.root, "build-system", "requires") or ["wheel"]
+        sourced = map(canonicalize_name, declared.setting(self.root, "tool", "uv", "sources") or ())
+        elsewhere = set(sourced)  # the index's package of such a name is a stranger's
+        self._resolve(*(tool for tool in tools if _name_in(tool) not in elsewhere))
+        installer.install_anew(self.folder, self.root, "--no-build-isolation")
+        found = installer.installed(self.folder)
+        return next((own for own in found if built_from(own) == self.root.resolve()), None)
+
+    def _match_companions(self) -> None:
+        """Those of the default index don't import beside another index's torch."""
+        present = {found.name for found in installer.installed(self.folder)}
+        if self.torch_index and (names := present.intersection(COMPANIONS)):
+            anew = [word for name in names for word in ("--reinstall-package", name)]
+            self._resolve("--index", self.torch_index, *anew, *names)
+
+    def _resolve(self, *wanted: str) -> None:
+        """Packages that suit this torch if the project allows it, and else in spite of its pin."""
+        versions = {found.name: found.version for found in installer.installed(self.folder)}
+        torch = [] if self.borrowed else [f"torch=={versions['torch']}"]
+        held = installer.pinned({n: v for n, v in self.pins.items() if v and n != "torch"})
+        options = ["--no-editable", *torch, numpy_for(self.pins["torch"])]
+        for name in ("torch", *COMPANIONS):
+            options += ["--no-sources-package", name]
+        for url in declared.poetry_indexes(self.root):
+            options += ["--index", url]
+        attempts = [
+            (constraints, overrides)
+            for constraints in dict.fromkeys([tuple(installer.pinned(self.preferred)), ()])
+            for overrides in (held, [*held, *torch])
+        ]
+        for number, (constraints, overrides) in enumerate(attempts, 1):
+            excludes = ["rnnbench", *self.borrowed]
+            try:
+                with installer.in_files(
+                    constraints=constraints, overrides=overrides, excludes=excludes
+                ) as files:
+                    installer.pip(self.folder, "install", *wanted, *files, *options, cwd=self.root)
+                return
+            except installer.InstallError as error:
+                if not error.is_conflict or number == len(attempts):
+                    raise
+
+
+def _name_in(requirement: str) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
-    except ValueError as error:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
         raise installer.InstallError(f"can't read pyproject.toml: {error}") from None
 
 
-def is_package(root: Path) -> bool:
-    """A pyproject.toml that only lists dependencies or configures tools doesn't make one."""
-    return (root / "setup.py").exists() or "build-system" in _pyproject(root)
-
-
-def has_needs(root: Path) -> bool:
-    return (root / "requirements.txt").is_file() or bool(_dependencies(root))
-
-
-def requires_itself(root: Path) -> bool:
-    """Whether a requirements file has a line such as `-e .[train]`, for which uv builds `root`."""
-    files = [path for path in _declaring(root) if "requirements" in str(path.relative_to(root))]
-    texts = (path.read_bytes().replace(b"\0", b"") for path in files)  # PowerShell writes UTF-16
-    return (root / "requirements.txt").is_file() and any(map(_ITSELF.search, texts))
-
-
-def _dependencies(root: Path) -> list[str]:
-    return list(_pyproject(root).get("project", {}).get("dependencies", []))
-
-
-def _declaring(root: Path) -> list[Path]:
-    return sorted(path for pattern in _DECLARING for path in root.glob(pattern) if path.is_file())
-
-
-def install_needs(
-    folder: Path, root: Path, with_project: bool, pins: Packages | None = None
-) -> None:
-    """Its requirements.txt and declared dependencies, and if asked for, the project itself.
-
-    `pins` stay at their versions, as torch does.
-    """
-    held = [f"{name}=={own}" for name, own in (pins or {}).items() if own and name != "torch"]
-    needs, options = _dependencies(root), []
-    _forget_others(folder, root, with_project)
-    if with_project and is_package(root):
-        # No isolated build: an extension must be compiled against the torch that it will run on.
-        _install(
-            folder, root, held, _pyproject(root).get("build-system", {}).get("requires", ["wheel"])
-        )
-        installer.install_anew(folder, root, "--no-build-isolation")
-        for distribution in installer.installed(folder):
-            url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
-            if url and Path(unquote(urlsplit(url).path)).resolve() == root.resolve():
-                needs += [need for need in distribution.requires or [] if "extra ==" not in need]
-                options += ["--no-build-isolation-package", distribution.name]
-    if (root / "requirements.txt").is_file():
-        options += ["-r", "requirements.txt", "--no-editable"]
-    if needs or "-r" in options:
-        _install(folder, root, held, needs, *options)
-
-
-def _forget_others(folder: Path, root: Path, with_project: bool) -> None:
-    """What another commit needed must not cover for a dependency that this one fails to list."""
-    contents = [with_project, *map(Path.read_bytes, _declaring(root))]
-    declared = hashlib.sha256(repr(contents).encode()).hexdigest()
-    note = folder / "declared.txt"
-    if not note.exists() or note.read_text() != declared:
-        installer.make_bare(folder)
-        note.write_text(declared)
-
-
-def copy_sources(root: Path, copy: Path) -> None:
-    """A build gets a copy: it leaves files behind, and reuses those made for another torch."""
-    shutil.rmtree(copy, ignore_errors=True)
-    listed = ask_git(root, "ls-files", "-zco", "--exclude-standard", "--exclude", ".asv")
-    if not listed:
-        unwanted = shutil.ignore_patterns(".*", "build", "venv", "env", "*.so", "*.egg-info")
-        shutil.copytree(root, copy, symlinks=True, ignore=unwanted)
-        return
-    ask_git(root, "clone", "--shared", "--no-checkout", ".", str(copy))  # for a version from tags
-    for name in listed.split("\0"):
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        if (root / name).is_file() or (root / name).is_symlink():
-            shutil.copy(root / name, copy / name, follow_symlinks=False)
-        elif name and (root / name).is_dir():  # a submodule
-            copy_sources(root / name, copy / name)
-
-
-def _install(
-    folder: Path, root: Path, held: list[str], needs: Iterable[str], *options: str
-) -> None:
-    """Packages that suit this torch if the project allows it, and else in spite of its own pin."""
-    torch = next(d.version for d in installer.installed(folder) if d.name == "torch")
-    listing, overrides = folder.absolute() / "needs.txt", folder.absolute() / "overrides.txt"
-    listing.write_text("\n".join([*needs, f"torch=={torch}", installer.numpy_for(torch)]))
-
-    def install(*overridden: str) -> None:
-        overrides.write_text("\n".join(["rnnbench; sys_platform == 'never'", *held, *overridden]))
-        # As a URL, because uv splits this option's value at spaces.
-        files = ["-r", listing, "--override", overrides.as_uri()]
-        installer.pip(folder, "install", *files, *options, cwd=root)
-
-    try:
-        install()
-    except installer.InstallError as error:
-        if "No solution found" not in str(error) and "conflicting URLs" not in str(error):
-            raise
-        install(f"torch=={torch}")
+def built_from(distribution: metadata.Distribution) -> Path | None:
+    """The folder or the file from which it was installed, if it was from one."""
+    url = urlsplit(json.loads(distribution.read_text("direct_url.json") or "{}").get("url", ""))
+    return Path(unquote(url.path)).resolve() if url.scheme == "file" else None

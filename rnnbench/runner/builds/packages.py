@@ -1,16 +1,16 @@
 """The packages that a run puts beside torch: `--with`, and asv's matrix."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from asv.config import Config
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rnnbench.errors import UsageError
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds import torches
+from rnnbench.runner.builds.build import Packages
 
-Packages = Mapping[str, str]  # the version of each. Without torch, the one at hand serves.
 _TAKEN = ("python", "machine", "arch", "cpu", "num-cpu", "os", "ram", "rnnbench")  # in asv's files
 
 
@@ -28,12 +28,12 @@ def pin(text: str) -> tuple[str, str]:
     return name, version
 
 
-def combinations(torches: Sequence[str], pins: Sequence[str]) -> list[Packages]:
+def combinations(of_torch: Sequence[str], pins: Sequence[str]) -> list[Packages]:
     """Every version of each package, with every version of each other one."""
     versions: dict[str, list[str]] = {}
-    for name, version in [*(("torch", torch) for torch in torches), *map(pin, pins)]:
+    for name, version in [*(("torch", torch) for torch in of_torch), *map(pin, pins)]:
         if name == "torch" and version != "latest":
-            installer.release(version)
+            torches.release(version)
         versions.setdefault(name, []).append(version)
     product = itertools.product(*map(dict.fromkeys, versions.values()))
     return [dict(zip(versions, chosen)) for chosen in product]
@@ -56,7 +56,7 @@ def first_in_matrix(conf: Config) -> Packages:
             first[name.removeprefix("pip+")] = next(filter(None, versions), "")
     # Another kind of environment may list what only conda has.
     others = first if conf.environment_type == "rnnbench" else {}
-    return {**others, "torch": first.get("torch") or installer.installed_torch()}
+    return {**others, "torch": first.get("torch") or torches.installed_torch()}
 
 
 def in_words(packages: Packages) -> str:

@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rnnbench.errors import UsageError
-from rnnbench.git import ask_git, commit_url, resolve_commit
+from rnnbench.git import ask_git, commit_url, resolve_commit, top_of
 from rnnbench.measure.plan import Plan, names_file
-from rnnbench.runner.builds.environments import PACKAGE
+from rnnbench.runner.builds.build import PACKAGE
 from rnnbench.store.save import Source, SourceKind
 
 
 def commit_source(folder: Path, commit: str) -> Source:
-    facts = ask_git(folder, "log", "-1", "--format=%at %s", commit, "--") or "0 "
-    seconds, _, subject = facts.partition(" ")
+    # Not `git log`, which a user's settings may have print signatures and notes.
+    facts = ask_git(folder, "rev-list", "-1", "--format=%at %s", commit, "--") or "\n0 "
+    seconds, _, subject = facts.partition("\n")[2].partition(" ")
     url = commit_url(folder)
     count = ask_git(folder, "rev-list", "--count", "--first-parent", commit, "--")
     whole = ask_git(folder, "rev-parse", "--is-shallow-repository") == "false"
@@ -32,20 +33,24 @@ def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
     """The working tree at `root`. What lies under `outputs` does not make it dirty."""
     if not plan.targets and (PACKAGE / "bundled.json").exists():  # see scripts/bundle.py
         return Source(**json.loads((PACKAGE / "bundled.json").read_bytes()))
-    top, head = ask_git(root, "rev-parse", "--show-toplevel"), resolve_commit(root, "HEAD")
+    top, head = top_of(root), resolve_commit(root, "HEAD")
     if top is None or head is None:
         return fresh_source("none")
-    files = [target_file(root, target) for target in plan.places]
-    if not files and not (Path(top) / "rnnbench/cases").is_dir():
+    files = [first_file(root, places) for places in plan.lists_of_places]
+    if not files and not (top / "rnnbench/cases").is_dir():
         return fresh_source("none")
     if not all(path and path.resolve().is_relative_to(top) for path in files):
         return fresh_source("none")
-    if _changed(Path(top), [*outputs, root / ".asv"]):
+    if _changed(top, [*outputs, root / ".asv"]):
         return fresh_source("dirty", f"uncommitted changes on {head[:8]}")
     tracked = all(ask_git(root, "ls-files", "--error-unmatch", "--", str(path)) for path in files)
-    if not tracked or not (files or _is_running_package(Path(top) / "rnnbench")):
+    if not tracked or not (files or _is_running_package(top / "rnnbench")):
         return fresh_source("none")
     return commit_source(root, head)
+
+
+def first_file(root: Path, places: Sequence[str]) -> Path | None:
+    return next(filter(None, (target_file(root, place) for place in places)), None)
 
 
 def target_file(root: Path, target: str) -> Path | None:
@@ -64,7 +69,7 @@ def relative_target(root: Path, target: str) -> str:
     if not names_file(target):
         return target
     path = (root / place).resolve()
-    if not path.is_relative_to(ask_git(root, "rev-parse", "--show-toplevel") or root):
+    if not path.is_relative_to(top_of(root) or root):
         raise UsageError(f"{place} is outside this repository, so its commits can't be measured")
     return f"{os.path.relpath(path, root)}:{name}"
 
@@ -73,9 +78,8 @@ def _changed(top: Path, outputs: Sequence[Path]) -> bool:
     inside = [p.resolve() for p in outputs if top in p.resolve().parents]
     excluded = [f":(exclude,literal){path.relative_to(top)}" for path in inside]
     excluded.append(":(exclude,glob)**/__pycache__/**")
-    return (
-        ask_git(top, "status", "--porcelain", "--untracked-files=all", "--", ".", *excluded) != ""
-    )
+    status = ("status", "--porcelain", "--no-renames", "--untracked-files=all")
+    return ask_git(top, *status, "--", ".", *excluded) != ""
 
 
 def _is_running_package(folder: Path) -> bool:

@@ -1,24 +1,33 @@
-"""Gets an environment ready for the working tree, with the packages that were asked for."""
+"""Builds the working tree, with the packages that were asked for."""
 
+import os
+import shutil
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asv import util
 from asv.config import Config
+from asv.environment import get_env_name
 
-from rnnbench.measure.plan import Plan, names_file
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.build import UnavailableError
-from rnnbench.runner.builds.environments import (
+from rnnbench.git import top_of
+from rnnbench.measure.plan import Plan, Project, names_file
+from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds.build import (
     PACKAGE,
-    CurrentEnvironment,
+    Build,
     Environment,
-    TorchEnvironment,
+    Packages,
+    UnavailableError,
+    torch_in,
 )
-from rnnbench.runner.builds.needs import copy_sources, has_needs, install_needs, requires_itself
-from rnnbench.runner.builds.packages import Packages, in_words
+from rnnbench.runner.builds.checkout import copy_sources
+from rnnbench.runner.builds.environments import TorchEnvironment
+from rnnbench.runner.builds.packages import in_words
+from rnnbench.runner.server import inherited_search_path
 from rnnbench.store.files import keep_out_of_git, locked
 from rnnbench.store.location import read_config
+from rnnbench.store.save import Source
 
 
 def asv_config(root: Path, index_url: str | None, place: str) -> Config:
@@ -29,15 +38,15 @@ def asv_config(root: Path, index_url: str | None, place: str) -> Config:
     conf = Config.from_json({"repo": ".", "project": "project", "env_dir": ".asv/env", **given})
     keep_out_of_git(root / (".asv" if conf.env_dir.startswith(".asv/") else conf.env_dir))
     conf.env_dir = str(root / conf.env_dir / place)
-    conf.index_url = index_url
+    conf.index_url, conf.allowed_pythons = index_url, declared.pythons_for(root)
     return conf
 
 
-def _resolved(packages: Packages, index_url: str | None) -> Packages:
+def resolved(packages: Packages, index_url: str | None) -> Packages:
     """With a version in place of each `latest`."""
     try:
         return {
-            name: installer.newest(name, index_url if name == "torch" else None)
+            name: installer.find(name, index_url if name == "torch" else None)
             if version == "latest"
             else version
             for name, version in packages.items()
@@ -47,7 +56,7 @@ def _resolved(packages: Packages, index_url: str | None) -> Packages:
 
 
 def torch_environment(conf: Config, packages: Packages) -> TorchEnvironment:
-    packages = _resolved(packages, conf.index_url)
+    packages = resolved(packages, conf.index_url)
     try:
         env = TorchEnvironment(conf, installer.current_python(), packages, {})
         env.create()
@@ -56,60 +65,92 @@ def torch_environment(conf: Config, packages: Packages) -> TorchEnvironment:
     return env
 
 
-def current_environment(root: Path, packages: Packages) -> CurrentEnvironment:
-    env = CurrentEnvironment(_resolved(packages, None))
-    if packages.keys() - {"torch"}:
-        try:
-            env.add_packages(Path(asv_config(root, None, "packages").env_dir))
-        except installer.InstallError as error:
-            raise UnavailableError(f"can't install {in_words(packages)}: {error}") from None
-    return env
+def current_environment(root: Path, packages: Packages) -> Environment:
+    """This interpreter. Unlike asv's `existing`, its name holds torch's version and not a path.
 
-
-def working_environment(
-    root: Path, plan: Plan, packages: Packages, index_url: str | None, existing: bool = False
-) -> Environment:
-    """An environment that measures the working tree: this one, or one with another torch."""
-    torch = packages.get("torch", "")
-    at_hand = torch not in ("", "latest") and not index_url and installer.is_at_hand(torch)
-    needy = bool(plan.targets) and (has_needs(root) or _is_built(root, plan))
-    own = None
-    if existing and torch and not at_hand:
+    Where it stands in for the environment of a named torch, it takes that one's name.
+    """
+    if (torch := packages.get("torch")) and (torch == "latest" or not torches.is_at_hand(torch)):
         raise UnavailableError(f"torch {torch} is not at hand; drop --existing")
-    if torch and not existing and (needy or not at_hand):  # its needs are never put here
+    python, kind = installer.current_python(), TorchEnvironment.tool_name if torch else "existing"
+    wanted = {"torch": torch_in(sys.path) or torches.installed_torch(), **resolved(packages, None)}
+    name = get_env_name(kind, python, wanted, {})
+    first = _added_packages(root, name, {n: v for n, v in wanted.items() if n != "torch"})
+    variables = {"PYTHONPATH": os.pathsep.join([*first, *inherited_search_path()])}
+    return Environment(name, python, wanted, sys.executable, sys.path, variables, at_hand=True)
+
+
+def _added_packages(root: Path, name: str, pins: Packages) -> list[str]:
+    """They go into a folder that is searched first. The environment itself stays as it is."""
+    if not pins:
+        return []
+    folder = Path(asv_config(root, None, "packages").env_dir, name)
+    with locked(folder.parent):
+        if not (done := folder / ".complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            without = sorted({"torch", "numpy"} - pins.keys())
+            try:
+                python = Path(sys.executable)
+                installer.install_pinned(python, pins, "--target", folder, without=without)
+            except installer.InstallError as error:
+                raise UnavailableError(f"can't install {in_words(pins)}: {error}") from None
+            done.touch()
+    return [str(folder)]
+
+
+@dataclass(frozen=True)
+class WorkingTree:
+    root: Path
+    source: Source
+    index_url: str | None = None
+    existing: bool = False  # the packages at hand serve, and nothing is built
+
+    def build(self, plan: Plan, packages: Packages) -> Build:
+        """In this environment, or in one with another torch."""
+        if packages:
+            print(f"Preparing {in_words(packages)}", file=sys.stderr)
+        project = Project(str(self.root), str(top_of(self.root) or self.root))
         try:
-            own = torch_environment(asv_config(root, index_url, "working"), packages)
+            if own := self._own_environment(plan, packages):
+                installed = bool(plan.targets) and self._provide(own, plan, Path(project.top))
+                env = replace(own.described(), rnnbench=PACKAGE)
+                project = replace(project, installed=installed)
+            else:
+                env = current_environment(self.root, packages)
+        except installer.InstallError as error:
+            raise UnavailableError(
+                f"the project or a dependency does not install beside {in_words(packages)}: {error}"
+            ) from None
+        return Build(env, self.source, plan, project, is_working_tree=True)
+
+    def _own_environment(self, plan: Plan, packages: Packages) -> TorchEnvironment | None:
+        if self.existing or not (torch := packages.get("torch")):
+            return None
+        at_hand = torch != "latest" and not self.index_url and torches.is_at_hand(torch)
+        # A project's needs are never put among the packages at hand.
+        if at_hand and not (plan.targets and (declared.has_needs(self.root) or self._builds(plan))):
+            return None
+        try:
+            return torch_environment(asv_config(self.root, self.index_url, "working"), packages)
         except UnavailableError as error:
             if not at_hand:
                 raise
             print(f"rnnbench: using the packages at hand, since it {error}", file=sys.stderr)
-    built = own is not None and bool(plan.targets) and _provide(own, root, plan)
-    env = own or current_environment(root, packages)
-    env.variables |= {
-        "RNNBENCH_PACKAGE": str(PACKAGE),
-        "RNNBENCH_ROOT": str(root),
-        "RNNBENCH_INSTALLED": "1" * built,
-    }
-    return env
+            return None
 
+    def _builds(self, plan: Plan) -> bool:
+        """Whether the project itself is built, as one that may hold an extension has to be."""
+        by_module = not all(map(names_file, plan.places))
+        return (by_module and (self.root / "setup.py").exists()) or declared.requires_itself(
+            self.root
+        )
 
-def _is_built(root: Path, plan: Plan) -> bool:
-    """Whether the project itself is, as one that may hold an extension has to be for each torch."""
-    by_module = not all(map(names_file, plan.places))
-    return (by_module and (root / "setup.py").exists()) or requires_itself(root)
-
-
-def _provide(env: TorchEnvironment, root: Path, plan: Plan) -> bool:
-    """Install what the working tree needs. Returns whether the project itself was built."""
-    built, folder = _is_built(root, plan), env.folder
-    try:
-        with locked(folder):  # shards may share it
-            if built:
-                copy_sources(root, folder / "sources")
-            install_needs(folder, folder / "sources" if built else root, built, env.pins)
-    except installer.InstallError as error:
-        what = "the project or a dependency" if built else "a dependency"
-        raise UnavailableError(
-            f"{what} does not install beside {in_words(env.pins)}: {error}"
-        ) from None
-    return built
+    def _provide(self, env: TorchEnvironment, plan: Plan, top: Path) -> bool:
+        """Install what the working tree needs. Returns whether the project itself was built."""
+        root, builds = self.root, self._builds(plan)
+        with locked(env.folder):  # shards may share it
+            if builds or declared.may_build_in_place(root, top):
+                copy_sources(top, copy := env.folder / "sources")
+                root = copy / root.resolve().relative_to(top.resolve())
+            env.installation(root).install(builds)
+        return builds

@@ -5,7 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from rnnbench.errors import UsageError, one_line
+from rnnbench.errors import UsageError, one_line, root_cause
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
 from rnnbench.judge.subjects.protocol import WrongReturnError, WrongShapeError
 from rnnbench.judge.subjects.torch.devices import DeviceError
@@ -16,6 +16,19 @@ _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 pa
 # How Triton, and torch, say that code wants a GPU.
 _KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
+_OF_GPU = re.compile(r"(?<![a-z/])(lib)?(cuda|gpu)|'CPU' backend", re.IGNORECASE)
+
+
+def needs_gpu(error: BaseException) -> bool:
+    """Whether code that raised this on a CPU asks for a GPU, in its message or in its `assert`."""
+    error = root_cause(error)
+    said = str(error)
+    if isinstance(error, AssertionError):
+        said += " " + (traceback.extract_tb(error.__traceback__)[-1].line or "")
+    if isinstance(error, (ImportError, OSError)):
+        return "libcuda.so" in said
+    refuses = isinstance(error, (RuntimeError, AssertionError, ValueError))
+    return refuses and any(words.search(said) for words in (_OF_GPU, _KERNEL_ON_CPU, _NO_GPU))
 
 
 def outcome_of(error: BaseException) -> Raised | Unclear:

@@ -10,7 +10,7 @@ import yaml
 
 from rnnbench import load_results
 from rnnbench.cli.init import WORKFLOW, workflow
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.torches import installed_torch
 from rnnbench.runner.turns import estimate
 from tests.histories import entry, store
 from tests.shell import BIN, ROOT, commit, git, replace_in, rnnbench, run
@@ -77,7 +77,7 @@ def run_job(name, folder, parts, **variables):
             first, *more = parts.iterdir()  # a single one gets no folder of its own
             shutil.copytree(parts if more else first, clone / step["with"]["path"])
         elif "run" in step and step.get("name") != "Install rnnbench":
-            line = step["run"].replace("latest", installer.installed_torch())
+            line = step["run"].replace("latest", installed_torch())
             line = line.replace("--measure", "--measure --metric drift")  # other tests add noise
             run("bash", "-eo", "pipefail", "-c", line, cwd=clone, **variables)
 

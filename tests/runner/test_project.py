@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from rnnbench import load_results
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds.torches import installed_torch
 from tests.shell import ROOT, asv, commit, git, replace_in, rnnbench
 
 TARGET = ("model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", "--seq-len", "8")
@@ -90,8 +90,7 @@ def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
     rows = load_results(project / ".asv/results").set_index("commit")
     assert rows["verdict"].to_dict() == {good: "ok", unbuilt: "error", bad: "wrong"}
     assert (
-        "six" in rows["reason"][unbuilt]
-        and rows["torch"].str.startswith(installer.installed_torch()).all()
+        "six" in rows["reason"][unbuilt] and rows["torch"].str.startswith(installed_torch()).all()
     )
     done = rnnbench("compare", unbuilt, good, "--measure", cwd=project, status=3)
     assert "does not build or install" in done.stdout
@@ -102,7 +101,7 @@ def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
 
 def test_an_upgrade_is_checked_without_git_or_init(project):
     shutil.rmtree(project / ".git")
-    side = f"torch={installer.installed_torch()}"
+    side = f"torch={installed_torch()}"
     arguments = ("--measure", "--target", *TARGET, "--metric", "drift", "--json")
     said = json.loads(rnnbench("compare", side, side, *arguments, cwd=project).stdout)
     assert said["comparisons"] and not said["not_compared"]
@@ -166,7 +165,7 @@ def test_a_project_with_a_build_step_is_built_for_each_torch_in_a_copy(project):
     commit(project, "Build")
     only = ("--variant", "FusedBiasLSTM", "--metric", "drift")
     target = ("--target", "built:FusedBiasLSTM", *TARGET[1:])
-    rnnbench("run", "--torch", installer.installed_torch(), *target, *only, cwd=project)
+    rnnbench("run", "--torch", installed_torch(), *target, *only, cwd=project)
     assert list(load_results(project / ".asv/results")["verdict"]) == ["ok"]
     assert list(project.glob(".asv/env/working/*/lib/*/site-packages/idna"))
     assert git(project, "status", "--porcelain", "--ignored") == "!! .asv/"

@@ -1,6 +1,5 @@
 """What two commits track, so that the gate misses nothing that the working tree doesn't list."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
 from rnnbench.measure.plan import Plan
+from rnnbench.runner.builds.checkout import files_at
 from rnnbench.runner.selection import project_benchmarks
 from rnnbench.store.location import CONFIG_NAMES, read_config
 
@@ -16,25 +16,17 @@ def tracked_at(root: Path, name: str) -> Plan | None:
     """The plan in a commit's own benchmark file, where `name` is a commit that has one."""
     if (commit := resolve_commit(root, name)) is None:
         return None
-    with tempfile.TemporaryDirectory() as scratch:
-        copy, folder = Path(scratch), "."
-        try:
-            _extract(root, commit, CONFIG_NAMES, copy)
-            folder = read_config(copy).get("benchmark_dir", "benchmarks")
-            _extract(root, commit, [folder], copy)
-            return project_benchmarks(copy)
-        except UsageError as error:
-            if ask_git(root, "diff", "--quiet", commit, "--", folder) is not None:
-                return None  # the same file is read in the working tree, beside all that it needs
-            raise UsageError(f"in {name}, {error}. Fix that, or pass --target and --cell") from None
-
-
-def _extract(root: Path, commit: str, paths: Sequence[str], into: Path) -> None:
-    listed = ask_git(root, "ls-tree", "-r", "-z", "--name-only", commit, "--", *paths) or ""
-    for name in listed.split("\0"):
-        if name.endswith((".py", *CONFIG_NAMES)) and ".." not in Path(name).parts:
-            (into / name).parent.mkdir(parents=True, exist_ok=True)
-            (into / name).write_text(ask_git(root, "show", f"{commit}:./{name}") or "", "utf-8")
+    folder = "."
+    try:
+        with files_at(root, commit, CONFIG_NAMES) as files:
+            folder = read_config(files).get("benchmark_dir", "benchmarks")
+        with files_at(root, commit, [*CONFIG_NAMES, folder]) as files:
+            return project_benchmarks(files)
+    except UsageError as error:
+        trees = {ask_git(root, "rev-parse", f"{own}:./{folder}") for own in (commit, "HEAD")}
+        if len(trees) == 1 and not ask_git(root, "status", "--porcelain", "--", folder):
+            return None  # the same file is read in the working tree, beside all that it needs
+        raise UsageError(f"in {name}, {error}. Fix that, or pass --target and --cell") from None
 
 
 def joined(plans: Sequence[Plan | None]) -> Plan | None:

@@ -6,64 +6,83 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
 from rnnbench.cases.case import CELLS, Case, whole
-from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
+from rnnbench.cases.series import DTYPES, MODEL_CELL, Series, require_device_name
 from rnnbench.cases.workloads import (
+    BUILT_IN_SIZES,
     DEFAULT_LENGTH,
     DEFAULT_WORKLOAD,
     NAMED_WORKLOADS,
+    RECURRENCE_SIZES,
     WORKLOADS,
     workload_case,
 )
 from rnnbench.checks import Names, Scope, as_names
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.measure.plan import FUSED, REFERENCE, Plan, cell_name, require_cell
+from rnnbench.measure.plan import FUSED, REFERENCE, Places, Plan, cell_name, require_cell
 from rnnbench.recurrences.recurrence import LONGEST
 from rnnbench.store.entries import Shape
 
 Workloads = Mapping[str, Shape] | Sequence[str]
 BySeries = Names | Mapping[str, Names]  # for all, or by a pattern of series ids
-_LENGTH = {"seq_len", "batch"}
+Target = str | Places
 
 
 def project_plan(
-    variants: Mapping[str, Sequence[str]],
+    variants: Mapping[str, Sequence[Target]],
     workloads: Workloads | None = None,
-    models: Mapping[str, str] | None = None,
+    models: Mapping[str, Target] | None = None,
     dtypes: Sequence[str] = ("float32",),
     interpret_triton: bool = False,
+    devices: Sequence[str] = ("cpu", "cuda"),
 ) -> Plan:
     """Each of a project's variants, beside its baseline, on each workload; and each model."""
-    shapes, targets = _shapes(workloads or ()), dict(models or {})
+    shapes = _shapes(workloads or ())
+    targets = {name: _places(name, target) for name, target in (models or {}).items()}
     for name in [*variants, *shapes, *targets]:
         if not re.fullmatch(r"\w[\w.+-]*", name):
             raise UsageError(f"the name {name!r} may hold only letters, digits and . _ + -")
-    cells = {}
+    cells, recurrences = {}, {}
     for name, definition in variants.items():
         if isinstance(definition, str) or len(definition) != 2 or name in targets:
             raise UsageError(
                 f"give {name} once, as (cell, target), such as ('lstm', 'model.py:Mine')"
             )
-        cells[name], targets[name] = definition
-        require_cell(cells[name])
+        places, targets[name] = (_places(name, own) for own in definition)
+        require_cell(places[0])
+        cells[name], recurrences[places[0]] = places[0], places
     names, rows = _cell_names(list(cells.values())), []
     mixed = not set(cells.values()) <= set(CELLS)
     for name, cell in cells.items():
         baseline = FUSED if cell in CELLS else REFERENCE
-        if targets.get(baseline, baseline) != baseline:
+        if targets.get(baseline, (baseline,)) != (baseline,):
             raise UsageError(f"{baseline} is what {cell} runs beside; give yours another name")
         for workload in _suiting(cell, shapes, mixed):
             rows += [(names[cell], name, workload), (names[cell], baseline, workload)]
     rows += [(MODEL_CELL, name, "own") for name in models or {}]
     for dtype in dtypes:
         require_choice("dtype", dtype, DTYPES)
-    series = [Series(*row, t, device) for device in ("cpu", "cuda") for t in dtypes for row in rows]
+    for device in (devices := as_names(devices)):
+        require_device_name(device)
+    series = [Series(*row, t, device) for device in devices for t in dtypes for row in rows]
     return Plan(
         list(dict.fromkeys(map(str, series))),
-        {name: target for name, target in targets.items() if name != target},
+        {name: places for name, places in targets.items() if places != (name,)},
         shapes,
-        {name: cell for cell, name in names.items() if name != cell},
+        {name: recurrences[cell] for cell, name in names.items() if name != cell},
         interpret_triton,
     )
+
+
+def _places(name: str, given: Target) -> Places:
+    places = tuple(given) if isinstance(given, (list, tuple)) else (given,)
+    texts = [
+        place for place in places if isinstance(place, str) and (":" in place or not places[1:])
+    ]
+    if not places or len(texts) < len(places):
+        raise UsageError(
+            f"{name} has {given!r}; give file.py:name or package.module:name, or a list of those"
+        )
+    return tuple(texts)
 
 
 def with_scope(plan: Plan, skip: BySeries, also: BySeries) -> Plan:
@@ -103,13 +122,17 @@ def _suiting(cell: str, shapes: Mapping[str, Shape], mixed: bool) -> list[str]:
     """Where recurrences are tracked too, a bare length is for them alone."""
     if cell not in CELLS:
         return list(_checked(cell, shapes)) or [DEFAULT_LENGTH]
-    own = {name: shape for name, shape in shapes.items() if not mixed or set(shape) - _LENGTH}
+    own = {
+        name: shape
+        for name, shape in shapes.items()
+        if not mixed or set(shape) - {*RECURRENCE_SIZES}
+    }
     return list(_checked(cell, own)) or [DEFAULT_WORKLOAD]
 
 
 def _checked(cell: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
-    def meaning(shape: Shape) -> Case | tuple[int, int]:
-        return workload_case(cell, shape) if cell in CELLS else length_and_batch(shape)
+    def meaning(shape: Shape) -> Case | dict[str, int]:
+        return workload_case(cell, shape) if cell in CELLS else recurrence_sizes(cell, shape)
 
     for name, shape in shapes.items():
         try:
@@ -125,11 +148,14 @@ def _checked(cell: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
         yield name
 
 
-def length_and_batch(shape: Shape) -> tuple[int, int]:
+def recurrence_sizes(cell: str, shape: Shape) -> dict[str, int]:
     """All that a recurrence takes of a workload: it makes its own inputs."""
     for name in shape:
-        require_choice("size", name, (field.name for field in fields(Case)[1:]))
-    seq_len, batch = (whole(name, shape.get(name), 1) for name in ("seq_len", "batch"))
-    if seq_len > LONGEST:
-        raise UsageError(f"seq_len may be {LONGEST:,} at most, got {seq_len:,}")
-    return seq_len, batch
+        require_choice("size", name, [*(field.name for field in fields(Case)[1:]), *BUILT_IN_SIZES])
+        if name in BUILT_IN_SIZES and ":" in cell:
+            raise UsageError(f"{name} is for a built-in recurrence; yours makes its own inputs")
+    names = [name for name in RECURRENCE_SIZES if name in shape or name not in BUILT_IN_SIZES]
+    sizes = {name: whole(name, shape.get(name), 1) for name in names}
+    if sizes["seq_len"] > LONGEST:
+        raise UsageError(f"seq_len may be {LONGEST:,} at most, got {sizes['seq_len']:,}")
+    return sizes

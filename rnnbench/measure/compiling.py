@@ -1,0 +1,43 @@
+"""Tells how long this process spends compiling and autotuning, which is no sign of a hang."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Thread
+from traceback import walk_stack
+
+_INTERVAL = 0.5  # seconds
+# The end of a file's path, and a function in it that runs only until the code is ready.
+_COMPILING = (
+    ("triton/compiler/compiler.py", "compile"),
+    ("triton/runtime/build.py", "_build"),
+    ("triton/runtime/autotuner.py", "_bench"),
+    ("torch/_dynamo/convert_frame.py", "_compile"),
+    ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
+    ("triton_heuristics.py", "autotune_to_one_config"),
+    ("torch/utils/cpp_extension.py", "_jit_compile"),
+)
+
+
+def watch(tell: Callable[[float], None]) -> None:
+    """From a thread: on a GPU, a backward pass compiles while the main one waits inside torch."""
+
+    def look() -> None:
+        with suppress(OSError):  # the runner has gone
+            while True:
+                start = time.monotonic()
+                time.sleep(_INTERVAL)
+                if _is_compiling():
+                    tell(time.monotonic() - start)
+
+    Thread(target=look, daemon=True).start()
+
+
+def _is_compiling() -> bool:
+    codes = (frame.f_code for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    return any(
+        code.co_name == name and code.co_filename.endswith(file)
+        for code in codes
+        for file, name in _COMPILING
+    )

@@ -1,0 +1,116 @@
+"""What a project's files say about it: whether it is a package, its Python, and its needs."""
+
+import re
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from poetry.core.constraints.version import Version, parse_constraint
+from poetry.core.factory import Factory
+
+from rnnbench.runner.builds.installer import PYTHONS, InstallError
+
+FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_LISTS = ("*requirements*", "requirements/*", "constraints*")
+_ITSELF = re.compile(rb"^\W*(e|editable)?[ =]*\./?(\[.*\])?\s*($|[;#])", re.MULTILINE)
+
+
+def setting(root: Path, *keys: str) -> Any:
+    """A value in pyproject.toml, or None."""
+    path = root / "pyproject.toml"
+    try:
+        found = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise InstallError(f"can't read pyproject.toml: {error}") from None
+    for key in keys[:-1]:
+        found = found.get(key, {})
+    return found.get(keys[-1])
+
+
+def is_package(root: Path) -> bool:
+    """A pyproject.toml that only lists dependencies or configures tools doesn't make one."""
+    if False in (
+        setting(root, "tool", "poetry", "package-mode"),
+        setting(root, "tool", "uv", "package"),
+    ):
+        return False
+    return (root / "setup.py").exists() or setting(root, "build-system") is not None
+
+
+def has_needs(root: Path) -> bool:
+    listed = setting(root, "project", "dependencies") or setting(
+        root, "tool", "poetry", "dependencies"
+    )
+    return bool(listed) or any(
+        (root / name).is_file() for name in ("requirements.txt", "pylock.toml")
+    )
+
+
+def requires_itself(root: Path) -> bool:
+    """Whether a requirements file has a line such as `-e .[train]`, for which uv builds `root`."""
+    files = [path for path in declaring(root) if "requirements" in str(path.relative_to(root))]
+    texts = (path.read_bytes().replace(b"\0", b"") for path in files)  # PowerShell writes UTF-16
+    return (root / "requirements.txt").is_file() and any(map(_ITSELF.search, texts))
+
+
+def declaring(root: Path) -> list[Path]:
+    found = (path for pattern in (*FILES, *_LISTS) for path in root.glob(pattern))
+    return sorted(filter(Path.is_file, found))
+
+
+def poetry_needs(root: Path) -> list[str]:
+    """The lines of a requirements file for what Poetry's own tables list."""
+    if not setting(root, "tool", "poetry", "dependencies"):
+        return []
+    try:
+        needs = Factory().create_poetry(root).package.requires
+    except (RuntimeError, ValueError, OSError) as error:
+        raise InstallError(f"can't read pyproject.toml as Poetry does: {error}") from None
+    return [need.to_pep_508(resolved=False) for need in needs if not need.is_optional()]
+
+
+def poetry_indexes(root: Path) -> list[str]:
+    """A private name must not be looked up in the default index. torch's is ours to choose."""
+    used = {
+        one.get("source")
+        for name, listed in (setting(root, "tool", "poetry", "dependencies") or {}).items()
+        for one in (listed if isinstance(listed, list) else [listed])
+        if isinstance(one, dict) and not name.startswith("torch")
+    }
+    return [
+        source["url"]
+        for source in setting(root, "tool", "poetry", "source") or []
+        if "url" in source and (source.get("name") in used or source.get("priority") != "explicit")
+    ]
+
+
+def pythons_for(*roots: Path) -> list[str]:
+    """Those that all of these allow. Where they disagree, the first holds."""
+    allowed = list(PYTHONS)
+    for root in roots:
+        with suppress(InstallError, InvalidSpecifier, ValueError):  # installing it will say so
+            allowed = [python for python in allowed if _allows(root, python)] or allowed
+    return allowed
+
+
+def _allows(root: Path, python: str) -> bool:
+    patches = [f"{python}.{patch}" for patch in range(30)]
+    if of_poetry := setting(root, "tool", "poetry", "dependencies", "python"):
+        return any(parse_constraint(of_poetry).allows(Version.parse(own)) for own in patches)
+    scripts = b"".join((root / name).read_bytes() for name in FILES[1:] if (root / name).exists())
+    of_setup = re.search(rb"python_requires\s*=\s*[\"']?([<>=!~][^\"'\r\n]*)", scripts)
+    wanted = setting(root, "project", "requires-python") or (
+        of_setup[1].decode() if of_setup else ""
+    )
+    return any(SpecifierSet(wanted).filter(patches))
+
+
+def may_build_in_place(root: Path, top: Path) -> bool:
+    """Whether installing its needs may write into it, as for a package vendored by path."""
+    folders = [root, *(folder for folder in root.parents if folder.is_relative_to(top))]
+    is_locked = any(
+        (own / name).is_file() for own in folders for name in ("uv.lock", "pylock.toml")
+    )
+    return is_locked or any(setting(root, "tool", tool) for tool in ("uv", "poetry"))

@@ -1,0 +1,61 @@
+"""A project's lock file, as uv can install it beside another torch."""
+
+import sys
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import tomlkit
+from packaging.utils import canonicalize_name
+
+from rnnbench.runner.builds import declared, installer
+
+_UNREAD = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock", "conda-lock.yml")
+
+
+@dataclass(frozen=True)
+class Lock:
+    file: Path  # for `uv pip install -r`
+    names: set[str]  # of all that it locks
+    left_out: set[str]  # those of them that `file` lacks
+
+
+def lock_of(root: Path, top: Path) -> Path | None:
+    """The project's own, or that of a workspace that it lies in, as far up as `top`."""
+    above = [folder for folder in root.parents if folder.is_relative_to(top)]
+    workspaces = [own for own in above if declared.setting(own, "tool", "uv", "workspace")]
+    found = [*(folder / "uv.lock" for folder in (root, *workspaces)), root / "pylock.toml"]
+    if lock := next(filter(Path.is_file, found), None):
+        return lock
+    for name in _UNREAD:
+        if (root / name).is_file():
+            say_once(f"{name} is not used, since uv can't read it; the newest allowed versions are")
+    return None
+
+
+@cache
+def say_once(text: str) -> None:
+    print(f"rnnbench: {text}", file=sys.stderr)
+
+
+def installable(lock: Path, root: Path, python: Path, without: Collection[str]) -> Lock:
+    """It writes beside the lock, because the paths in that start there."""
+    if lock.name == "uv.lock":
+        options = ("--frozen", "--no-default-groups", "--no-editable", "--no-emit-project")
+        form = ("--format", "pylock.toml", "--python", python)
+        text = installer.uv("export", "--quiet", *form, *options, "--prune", "torch", cwd=root)
+    else:
+        text = lock.read_text(encoding="utf-8-sig")
+    try:
+        content = tomllib.loads(text)
+        listed = [(canonicalize_name(own["name"]), own) for own in content.get("packages", [])]
+    except (ValueError, KeyError) as error:
+        raise installer.InstallError(f"can't read {lock.name}: {error}") from None
+    content["packages"] = [
+        own for name, own in listed if name not in without and not name.startswith("nvidia-cu")
+    ]
+    (file := lock.with_name("pylock.rnnbench.toml")).write_text(tomlkit.dumps(content), "utf-8")
+    names = {str(name) for name, _ in listed}
+    return Lock(file, names, names.intersection(without))

@@ -1,1 +1,0 @@
-"""`compare --measure` and `bisect`: they measure two builds in turns, and compare them."""

@@ -1,0 +1,175 @@
+"""Measures builds, and saves as it goes. Every command that measures only chooses the builds."""
+
+import math
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from rnnbench import hardware
+from rnnbench.history.compare.noise import sigmas_for
+from rnnbench.measure.plan import Plan
+from rnnbench.measure.tracking import describe, metrics_of
+from rnnbench.runner.baselines import RECORDING, Baselines, chained, is_unsure
+from rnnbench.runner.bench import Bench, Key
+from rnnbench.runner.builds.packages import in_words
+from rnnbench.runner.builds.source import fresh_source, working_source
+from rnnbench.runner.progress import progress
+from rnnbench.runner.settings import Settings
+from rnnbench.runner.turns import Effort, Estimate, in_turns
+from rnnbench.store.entries import Entry, changed_parts, is_whole, parts_in_words
+from rnnbench.store.files import keep_out_of_git
+from rnnbench.store.records import FailedAttempt
+from rnnbench.store.save import read_record, save, save_benchmarks, save_machine
+
+DECIDING = Effort(stages=5, restarts=3, seconds=0.7, fewest_pairs=12, new_servers=True)
+
+
+@dataclass(frozen=True)
+class Deciding:
+    """Asks for turns until it is clear whether these series got slower by more than a threshold."""
+
+    series: Collection[str]
+    threshold: float
+
+
+@dataclass
+class Recorded:
+    estimates: dict[Key, Estimate] = field(default_factory=dict)  # of the last build over the first
+    failed_attempts: set[FailedAttempt] = field(default_factory=set)  # where a value was kept
+
+
+def record(
+    benches: Sequence[Bench], settings: Settings, deciding: Deciding | None = None
+) -> Recorded:
+    """Each later build takes turns with the first. What a bench has is not measured again."""
+    recorded, finished = Recorded(), False
+    for bench in benches:
+        prepare_folder(bench.build.plan, settings)
+        _leave_out_absent(bench, settings)
+    try:
+        for number in range(settings.rounds):
+            _take_round(benches, number, settings, recorded)
+        _relate([bench for bench in benches if bench.timed()], settings, deciding, recorded)
+        finished = True
+    finally:  # also after Ctrl-C
+        for bench in benches:
+            _save(bench, bench.wanted if finished else bench.unsaved, settings, recorded, finished)
+    return recorded
+
+
+def prepare_folder(plan: Plan, settings: Settings) -> None:
+    if (own := settings.root / ".asv") in settings.results.absolute().parents:
+        keep_out_of_git(own)
+    save_machine(settings.results, settings.machine)
+    benchmarks = [describe(plan, metric) for metric in metrics_of(plan)]
+    save_benchmarks(settings.results, {benchmark["name"]: benchmark for benchmark in benchmarks})
+
+
+def _leave_out_absent(bench: Bench, settings: Settings) -> None:
+    absent = {} if settings.devices_asked_for else {s: bench.absence(s) for s in bench.wanted}
+    bench.wanted = {series: own for series, own in bench.wanted.items() if not absent.get(series)}
+    if any(absent.values()) and hardware.has_gpu():
+        print(
+            f"rnnbench: the series for this machine's GPU are left out: {max(absent.values())}",
+            file=sys.stderr,
+        )
+
+
+def _take_round(
+    benches: Sequence[Bench], number: int, settings: Settings, recorded: Recorded
+) -> None:
+    """The first measures everything once. The later ones only sharpen the times."""
+    every = dict.fromkeys(series for bench in benches for series in bench.wanted)
+    label = "; ".join(dict.fromkeys(in_words(bench.build.env.requirements) for bench in benches))
+    for series in progress(list(every), f"{label}, round {number + 1}"):
+        for bench in benches:
+            if series in bench.wanted:
+                bench.measure(series)
+            if not number:
+                _save(bench, bench.unsaved, settings, recorded)
+    for bench in benches:
+        _save(bench, bench.unsaved, settings, recorded)
+
+
+def _relate(
+    benches: Sequence[Bench], settings: Settings, deciding: Deciding | None, recorded: Recorded
+) -> None:
+    def keep(baseline: Bench) -> None:
+        record([baseline], replace(settings, asked="", relating=False))
+
+    if not (benches and settings.relating):
+        return
+    first, *later = benches
+    Baselines(first, settings, keep).relate(first.timed(), sparing=deciding is not None)
+    for bench in later:
+        keys = [key for key in bench.timed() if key in first.timed()]
+        recorded.estimates = _turns([first, bench], keys, deciding)
+        for key, estimate in recorded.estimates.items():
+            is_alike = first.entries[key[0]].get("shape") == bench.entries[key[0]].get("shape")
+            if is_alike and bench.build.name != first.build.name:
+                its_own = first.known(*key).get("relative")
+                bench.set_relative(key, chained(estimate, first.build.name, its_own))
+        if not deciding:
+            alone = [key for key in bench.timed() if "relative" not in bench.known(*key)]
+            Baselines(bench, settings, keep).relate(alone)
+
+
+def _turns(
+    sides: Sequence[Bench], keys: list[Key], deciding: Deciding | None
+) -> dict[Key, Estimate]:
+    if not deciding:
+        return in_turns(
+            sides, keys, RECORDING, lambda _, found, n: is_unsure(found, found.change, n)
+        )
+    keys, limit = [key for key in keys if key[0] in deciding.series], math.log1p(deciding.threshold)
+
+    def is_open(_: Key, found: Estimate, stage: int) -> bool:
+        """A time that may be past the threshold is measured again before it counts."""
+        margin = sigmas_for(len(keys)) * found.error
+        return found.change + margin > limit and (stage == 0 or found.change - margin < limit)
+
+    return in_turns(sides, keys, DECIDING, is_open)
+
+
+def _save(
+    bench: Bench,
+    series: Collection[str],
+    settings: Settings,
+    recorded: Recorded,
+    finished: bool = False,
+) -> None:
+    build, entries = bench.build, bench.to_store(series)
+    bench.unsaved = set()
+    if not entries:
+        return
+    if build.is_working_tree and build.source.kind == "commit":  # it may have been edited since
+        build.source = working_source(settings.root, build.plan, [settings.results])
+    for measured in (own for entry in entries for own in entry["metrics"].values()):
+        if "rounds" in measured and not finished:
+            measured["unfinished"] = True
+    if not settings.again:
+        entries = _beside_stored(bench, entries, settings, finished)
+    recorded.failed_attempts.update(
+        save(settings.results, settings.run_of(build, finished), entries)
+    )
+
+
+def _beside_stored(
+    bench: Bench, entries: list[Entry], settings: Settings, tell: bool
+) -> list[Entry]:
+    """A result on other packages is another result, and must not replace the stored one."""
+    build = bench.build
+    stored = read_record(settings.machine_folder / f"{build.name}.jsonl").entries
+    valued = {old["series"]: old for old in stored if any(map(is_whole, old["metrics"].values()))}
+    changes = {e["series"]: changed_parts(valued.get(e["series"], {}), e) for e in entries}
+    if not (changed := parts_in_words({n: own[n] for own in changes.values() for n in own})):
+        return entries
+    commit = build.source.commit[:8]
+    if not build.project.is_past:
+        print(f"rnnbench: {commit} is stored already, before {changed}", file=sys.stderr)
+        build.source = fresh_source("dirty", f"{commit} after {changed}")
+        return entries
+    if tell:
+        said = f"{commit} keeps what was stored before {changed}; `run --again` replaces that"
+        print(f"rnnbench: {said}", file=sys.stderr)
+    return [entry for entry in entries if not changes[entry["series"]]]
