@@ -32,8 +32,8 @@ class ScratchRepository:
         hashing, _, common = facts.partition("\n")
         self.source_git, own = (source / common).resolve(), self.folder / ".git"
         # Named outright, so that git never looks for a repository in the folders above.
-        self._variables = {"GIT_DIR": str(own), "GIT_WORK_TREE": str(self.folder)}
-        self._variables |= _as_variables([*self._settings(), ("core.hooksPath", f"{own}/hooks")])
+        self._places = {"GIT_DIR": str(own), "GIT_WORK_TREE": str(self.folder)}
+        self._settings = [*self._settings_of_source(), ("core.hooksPath", f"{own}/hooks")]
         self.folder.mkdir(parents=True, exist_ok=True)
         self.git("init", "--quiet", "--template=", f"--object-format={hashing}")
         (own / "objects/info/alternates").write_bytes(os.fsencode(self.source_git / "objects"))
@@ -42,15 +42,19 @@ class ScratchRepository:
         tags = run_git(source, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         (own / "packed-refs").write_text(f"{tags}\n" if tags else "")  # for versions from tags
 
-    def git(self, *arguments: str) -> str:
-        return run_git(self.folder, *arguments, variables=self._variables)
+    def git(self, *arguments: str, with_remotes: bool = True) -> str:
+        """A git that enters a submodule must go without, or it would take them for that one's."""
+        settings = [
+            own for own in self._settings if with_remotes or not own[0].startswith("remote.")
+        ]
+        return run_git(self.folder, *arguments, variables=self._places | _as_variables(settings))
 
     def address(self, url: str) -> str:
         """A relative path starts at the user's repository."""
         is_relative_path = ":" not in url and url.startswith(".")
         return str((self.source / url).resolve()) if is_relative_path else url
 
-    def _settings(self) -> Iterator[tuple[str, str]]:
+    def _settings_of_source(self) -> Iterator[tuple[str, str]]:
         listed = (ask_git(self.source, "config", "--list", "--show-scope", "-z") or "").split("\0")
         urls = {}
         for scope, setting in zip(listed[::2], listed[1::2]):

@@ -1,8 +1,10 @@
 """The gate's figures on the example project, beside `asv continuous` on the same commits.
 
-python -m scripts.gate [identical] [busy] [slower] [detached] [--runs N] [--asv-runs N]
+python -m scripts.gate [identical] [changing] [slower] [slower-changing] [detached]
+    [--runs N] [--asv-runs N]
 
-The slow commit spins for a tenth of what each forward and each backward pass took.
+The slow commit spins for a tenth of what each forward and each backward pass took. Under a changing
+load, three other processes each spin and rest for random spells of 0.02 to 5 s.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -43,14 +46,24 @@ FusedBiasLSTM.forward = _slow_forward
 """
 
 
+NEIGHBOUR = """
+import random, time
+while True:
+    end = time.monotonic() + 0.02 * 250 ** random.random()
+    while time.monotonic() < end:
+        bytearray(random.choice([0, 2**20]))
+    time.sleep(0.02 * 250 ** random.random())
+"""
+
+
 def prepare(project: Path) -> tuple[str, dict[str, str]]:
     shutil.copytree(ROOT / "examples/tagger", project)
     commit(project, "Add the model")
     rnnbench("init", "model.py:FusedBiasLSTM", "--cell", "lstm", "--batch-first", cwd=project)
     base, model = commit(project, "Track it"), project / "model.py"
-    heads = dict.fromkeys(("identical", "busy"), commit(project, "Change nothing"))
+    heads = dict.fromkeys(("identical", "changing"), commit(project, "Change nothing"))
     model.write_text(model.read_text() + SLOWER)
-    heads["slower"] = commit(project, "Slow down")
+    heads["slower"] = heads["slower-changing"] = commit(project, "Slow down")
     git(project, "checkout", base, "--", "model.py")
     replace_in(model, "h @ self", "h.detach() @ self")
     heads["detached"] = commit(project, "Detach")
@@ -84,7 +97,7 @@ def trial(project: Path, name: str, base: str, head: str, runs: int, asv_runs: i
 
 
 if __name__ == "__main__":
-    usual = {"identical": 20, "busy": 20, "slower": 10, "detached": 5}
+    usual = {"identical": 10, "changing": 60, "slower": 10, "slower-changing": 10, "detached": 5}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(usual))
     parser.add_argument("--runs", type=int)
@@ -95,9 +108,8 @@ if __name__ == "__main__":
         first, commits = prepare(folder)
         for part in arguments.parts:
             runs = arguments.runs or usual[part]
-            spin = [sys.executable, "-c", f"while {part == 'busy'}: pass"]
-            with subprocess.Popen(spin) as neighbour:
-                try:
-                    trial(folder, part, first, commits[part], runs, arguments.asv_runs)
-                finally:
-                    neighbour.kill()
+            with ExitStack() as stack:
+                for _ in range(3 if part.endswith("changing") else 0):
+                    neighbour = subprocess.Popen([sys.executable, "-c", NEIGHBOUR])
+                    stack.callback(stack.enter_context(neighbour).kill)
+                trial(folder, part, first, commits[part], runs, arguments.asv_runs)

@@ -1,4 +1,4 @@
-"""Runs the GPU tests, and records the five questions and a suite on the CPU and the GPU.
+"""Records on a GPU, in 20 minutes at most: first what has never been seen there, and then the rest.
 
 It goes on where an earlier call stopped. It exits with 0 when all parts have passed, with 1 if one
 failed, and with 3 if parts are left or there is no GPU.
@@ -9,39 +9,56 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from rnnbench.hardware import machine_name
 
 HERE = Path(__file__).resolve().parent
-PART_SECONDS = 460  # with time to save and exit, under 8 minutes
-SHARDS = 6
-ERRORS = "--suite standard --metric grad_error --metric output_error --metric drift"
+WHOLE_SECONDS = 1170  # with time to save and exit, under 20 minutes
+LONGEST_PART = 460  # seconds
+SHARDS = 4
+ERRORS = "--metric grad_error --metric output_error --metric drift"
 COSTS = "--metric train_time --metric inference_time --metric memory"
-TIMED = {
-    "times-gru": "--cell gru --workload small",
-    "times-lstm": "--cell lstm --workload small",
-    "times-large": "--suite standard --cell lstm --workload word-lm",
-}
+CELLS = "--cell gru --cell lstm --variant fused --variant native --variant loop"
+FORMS = "--variant stepwise --variant chunked --variant parallel-scan --dtype bfloat16"
 
 
-def parts(results: Path, gpu: bool) -> dict[str, list[str]]:
-    """Python's arguments for each part."""
-    runs = {f"errors-{n}": f"{ERRORS} --shard {n}/{SHARDS}" for n in range(1, SHARDS + 1)}
-    runs |= {name: f"{selection} {COSTS}" for name, selection in TIMED.items()}
-    tests = ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", str(HERE / "tests")]
+class Part(NamedTuple):
+    seconds: int  # its share of the whole. It also gets what earlier parts didn't use.
+    arguments: list[str]  # Python's
+
+
+def parts(results: Path, gpu: bool) -> dict[str, Part]:
+    """Without a GPU, the same on the CPU at small sizes tries the script itself."""
+
+    def run(seconds: int, words: str) -> Part:
+        chosen = [*words.split(), "--device", "cuda" if gpu else "cpu"]
+        return Part(seconds, ["-m", "rnnbench", "run", *chosen, "--results", str(results)])
+
+    def tests(seconds: int, which: str) -> Part:
+        options = ["-m", "gpu", "-k", which, "-p", "no:cacheprovider"]
+        return Part(seconds, ["-m", "pytest", *options, str(HERE / "tests")])
+
+    cell, length = ("gpu-cell", "gpu-2048") if gpu else ("small", "length-64")
+    scans = "--cell linear_scan --cell gla"
     return {
-        **({"tests": tests} if gpu else {}),
-        "questions": ["-m", "rnnbench", "explain"],
+        "relu": run(60, f"--suite standard --workload relu-identity {ERRORS}"),
+        "dropout": run(80, f"--suite standard --workload dropout-1 {ERRORS}"),
+        **({"dropout-tests": tests(40, "dropout")} if gpu else {}),
+        "times-cells": run(230, f"{CELLS} --workload {cell} {COSTS}"),
+        "times-forms": run(280, f"{scans} {FORMS} --workload {length} {COSTS}"),
+        **({"tests": tests(200, "not dropout")} if gpu else {}),
+        "questions": Part(40, ["-m", "rnnbench", "explain"]),
         **{
-            name: ["-m", "rnnbench", "run", *words.split(), "--results", str(results)]
-            for name, words in runs.items()
+            f"errors-{n}": run(60, f"--suite standard {ERRORS} --shard {n}/{SHARDS}")
+            for n in range(1, SHARDS + 1)
         },
     }
 
 
-def run_part(arguments: list[str], log: Path) -> str:
+def run_part(arguments: list[str], log: Path, seconds: float) -> str:
     """Returns how it ended."""
     command = [sys.executable, "-P", *arguments]
     with (
@@ -49,7 +66,7 @@ def run_part(arguments: list[str], log: Path) -> str:
         subprocess.Popen(command, cwd=log.parent, stdout=file, stderr=subprocess.STDOUT) as process,
     ):
         try:
-            return "failed" if process.wait(PART_SECONDS) else "passed"
+            return "failed" if process.wait(seconds) else "passed"
         except subprocess.TimeoutExpired:
             return "timed-out"
         finally:
@@ -71,9 +88,11 @@ def main() -> int:
 
     # A part that failed is tried again, after those that were never tried.
     pending = sorted((name for name in every if "passed" not in ended(name)), key=ended)
-    for name in pending[: arguments.parts]:
+    chosen, end = pending[: arguments.parts], time.monotonic() + WHOLE_SECONDS
+    for number, name in enumerate(chosen):
         start, log = time.monotonic(), logs / f"{name}.txt"
-        ending = run_part(every[name], log)
+        reserved = sum(every[later].seconds for later in chosen[number + 1 :])
+        ending = run_part(every[name].arguments, log, min(LONGEST_PART, end - start - reserved))
         for earlier in logs.glob(f"{name}.*.txt"):
             earlier.unlink()
         log.rename(logs / f"{name}.{ending}.txt")

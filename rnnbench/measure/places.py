@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnbench.cases.series import Series
 from rnnbench.errors import UsageError, one_line, root_cause
+from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.measure.operators import is_arithmetic
 from rnnbench.measure.plan import Plan, Project
 from rnnbench.measure.subjects import prepare
@@ -65,7 +66,8 @@ def _is_of_the_call(error: BaseException, lent: set[Path]) -> bool:
     """Whether it came of how rnnbench or a lent adapter called the code, and not from inside it."""
     file = _innermost(reversed(list(walk_tb(error.__traceback__))))
     if file is None:
-        return isinstance(error, TypeError) and "argument" in str(error)
+        is_refused = isinstance(error, TypeError) and "argument" in str(error)
+        return is_refused or isinstance(error, BadArgumentError)
     of_form = isinstance(error, (ImportError, AttributeError, TypeError)) or "unpack" in str(error)
     return file in lent and of_form
 

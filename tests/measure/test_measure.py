@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from rnnbench import track
-from rnnbench.measure import probes, timing
+from rnnbench.measure import probes, subjects, timing
 from rnnbench.measure.passes import layer_step
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.tracked import project_plan
+from rnnbench.recurrences.built_in import FORMS
 from tests.corpus import small_case
 from tests.measuring import judged, measured
 from tests.shell import ROOT, run
@@ -158,3 +159,43 @@ def test_track_leaves_out_and_adds_by_a_pattern_of_series(tmp_path):
         tracked(skip={"one": ["strides"]})
     with pytest.raises(ValueError, match="choose from second derivatives"):
         tracked(also=["strides"])
+
+
+def test_a_gpus_own_time_is_between_its_events_and_leaves_out_clearing_its_cache(monkeypatch):
+    now, done = [0.0], []
+
+    def spend(what, milliseconds):
+        done.append(what)
+        now[0] += milliseconds
+
+    class Event(SimpleNamespace):
+        def record(self):
+            self.at = now[0]
+
+        def elapsed_time(self, end):
+            assert done[-1] == "wait"
+            return end.at - self.at
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: spend("wait", 7))
+    filler = SimpleNamespace(zero_=partial(spend, "clear", 5))
+    monkeypatch.setattr(torch, "empty", lambda *_, **__: filler)
+    assert timing.device_time(partial(spend, "call", 2), torch.device("cuda"), 3) == 0.002
+    assert done == ["clear", "call", "wait"] * 3
+
+
+@pytest.mark.parametrize("cell", FORMS)
+def test_a_workload_gives_a_built_in_recurrence_its_width_and_heads(cell):
+    def memory(**sizes):
+        plan = Plan([], workloads={"own": {"seq_len": 16, "batch": 2, **sizes}})
+        return value("memory", f"{cell}/stepwise/own/float32/cpu", plan)["value"]
+
+    assert 1.5 * memory(width=8, heads=3) < min(memory(width=8, heads=9), memory(width=24, heads=3))
+
+
+def test_a_size_that_fills_a_gpu_is_judged_shorter_and_says_so(monkeypatch):
+    monkeypatch.setattr(subjects, "_MOST_JUDGED", 2**15)
+    plan = Plan([], workloads={"own": {"seq_len": 512, "batch": 4, "width": 4, "heads": 4}})
+    found = judged(plan, "gla/chunked/own/float32/cpu")
+    assert found["verdict"] == "ok" and "Judged at 128 steps and 2 rows" in found["reason"]

@@ -44,7 +44,9 @@ def _add_submodule(repository: ScratchRepository, path: str, commit: str) -> Non
             check_out(copy, commit, repository.folder / path)
             return
     try:
-        repository.git("submodule", "update", "--quiet", "--init", "--recursive", "--", path)
+        repository.git("submodule", "--quiet", "init", "--", path)
+        update = ("submodule", "--quiet", "update", "--init", "--recursive", "--", path)
+        repository.git(*update, with_remotes=False)
     except GitError as error:
         if is_in_use:
             raise
