@@ -65,11 +65,11 @@ def sample_in_turn(call: Callable[[], Any], device: torch.device, number: int) -
     """
     if device.type != "cpu" or thread_count() > 1 or not _SCHEDULER.exists():
         return sample(call, synchroniser(device), number)
-    start, queued, busy = time.perf_counter(), _seconds_queued(), time.process_time()
+    queued, busy, start = _seconds_queued(), time.process_time(), time.perf_counter()
     for _ in range(number):
         call()
-    busy, queued = time.process_time() - busy, _seconds_queued() - queued
     whole = time.perf_counter() - start
+    busy, queued = time.process_time() - busy, _seconds_queued() - queued
     return min(whole, max(whole - queued, busy)) / number
 
 

@@ -22,7 +22,14 @@ from rnnbench.runner.earlier import Earlier, Stored
 from rnnbench.runner.server import FailedError
 from rnnbench.runner.settings import Settings
 from rnnbench.runner.turns import Effort, Estimate, in_turns
-from rnnbench.store.entries import Entry, Relative, changed_parts, is_same_work, parts_in_words
+from rnnbench.store.entries import (
+    Entry,
+    Relative,
+    changed_parts,
+    is_release,
+    is_same_work,
+    parts_in_words,
+)
 
 RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4, new_servers=False)
 _SURE = 0.015  # a ratio with a smaller standard error is not measured again,
@@ -131,7 +138,7 @@ class Baselines:
         plan = replace(head.plan, targets=targets, recurrences=cells)
         plan = plan.narrowed(list(dict.fromkeys(series for series, _ in named)))
         packages = {**stored.packages, "torch": stored.packages["torch"].partition("+")[0]}
-        had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if "." in v}
+        had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if is_release(v)}
         wanted = {s: [metric for own, metric in theirs if own == s] for s in plan.series}
         print(f"Building {stored.commit[:8]}, to take turns with it", file=sys.stderr)
         commits = Commits(self._settings.root, self._settings.index_url, head.env.at_hand)

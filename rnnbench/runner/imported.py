@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -18,37 +19,47 @@ class Imported:
     def __init__(self, project: Project) -> None:
         self._top = Path(project.top or project.root).resolve()
         self._known: dict[str, dict[str, str]] = {}
-        self._owners: dict[Path, dict[str, metadata.Distribution]] = {}
+        self._owners: dict[Path, dict[str, list[metadata.Distribution]]] = {}
 
     def packages(self, modules: Mapping[str, str]) -> dict[str, str]:
         """Each one's version. One that has none to go by gets a fingerprint of its source."""
         for name, home in modules.items():
             if home not in self._known and not name.startswith(("rnnbench_", "_")):
-                self._known[home] = {} if name in _NOT_THEIRS else self._package(name, Path(home))
+                self._known[home] = (
+                    {} if name in _NOT_THEIRS else self._packages_at(name, Path(home))
+                )
         found = (self._known.get(home, {}) for home in modules.values())
         return dict(sorted(pair for own in found for pair in own.items()))
 
-    def _package(self, name: str, home: Path) -> dict[str, str]:
-        owner = self._owners_in(home.parent).get(home.name)
-        if owner is None:
-            is_the_projects = home.resolve().is_relative_to(self._top) or not home.exists()
-            return {} if is_the_projects else {name: _fingerprint(home)}
-        if (source := built_from(owner)) and source.is_dir() and source.is_relative_to(self._top):
-            return {}  # the project itself, or what it vendors
-        origin = json.loads(owner.read_text("direct_url.json") or "{}")
-        is_release = not origin or "archive_info" in origin
-        version = owner.version if is_release else f"{owner.version}+{_fingerprint(home)}"
-        return {canonicalize_name(owner.name): version}
+    def _packages_at(self, name: str, home: Path) -> dict[str, str]:
+        """Several packages may share a folder."""
+        if owners := self._owners_in(home.parent).get(home.name):
+            others = (own for own in owners if not self._is_the_projects(built_from(own)))
+            return {canonicalize_name(own.name): _version(own, home) for own in others}
+        return (
+            {} if self._is_the_projects(home) or not home.exists() else {name: _fingerprint(home)}
+        )
 
-    def _owners_in(self, folder: Path) -> dict[str, metadata.Distribution]:
+    def _is_the_projects(self, path: Path | None) -> bool:
+        """Its own code, or what it vendors as source."""
+        return (
+            path is not None and path.suffix != ".whl" and path.resolve().is_relative_to(self._top)
+        )
+
+    def _owners_in(self, folder: Path) -> dict[str, list[metadata.Distribution]]:
         if folder not in self._owners:
-            self._owners[folder] = {
-                name: found
-                for found in metadata.distributions(path=[str(folder)])
-                if found.name and found.read_text("PKG-INFO") is None  # a build's egg-info
-                for name in _top_names(found)
-            }
+            self._owners[folder] = defaultdict(list)
+            for found in metadata.distributions(path=[str(folder)]):
+                for name in _top_names(found) if found.name else ():
+                    self._owners[folder][name].append(found)
         return self._owners[folder]
+
+
+def _version(found: metadata.Distribution, home: Path) -> str:
+    """One from a folder or from git can change without getting another."""
+    origin = json.loads(found.read_text("direct_url.json") or "{}")
+    is_of_source = "dir_info" in origin or "vcs_info" in origin
+    return f"{found.version}+{_fingerprint(home)}" if is_of_source else found.version
 
 
 def _top_names(found: metadata.Distribution) -> set[str]:

@@ -110,6 +110,11 @@ def changed_parts(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
     return {name: (before[name], after[name]) for name in both if before[name] != after[name]}
 
 
+def is_release(version: str) -> bool:
+    """Whether an index can have it: it is no fingerprint, and has none or a build's label added."""
+    return "." in version and "+" not in version
+
+
 def parts_in_words(parts: Mapping[str, tuple[str, str]]) -> str:
     return ", ".join(f"{name} {old} → {new}" for name, (old, new) in parts.items())
 

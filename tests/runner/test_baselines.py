@@ -89,7 +89,8 @@ def test_the_gate_sees_a_commit_that_changes_only_the_lock(project, tmp_path):
     release(project / "links", "2.0", 0.02)
     (project / "pyproject.toml").write_text(
         '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
-        'dependencies = ["gates"]\n[tool.uv]\nfind-links = ["links"]\nno-index = true'
+        'dependencies = ["gates"]\n[tool.uv.sources]\ngates = { index = "ours" }\n'
+        '[[tool.uv.index]]\nname = "ours"\nurl = "./links"\nformat = "flat"\nexplicit = true'
     )
     use_gates(project)
     adopt(project)

@@ -16,6 +16,7 @@ from rnnbench.history.findings.events import Event
 from rnnbench.history.table.lines import version_key
 from rnnbench.history.table.samples import record_beside
 from rnnbench.history.table.setups import Setup
+from rnnbench.store.entries import is_release
 from rnnbench.verdicts import FAULTY, PASSING
 
 
@@ -79,7 +80,7 @@ def of_upgrades(
     parts: Mapping[str, tuple[str, str]],
 ) -> tuple[Command, str]:
     """For what packages did. Two commits that are measured now would both get the new ones."""
-    releases = [(name, *pair) for name, pair in parts.items() if all(map(_is_release, pair))]
+    releases = [(name, *pair) for name, pair in parts.items() if all(map(is_release, pair))]
     if len(releases) != 1 or len(parts) != 1:
         filters = {name: [row[name]] for name in Series._fields}
         sides = before["commit"][:12], row["commit"][:12]
@@ -88,10 +89,6 @@ def of_upgrades(
     chosen = _chosen(folder, event, row)
     again, bisect = _between_releases(folder, row, f"{name}={old}", f"{name}={new}", chosen)
     return Command(again), bisect
-
-
-def _is_release(version: str) -> bool:
-    return "." in version and "+" not in version
 
 
 def _between_releases(
