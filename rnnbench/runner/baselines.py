@@ -19,6 +19,7 @@ from rnnbench.runner.bench import Bench, Key, open_bench
 from rnnbench.runner.builds.build import UnavailableError
 from rnnbench.runner.builds.commits import Commits
 from rnnbench.runner.earlier import Earlier, Stored
+from rnnbench.runner.progress import say_once
 from rnnbench.runner.server import FailedError
 from rnnbench.runner.settings import Settings
 from rnnbench.runner.turns import Effort, Estimate, in_turns
@@ -78,7 +79,7 @@ class Baselines:
                 try:
                     self._beside(stored, own)
                 except (UnavailableError, UsageError) as error:
-                    _say(f"{stored.name} can't serve as a baseline: {error}")
+                    say_once(f"{stored.name} can't serve as a baseline: {error}")
             tried = (key for own in groups.values() for key in own)
             keys = [key for key in tried if "relative" not in self._head.known(*key)]
 
@@ -125,7 +126,7 @@ class Baselines:
                 }
             self._head.set_relative(key, relative)
         for changed in set(filter(None, changes.values())):
-            _say(
+            say_once(
                 f"{stored.commit[:8]} no longer runs as it did ({changed}). What that did to its "
                 "time shows only if it is gross; `compare --measure` compares two releases exactly"
             )
@@ -188,13 +189,9 @@ def _made_of(base: Bench, series: str) -> Entry | None:
         return None
 
 
-def _say(text: str) -> None:
-    print(f"rnnbench: {text}", file=sys.stderr)
-
-
 @cache
 def _has_commit(root: Path, commit: str) -> bool:
     if not (found := resolve_commit(root, commit)):
         hint = "fetch it, or check out with fetch-depth: 0"
-        _say(f"{commit[:8]} is not here to serve as a baseline; {hint}")
+        say_once(f"{commit[:8]} is not here to serve as a baseline; {hint}")
     return bool(found)

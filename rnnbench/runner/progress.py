@@ -1,8 +1,9 @@
-"""Progress, on standard error."""
+"""Progress and notes, on standard error."""
 
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -22,3 +23,9 @@ def progress(items: Sequence[Item], label: str) -> Iterator[Item]:
             print(f"{label}: {done} of {len(items)}", file=sys.stderr)
             last = time.monotonic()
         yield item
+
+
+@cache
+def say_once(text: str) -> None:
+    """However many commits or series it holds for."""
+    tqdm.write(f"rnnbench: {text}", sys.stderr)

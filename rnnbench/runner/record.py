@@ -1,7 +1,6 @@
 """Measures builds, and saves as it goes. Every command that measures only chooses the builds."""
 
 import math
-import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +12,7 @@ from rnnbench.runner.baselines import RECORDING, Baselines, chained, is_unsure
 from rnnbench.runner.bench import Bench, Key
 from rnnbench.runner.builds.packages import in_words
 from rnnbench.runner.builds.source import fresh_source, working_source
-from rnnbench.runner.progress import progress
+from rnnbench.runner.progress import progress, say_once
 from rnnbench.runner.settings import Settings
 from rnnbench.runner.turns import Effort, Estimate, in_turns
 from rnnbench.store.entries import Entry, changed_parts, is_whole, parts_in_words
@@ -69,10 +68,7 @@ def _leave_out_absent(bench: Bench, settings: Settings) -> None:
     absent = {} if settings.devices_asked_for else {s: bench.absence(s) for s in bench.wanted}
     bench.wanted = {series: own for series, own in bench.wanted.items() if not absent.get(series)}
     if any(absent.values()) and hardware.has_gpu():
-        print(
-            f"rnnbench: the series for this machine's GPU are left out: {max(absent.values())}",
-            file=sys.stderr,
-        )
+        say_once(f"the series for this machine's GPU are left out: {max(absent.values())}")
 
 
 def _take_round(
@@ -148,15 +144,13 @@ def _save(
         if "rounds" in measured and not finished:
             measured["unfinished"] = True
     if not settings.again:
-        entries = _beside_stored(bench, entries, settings, finished)
+        entries = _beside_stored(bench, entries, settings)
     recorded.failed_attempts.update(
         save(settings.results, settings.run_of(build, finished), entries)
     )
 
 
-def _beside_stored(
-    bench: Bench, entries: list[Entry], settings: Settings, tell: bool
-) -> list[Entry]:
+def _beside_stored(bench: Bench, entries: list[Entry], settings: Settings) -> list[Entry]:
     """A result on other packages is another result, and must not replace the stored one."""
     build = bench.build
     stored = read_record(settings.machine_folder / f"{build.name}.jsonl").entries
@@ -166,10 +160,8 @@ def _beside_stored(
         return entries
     commit = build.source.commit[:8]
     if not build.project.is_past:
-        print(f"rnnbench: {commit} is stored already, before {changed}", file=sys.stderr)
+        say_once(f"{commit} is stored already, before {changed}, so this is a run of its own")
         build.source = fresh_source("dirty", f"{commit} after {changed}")
         return entries
-    if tell:
-        said = f"{commit} keeps what was stored before {changed}; `run --again` replaces that"
-        print(f"rnnbench: {said}", file=sys.stderr)
+    say_once(f"{commit} keeps what was stored before {changed}; `run --again` replaces that")
     return [entry for entry in entries if not changes[entry["series"]]]

@@ -6,10 +6,11 @@ import pytest
 
 from rnnbench.cli import main
 from rnnbench.cli.init import WORKFLOW
-from rnnbench.runner.builds import declared, installer, locks, torches
+from rnnbench.runner.builds import declared, installer, torches
 from rnnbench.runner.builds.environments import TorchEnvironment
 from rnnbench.runner.builds.needs import Installation
 from rnnbench.runner.builds.working import asv_config
+from rnnbench.runner.progress import say_once
 from tests.shell import commit, replace_in, run
 from tests.wheels import wheel
 
@@ -38,7 +39,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", (tmp_path / "index").as_uri())
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
-    locks.say_once.cache_clear()
+    say_once.cache_clear()
     return tmp_path / "index"
 
 

@@ -155,7 +155,7 @@ def test_the_gate_never_passes_what_it_did_not_see(project):
 @pytest.mark.builds
 def test_a_project_with_a_build_step_is_built_for_each_torch_in_a_copy(project):
     (project / "setup.py").write_text(
-        "import pathlib, setuptools, torch\n"
+        "import pathlib, pkg_resources, setuptools, torch\n"
         "pathlib.Path('built.py').write_text('import six\\nfrom model import FusedBiasLSTM')\n"
         "setuptools.setup(name='built', py_modules=['built', 'model'], install_requires=['six'])\n"
     )

@@ -1,7 +1,6 @@
 """A commit's files in a folder of their own, as the user's checkout would have them."""
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rnnbench.git import GitError, ask_git, resolve_commit, run_git
+from rnnbench.runner.progress import say_once
 from rnnbench.scratch_repository import ScratchRepository
 from rnnbench.store.files import LOCK_NAME, locked
 
@@ -47,10 +47,10 @@ def _add_submodule(repository: ScratchRepository, path: str, commit: str) -> Non
         repository.git("submodule", "--quiet", "init", "--", path)
         update = ("submodule", "--quiet", "update", "--init", "--recursive", "--", path)
         repository.git(*update, with_remotes=False)
-    except GitError as error:
+    except GitError:
         if is_in_use:
             raise
-        print(f"rnnbench: the submodule {path} stays empty: {error}", file=sys.stderr)
+        say_once(f"the submodule {path} stays empty: it isn't checked out, and can't be fetched")
 
 
 @contextmanager

@@ -1,16 +1,15 @@
 """A project's lock file, as uv can install it beside another torch."""
 
-import sys
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import tomlkit
 from packaging.utils import canonicalize_name
 
 from rnnbench.runner.builds import declared, installer
+from rnnbench.runner.progress import say_once
 
 _UNREAD = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock", "conda-lock.yml")
 
@@ -33,11 +32,6 @@ def lock_of(root: Path, top: Path) -> Path | None:
         if (root / name).is_file():
             say_once(f"{name} is not used, since uv can't read it; the newest allowed versions are")
     return None
-
-
-@cache
-def say_once(text: str) -> None:
-    print(f"rnnbench: {text}", file=sys.stderr)
 
 
 def installable(lock: Path, root: Path, python: Path, without: Collection[str]) -> Lock:

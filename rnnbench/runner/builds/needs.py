@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from rnnbench.runner.builds import declared, installer, locks
 from rnnbench.runner.builds.build import Packages
 from rnnbench.runner.builds.torches import COMPANIONS, numpy_for
+from rnnbench.runner.progress import say_once
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Installation:
         self._resolve(*lock.left_out.intersection(COMPANIONS))
         listed = declared.setting(self.root, "project", "dependencies") or []
         if lacking := set(map(_name_in, listed)) - lock.names - ours:
-            locks.say_once(f"{file.name} is out of date: it lacks {', '.join(sorted(lacking))}")
+            say_once(f"{file.name} is out of date: it lacks {', '.join(sorted(lacking))}")
         return not lacking
 
     def _from_pyproject(self) -> None:
@@ -79,6 +80,8 @@ class Installation:
     def _build(self) -> metadata.Distribution | None:
         """Not isolated: an extension must be compiled against the torch that it will run on."""
         tools = declared.setting(self.root, "build-system", "requires") or ["wheel"]
+        if (script := self.root / "setup.py").exists() and b"pkg_resources" in script.read_bytes():
+            tools = [*tools, "setuptools<82"]  # the last that has it
         sourced = map(canonicalize_name, declared.setting(self.root, "tool", "uv", "sources") or ())
         elsewhere = set(sourced)  # the index's package of such a name is a stranger's
         self._resolve(*(tool for tool in tools if _name_in(tool) not in elsewhere))
