@@ -29,6 +29,7 @@ def pasted(command, folder, status):
     return run("sh", "-c", command, cwd=folder, status=status, PATH=path, TMPDIR=str(folder)).stdout
 
 
+@pytest.mark.builds
 def test_measuring_commands_take_the_commit_and_not_the_working_tree(tmp_path, monkeypatch):
     (project := tmp_path / "project").mkdir()
     (layer := project / "layer.py").write_text(LAYER)

@@ -9,19 +9,11 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.runner.builds import installer
-from tests.runner.test_history import LAYER, OWN, TARGET, TIME, adopt, change
+from tests.runner.sleeper import OWN, TARGET, TIME, adopt, change
 from tests.shell import commit, git, replace_in, rnnbench
 from tests.wheels import wheel
 
 pytestmark = pytest.mark.builds
-
-
-@pytest.fixture
-def project(tmp_path):
-    (folder := tmp_path / "my répo").mkdir()
-    (folder / "layer.py").write_text(LAYER)
-    commit(folder, "Start")
-    return folder
 
 
 def findings(project):

@@ -131,6 +131,13 @@ def test_a_baseline_gets_the_versions_it_had_while_they_can_be_had(root):
     assert "gates" in install(root, preferred={"gates": "0.5"})
 
 
+def test_torchs_companions_suit_it_whatever_they_or_the_project_say(root, index):
+    for version in ("2.5.0", "2.6.0"):
+        wheel(index / "torchaudio", "torchaudio", version)
+    (root / "requirements.txt").write_text("torch==2.6.0\ntorchvision==0.21\ntorchaudio")
+    assert install(root).items() >= {"torchvision": "0.20", "torchaudio": "2.5.0"}.items()
+
+
 def test_torchs_companions_come_from_torchs_index(root, tmp_path):
     for version, torch in (("0.20+cpu", "2.5.0"), ("0.21+cpu", "2.6.0")):
         wheel(tmp_path / "cpu/torchvision", "torchvision", version, [f"torch=={torch}"])

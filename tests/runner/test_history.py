@@ -13,40 +13,8 @@ from rnnbench.runner.bisect import Decision, search
 from rnnbench.runner.ranges import commits_in
 from rnnbench.store.save import read_record
 from tests.measuring import answer
+from tests.runner.sleeper import OWN, TARGET, TIME, adopt, change
 from tests.shell import asv, commit, git, replace_in, rnnbench
-
-# It sleeps, so that the other tests' load can't hide what a commit did.
-LAYER = """
-import time, torch
-PAUSE = 0.004
-def run(x, h, w):
-    time.sleep(PAUSE)
-    h, outputs = h[0], []
-    for x_t in x @ w["weight_ih_l0"].T + w["bias_ih_l0"] + w["bias_hh_l0"]:
-        outputs.append(h := torch.tanh(x_t + h @ w["weight_hh_l0"].T))
-    return torch.stack(outputs), h[None]
-"""
-TARGET = ("adapter.py:run", "--cell", "rnn_tanh", "--seq-len", "3", "--hidden-size", "4")
-OWN = ("--variant", "run", "--device", "cpu", "--existing")
-TIME = (*OWN, "--metric", "train_time")
-
-
-@pytest.fixture
-def project(tmp_path):
-    (folder := tmp_path / "my répo").mkdir()
-    (folder / "layer.py").write_text(LAYER)
-    commit(folder, "Start")
-    return folder
-
-
-def change(project, old, new):
-    replace_in(project / "layer.py", old, new)
-    return commit(project, f"Write {new}")
-
-
-def adopt(project):
-    (project / "adapter.py").write_text("from layer import run")
-    rnnbench("init", *TARGET, cwd=project)
 
 
 def times(project):
@@ -80,6 +48,7 @@ def test_a_backfill_measures_commits_that_never_heard_of_rnnbench_and_resumes(pr
     assert times(project) == stored
 
 
+@pytest.mark.builds
 def test_a_baseline_that_no_longer_runs_is_replaced_without_a_step(project, tmp_path):
     (needed := tmp_path / "needed").touch()
     adopt(project)

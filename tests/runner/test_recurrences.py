@@ -47,6 +47,7 @@ def folder(tmp_path):
     return root
 
 
+@pytest.mark.builds
 def test_the_example_is_tracked_beside_its_reference_and_the_gate_catches_a_cut(tmp_path):
     project = shutil.copytree(ROOT / "examples/chunked", tmp_path / "chunked")
     commit(project, "Add the kernel")

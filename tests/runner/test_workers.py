@@ -15,7 +15,7 @@ from rnnbench.runner import progress
 from rnnbench.store.save import read_record
 from scripts import record_gpu
 from tests.histories import entry, store
-from tests.runner.test_history import LAYER, TARGET, TIME
+from tests.runner.sleeper import LAYER, TARGET, TIME
 from tests.runner.test_run import wait_until
 from tests.shell import BIN, commit, replace_in, rnnbench
 

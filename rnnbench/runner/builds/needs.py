@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from rnnbench.runner.builds import declared, installer, locks
 from rnnbench.runner.builds.build import Packages
-from rnnbench.runner.builds.torches import COMPANIONS, numpy_for
+from rnnbench.runner.builds.torches import COMPANIONS, companions_for, numpy_for
 from rnnbench.runner.progress import say_once
 
 
@@ -101,6 +101,9 @@ class Installation:
         versions = {found.name: found.version for found in installer.installed(self.folder)}
         torch = [] if self.borrowed else [f"torch=={versions['torch']}"]
         held = installer.pinned({n: v for n, v in self.pins.items() if v and n != "torch"})
+        held += [
+            own for n, own in companions_for(self.pins["torch"]).items() if not self.pins.get(n)
+        ]
         options = ["--no-editable", *torch, numpy_for(self.pins["torch"])]
         for name in ("torch", *COMPANIONS):
             options += ["--no-sources-package", name]

@@ -14,7 +14,7 @@ from rnnbench.errors import UsageError
 from rnnbench.runner.builds import installer
 from rnnbench.runner.builds.build import Packages
 
-COMPANIONS = ("torchvision", "torchaudio", "torchcodec")  # each works with one build of torch
+COMPANIONS = ("torchvision", "torchaudio")  # each works with one build of torch
 # The newest Python for which each torch has wheels, by the first torch that allows it.
 _NEWEST_PYTHON = [((2, 9), "3.99"), ((2, 5), "3.13"), ((2, 2), "3.12"), ((0, 0), "3.11")]
 
@@ -28,6 +28,15 @@ def release(torch: str) -> tuple[int, int]:
 
 def numpy_for(torch: str) -> str:
     return "numpy<2" if release(torch) < (2, 3) else "numpy"
+
+
+def companions_for(torch: str) -> dict[str, str]:
+    """The newest of each that can work with it. Not all of their releases say so themselves."""
+    major, minor = release(torch)
+    bounds = {"torchaudio": f"torchaudio<{major}.{minor + 1}"}
+    if major < 3:  # 0.14 goes with torch 1.13, and 0.15 with 2.0
+        bounds["torchvision"] = f"torchvision<0.{minor + (2 if major == 1 else 16)}"
+    return bounds
 
 
 def pythons_by_preference(torch: str, wanted: str, allowed: Sequence[str]) -> list[str]:
