@@ -10,6 +10,8 @@ from rnnbench.errors import UsageError
 
 # They name no repository, and may hold credentials. git keeps them too, on entering a submodule.
 _SETTINGS = ("GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT")
+# Without these, git refreshes its index when it likes, and a partial clone fetches what it lacks.
+_ONLY_READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
 
 
 class GitError(UsageError):
@@ -19,13 +21,13 @@ class GitError(UsageError):
 def run_git(
     folder: Path, *arguments: str, text_in: str = "", variables: Mapping[str, str] | None = None
 ) -> str:
-    """What git prints."""
+    """What git prints. Only with a scratch repository's `variables` may it write."""
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments],
             capture_output=True,
             input=os.fsencode(text_in),
-            env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(variables or {})},
+            env={**os.environ, **(_ONLY_READING if variables is None else variables)},
         )
     except OSError as error:
         raise GitError(f"can't run git: {error}") from None
