@@ -2,15 +2,18 @@
 
 import json
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from rnnbench.cli.measuring import plan_of, settings_of
+from rnnbench.errors import UsageError
 from rnnbench.history.accepted import read_accepted
 from rnnbench.history.compare.comparison import ValuePair, VerdictChange
 from rnnbench.history.compare.wording import comparison_json, comparison_text
 from rnnbench.runner import bisect as bisecting
 from rnnbench.runner.builds.source import commit_source
 from rnnbench.runner.gate import Question
+from rnnbench.runner.tracked import also_as_named_by, tracked_at
 from rnnbench.units import printable
 
 
@@ -18,6 +21,9 @@ def bisect(arguments: Namespace) -> int:
     known, variants = read_accepted(Path()), arguments.variant or ()
     question = Question(arguments.base, arguments.head, arguments.threshold, known, variants)
     plan = plan_of(arguments)
+    with suppress(UsageError):  # the working tree's benchmark file is the one that must work
+        old = None if arguments.target else tracked_at(Path.cwd(), arguments.base)
+        plan = also_as_named_by(plan, old)
     settings = settings_of(arguments, plan)
     result = bisecting.bisect(question, plan, arguments.pins, settings, arguments.fixed)
     print((_json if arguments.json else _text)(result, arguments.fixed))

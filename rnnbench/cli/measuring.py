@@ -162,9 +162,11 @@ def _conclude(
         print(f"Stored in {settings.results} as a run of {what}. Next: rnnbench dashboard")
     entries = [entry for bench in benches for entry in bench.results(asked_for)]
     found = [measured for entry in entries for measured in entry["metrics"].values()]
+    stored = (e for outcome in outcomes for e in outcome.stored if e["series"] in asked_for)
+    found += [e["metrics"].get(metric, {}) for e in stored for metric in settings.metrics]
     # A shard may have drawn only series that this machine skips.
     had_nothing = is_shard and not any(measured.get("verdict") == "error" for measured in found)
-    if was_done or had_nothing or any("value" in measured for measured in found):
+    if had_nothing or any("value" in measured for measured in found):
         return 0
     print("rnnbench: nothing that was asked for could be measured", file=sys.stderr)
     return 3

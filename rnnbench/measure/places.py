@@ -1,11 +1,13 @@
 """Which of a target's places serves in a commit, whose code may have moved or changed its form."""
 
+import ast
 import itertools
+import re
 import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from traceback import walk_stack, walk_tb
@@ -19,11 +21,15 @@ from rnnbench.cases.series import Series
 from rnnbench.errors import UsageError, one_line, root_cause
 from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.measure.operators import is_arithmetic
-from rnnbench.measure.plan import Plan, Project
+from rnnbench.measure.plan import Plan, Project, target_file
 from rnnbench.measure.subjects import prepare
 from rnnbench.measure.targets import OURS, NotFoundError
 
 _TORCH, _PYTHON = Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib"))
+_KERNEL = re.compile(rb"^\s*@(triton\.jit|(torch\.)?jit\.script)", re.MULTILINE)
+# What code computes with. Of Python's own modules, two can load a project's code.
+_TOOLS = {"torch", "numpy", "triton", "einops", "rnnbench", *sys.stdlib_module_names}
+_TOOLS -= {"importlib", "runpy"}
 
 
 class NoTargetError(UsageError):
@@ -32,21 +38,30 @@ class NoTargetError(UsageError):
 
 def locate(plan: Plan, project: Project, series: Series, device: torch.device) -> Plan:
     """With the first target and recurrence that are there, and take the series' arguments."""
-    reasons = []
-    targets = [{series.variant: (own,)} for own in plan.targets.get(series.variant, ())]
-    cells = [{series.cell: (own,)} for own in plan.recurrences.get(series.cell, ())]
+    reasons, lent = [], {Path(project.root, name).resolve() for name in project.lent}
+    places = plan.targets.get(series.variant, ())
+    own_first = sorted(places, key=lambda place: _file_of(place, project) in lent)
+    targets = [{series.variant: (place,)} for place in own_first]
+    cells = [{series.cell: (place,)} for place in plan.recurrences.get(series.cell, ())]
     for target, cell in itertools.product(targets or [{}], cells or [{}]):
         tried = replace(plan, targets=target, recurrences=cell)
-        if not (reason := _misfit(tried, project, series, device)):
+        if not (reason := _misfit(tried, project, series, device, lent)):
             return tried
         reasons.append(reason)
     raise NoTargetError("; ".join(dict.fromkeys(reasons)))
 
 
-def _misfit(plan: Plan, project: Project, series: Series, device: torch.device) -> str:
+def _file_of(place: str, project: Project) -> Path | None:
+    file = target_file(Path(project.root), place) if ":" in place else None
+    return file and file.resolve()
+
+
+def _misfit(
+    plan: Plan, project: Project, series: Series, device: torch.device, lent: set[Path]
+) -> str:
     """Why these places don't serve. Any other trouble is for the verdict to tell."""
-    lent = {Path(project.root, name).resolve() for name in project.lent}
-    counter = _Arithmetic() if lent and plan.targets else None
+    file = _file_of(plan.targets.get(series.variant, [""])[0], project)
+    counter = _Arithmetic() if file in lent else None
     try:
         with prepare(plan, project, series, device).steps(False) as step, counter or nullcontext():
             step()
@@ -55,11 +70,25 @@ def _misfit(plan: Plan, project: Project, series: Series, device: torch.device) 
             return str(error)
         if _is_of_the_call(cause := root_cause(error), lent):
             return f"{', '.join(plan.places_of(series))} doesn't fit it: {one_line(cause)}"
-    by_file = counter.by_file if counter else Counter()
-    for file in lent & _loaded_files() if counter else ():
-        if 2 * by_file[file] > by_file.total() or b"@triton.jit" in file.read_bytes():
-            return f"it lacks {file.name}, which does the computing and so is not lent to it"
+    if not (file and counter):
+        return ""
+    computes = 2 * sum(counter.by_file[own] for own in lent) > counter.by_file.total()
+    if computes or _stands_alone(file):
+        return f"it lacks {file.name}, which does the computing and so is not lent to it"
     return ""
+
+
+def _stands_alone(file: Path) -> bool:
+    """Whether it has a kernel whose operators can't be counted, or imports nothing to adapt."""
+    imported = set()
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(text := file.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add("." if node.level else (node.module or "").partition(".")[0])
+        return bool(_KERNEL.search(text)) or imported <= _TOOLS
+    return False
 
 
 def _is_of_the_call(error: BaseException, lent: set[Path]) -> bool:
@@ -82,11 +111,6 @@ def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Path | None:
         if file.is_absolute() and not (of_python or file.is_relative_to(_TORCH)):
             return file.resolve()
     return None
-
-
-def _loaded_files() -> set[Path]:
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
-    return {Path(file).resolve() for file in files if isinstance(file, str)}
 
 
 class _Arithmetic(TorchDispatchMode):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.series import METRICS, MODEL_CELL, Metric, Series
@@ -109,6 +110,16 @@ class Plan:
 def names_file(target: str) -> bool:
     """Whether it is `file.py:name`, and not `package.module:name` or a variant's name."""
     return target.rpartition(":")[0].lower().endswith(".py")
+
+
+def target_file(root: Path, target: str) -> Path | None:
+    place = target.rpartition(":")[0]
+    stem = place.replace(".", "/")
+    names = [
+        place,
+        *(f"{base}{stem}{end}" for base in ("", "src/") for end in (".py", "/__init__.py")),
+    ]
+    return next((root / name for name in names if (root / name).is_file()), None)
 
 
 def name_in(target: str) -> str:

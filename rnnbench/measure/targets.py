@@ -14,7 +14,7 @@ from rnnbench.cases.case import CELLS, Case
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.judge.subjects.triton.switch import INSTALL
-from rnnbench.measure.plan import Project, names_file
+from rnnbench.measure.plan import Project, names_file, target_file
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.recurrences.recurrence import Recurrence
@@ -96,17 +96,21 @@ def _in_checkout(path: str, project: Project) -> str:
 
 
 def _require_checkout(modules: set[str], project: Project) -> None:
+    if not project.in_place_of:
+        return
+    working_root = project.in_place_of / Path(project.root).relative_to(project.top)
     for name in modules:
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if (
-            isinstance(file, str)
-            and Path(file).is_absolute()
-            and _in_checkout(file, project) != file
-        ):
+        if not isinstance(file, str) or not Path(file).is_absolute():
+            continue
+        if _in_checkout(file, project) != file:
             raise UsageError(
                 f"{name} comes from the working tree, and not from the commit; without --existing, "
                 "the commit is installed"
             )
+        is_installed = not Path(file).resolve().is_relative_to(project.top)
+        if is_installed and "." not in name and target_file(working_root, f"{name}:"):
+            raise NotFoundError(f"it has no {name}, and the installed one is not that commit's")
 
 
 def _import_file(path: Path, reuse: bool) -> Any:

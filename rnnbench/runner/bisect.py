@@ -14,7 +14,7 @@ from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, Ve
 from rnnbench.history.compare.sides import axis_of, value_of
 from rnnbench.measure.plan import Plan
 from rnnbench.runner.bench import Bench, open_bench
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds import installer, releases
 from rnnbench.runner.builds.build import Build, UnavailableError
 from rnnbench.runner.builds.packages import pin
 from rnnbench.runner.builds.working import resolved
@@ -119,7 +119,7 @@ def _releases(package: str, question: Question, settings: Settings) -> list[str]
                 f"{package} {new} is not newer than {old}; give the older release first"
             )
         index = settings.index_url if package == "torch" else None
-        between = installer.releases_between(package, old, new, index)
+        between = releases.releases_between(package, old, new, index)
     except (UnavailableError, installer.InstallError) as error:
         raise UsageError(f"can't list the releases of {package}: {error}") from None
     size = ", which for its default build on Linux is several GB each" if package == "torch" else ""

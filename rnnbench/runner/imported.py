@@ -10,7 +10,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from rnnbench.measure.plan import Project
+from rnnbench.runner.builds.build import Environment, Packages
 from rnnbench.runner.builds.needs import built_from
+from rnnbench.store.entries import is_release
 
 _NOT_THEIRS = ("torch", "rnnbench", "asv_runner")  # named by the environment, or ours
 
@@ -53,6 +55,14 @@ class Imported:
                 for name in _top_names(found) if found.name else ():
                     self._owners[folder][name].append(found)
         return self._owners[folder]
+
+
+def versions_in(env: Environment, packages: Packages) -> dict[str, str]:
+    """The versions that it has now of those that were releases."""
+    present = list(metadata.distributions(path=list(env.search_path)))[::-1]
+    versions = {canonicalize_name(found.name or ""): found.version for found in present}
+    released = (canonicalize_name(name) for name in packages if is_release(packages[name]))
+    return {name: versions.get(name, "none") for name in released} if present else {}
 
 
 def _version(found: metadata.Distribution, home: Path) -> str:

@@ -12,10 +12,11 @@ from rnnbench.runner.baselines import RECORDING, Baselines, chained, is_unsure
 from rnnbench.runner.bench import Bench, Key
 from rnnbench.runner.builds.packages import in_words
 from rnnbench.runner.builds.source import fresh_source, working_source
+from rnnbench.runner.imported import versions_in
 from rnnbench.runner.progress import progress, say_once
 from rnnbench.runner.settings import Settings
 from rnnbench.runner.turns import Effort, Estimate, in_turns
-from rnnbench.store.entries import Entry, changed_parts, is_whole, parts_in_words
+from rnnbench.store.entries import Entry, changed_parts, is_whole, parts_in_words, with_metrics
 from rnnbench.store.files import keep_out_of_git
 from rnnbench.store.records import FailedAttempt
 from rnnbench.store.save import read_record, save, save_benchmarks, save_machine
@@ -152,16 +153,27 @@ def _save(
 
 def _beside_stored(bench: Bench, entries: list[Entry], settings: Settings) -> list[Entry]:
     """A result on other packages is another result, and must not replace the stored one."""
-    build = bench.build
-    stored = read_record(settings.machine_folder / f"{build.name}.jsonl").entries
-    valued = {old["series"]: old for old in stored if any(map(is_whole, old["metrics"].values()))}
-    changes = {e["series"]: changed_parts(valued.get(e["series"], {}), e) for e in entries}
-    if not (changed := parts_in_words({n: own[n] for own in changes.values() for n in own})):
-        return entries
-    commit = build.source.commit[:8]
-    if not build.project.is_past:
+    build, kept, changes = bench.build, [], dict[str, tuple[str, str]]()
+    stored = read_record(settings.machine_folder / f"{build.name}.jsonl").by_key()
+    for entry in entries:
+        metrics = []
+        for metric in entry["metrics"]:
+            old = stored.get((entry["series"], entry["method"], metric), {})
+            is_there = old and is_whole(old["metrics"][metric])
+            if (
+                is_there and "packages" in old and "packages" not in entry
+            ):  # it failed before it could tell them
+                entry["packages"] = versions_in(build.env, old["packages"])
+            if is_there and (own := changed_parts(old, entry)):
+                changes |= own
+            else:
+                metrics.append(metric)
+        kept.append(with_metrics(entry, metrics))
+    commit, changed = build.source.commit[:8], parts_in_words(changes)
+    if changes and not build.project.is_past:
         say_once(f"{commit} is stored already, before {changed}, so this is a run of its own")
         build.source = fresh_source("dirty", f"{commit} after {changed}")
         return entries
-    say_once(f"{commit} keeps what was stored before {changed}; `run --again` replaces that")
-    return [entry for entry in entries if not changes[entry["series"]]]
+    if changes:
+        say_once(f"{commit} keeps what was stored before {changed}; see `run RANGE --again`")
+    return kept

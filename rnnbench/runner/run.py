@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import cast
 
 from rnnbench.cases.series import Metric, Series
 from rnnbench.cases.workloads import fingerprint
-from rnnbench.measure.plan import ROUNDS, Plan
+from rnnbench.hardware import thread_count
+from rnnbench.measure.plan import ROUNDS, Plan, method_of
 from rnnbench.runner.bench import Bench, Wanted, open_bench
 from rnnbench.runner.builds.build import Packages, UnavailableError
 from rnnbench.runner.builds.packages import in_words
@@ -15,7 +17,7 @@ from rnnbench.runner.progress import progress
 from rnnbench.runner.record import record
 from rnnbench.runner.settings import Settings
 from rnnbench.store.entries import Entry, is_whole
-from rnnbench.store.records import FailedAttempt
+from rnnbench.store.records import FailedAttempt, Record
 from rnnbench.store.save import read_record
 
 
@@ -26,6 +28,7 @@ class Outcome:
     commit: str = ""  # empty for the working tree
     benches: list[Bench] = field(default_factory=list)
     measured_already: list[str] = field(default_factory=list)  # environments
+    stored: list[Entry] = field(default_factory=list)  # what a commit had before
     unavailable: dict[str, str] = field(default_factory=dict)  # their packages in words, and why
     failed_attempts: set[FailedAttempt] = field(default_factory=set)
 
@@ -64,7 +67,10 @@ def run_commits(
                     environments.remove(packages)
                     outcome.unavailable[in_words(packages)] = str(error)
                     continue
-                if wanted := _missing(unbuilt.name, plan, settings):
+                path = settings.machine_folder / f"{unbuilt.name}.jsonl"
+                stored = Record() if settings.again else read_record(path)
+                outcome.stored += [e for e in stored.entries if _is_of(e, unbuilt.plan)]
+                if wanted := _missing(stored, unbuilt.plan, settings):
                     bench = open_bench(
                         stack.enter_context(unbuilt.built()), wanted, settings.timeout
                     )
@@ -90,30 +96,37 @@ def _distinct(
     return list(found.values())
 
 
-def _missing(name: str, plan: Plan, settings: Settings) -> Wanted:
-    wanted = settings.wanted(plan)
-    if settings.again:
-        return wanted
-    stored = read_record(settings.machine_folder / f"{name}.jsonl").by_key()
+def _missing(stored: Record, plan: Plan, settings: Settings) -> Wanted:
     done = {
         (series, metric)
-        for (series, _, metric), entry in stored.items()
-        if _is_done(entry, metric, plan)
+        for (series, method, metric), entry in stored.by_key().items()
+        # An old commit of rnnbench measures by its own method.
+        if (method == method_of(cast(Metric, metric)) or not plan.targets)
+        and _is_of(entry, plan)
+        and _is_done(entry, metric)
     }
     lacking: dict[str, list[Metric]] = {
         series: [metric for metric in metrics if (series, metric) not in done]
-        for series, metrics in wanted.items()
+        for series, metrics in settings.wanted(plan).items()
     }
     if not any(lacking.get(series) for series in settings.expected(plan)):
         return {}
     return {series: metrics for series, metrics in lacking.items() if metrics}
 
 
-def _is_done(entry: Entry, metric: str, plan: Plan) -> bool:
-    """Not a failure, a time that was cut short, or a target that wasn't found."""
-    measured, shape = entry["metrics"][metric], plan.shape(Series.parse(entry["series"]))
-    if "case" in entry and fingerprint(entry["case"] or {}) != fingerprint(shape or {}):
-        return False
+def _is_of(entry: Entry, plan: Plan) -> bool:
+    """Whether its series' name stood for the same code, sizes and threads then."""
+    series = Series.parse(entry["series"])
+    places = {own for own in (entry.get("target", ""), entry.get("recurrence", "")) if ":" in own}
+    shapes = (own or {} for own in (entry.get("case", plan.shape(series)), plan.shape(series)))
+    is_alike = places <= set(plan.places_of(series)) and len(set(map(fingerprint, shapes))) == 1
+    return is_alike and entry["environment"].get("threads", 1) == thread_count()
+
+
+def _is_done(entry: Entry, metric: str) -> bool:
+    """Not a failure, a time that was cut short, or a user's code that could not be tried."""
+    measured = entry["metrics"][metric]
     if measured.get("verdict") == "unsupported":
-        return entry.get("cause") != "no-target"
+        was_tried = entry["verdict"] != "unsupported" or entry.get("cause") == "needs-gpu"
+        return was_tried or "target" not in entry
     return is_whole(measured) and len(measured.get("rounds", range(ROUNDS))) >= ROUNDS

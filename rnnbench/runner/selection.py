@@ -13,10 +13,9 @@ from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_devi
 from rnnbench.cases.variant_names import applies
 from rnnbench.cases.workloads import NAMED_WORKLOADS, RECURRENCE_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
-from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file
+from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file, target_file
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS
-from rnnbench.runner.builds.source import target_file
 from rnnbench.store.location import read_config
 
 

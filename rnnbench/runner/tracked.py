@@ -1,12 +1,12 @@
 """What two commits track, so that the gate misses nothing that the working tree doesn't list."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, resolve_commit
-from rnnbench.measure.plan import Plan
+from rnnbench.measure.plan import Places, Plan
 from rnnbench.runner.builds.checkout import files_at
 from rnnbench.runner.selection import project_benchmarks
 from rnnbench.store.location import CONFIG_NAMES, read_config
@@ -49,4 +49,16 @@ def as_named_by(plan: Plan, own: Plan | None) -> Plan:
     if own is None:
         return plan
     targets, recurrences = {**plan.targets, **own.targets}, {**plan.recurrences, **own.recurrences}
+    return replace(plan, targets=targets, recurrences=recurrences)
+
+
+def also_as_named_by(plan: Plan, old: Plan | None) -> Plan:
+    """For the commits since an `old` one, among which a target may have moved."""
+
+    def both(now: Mapping[str, Places], then: Mapping[str, Places]) -> dict[str, Places]:
+        return {name: tuple(dict.fromkeys([*now[name], *then.get(name, ())])) for name in now}
+
+    if old is None:
+        return plan
+    targets, recurrences = both(plan.targets, old.targets), both(plan.recurrences, old.recurrences)
     return replace(plan, targets=targets, recurrences=recurrences)

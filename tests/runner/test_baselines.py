@@ -1,6 +1,7 @@
 """Baselines that hide nothing, and bisecting releases, on a project of a few lines."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -74,6 +75,10 @@ def test_a_slower_package_at_hand_is_found_and_named(project, tmp_path, commits)
     (found,) = findings(project)
     assert (found.kind, found.changed, found.news) == ("slower", "gates", "True")
     assert 4 < float(found.ratio) < 9 and "gates 1.0 → 2.0" in found.title
+    if not commits:  # and an upgrade that breaks it is no failed attempt beside a green result
+        install("3.0", "'long'")
+        rnnbench("run", *TIME, cwd=project, status=3, PYTHONPATH=str(tmp_path / "site"))
+        assert "started failing" in [found.kind for found in findings(project)]
 
 
 def test_the_gate_sees_a_commit_that_changes_only_the_lock(project, tmp_path):
@@ -136,3 +141,17 @@ def test_bisect_names_the_commit_that_mended_it(project):
     said = json.loads(rnnbench("bisect", broken, "HEAD", *chosen, "--json", cwd=project).stdout)
     assert (said["commit"], said["cause"]) == (mended, "detached-state")
     assert "no worse" in rnnbench("bisect", mended, "HEAD", *chosen, cwd=project, status=2).stderr
+
+
+def test_a_findings_bisection_follows_a_target_that_moved(project):
+    rnnbench("init", "layer.py:run", *TARGET[1:], cwd=project)
+    good, errors = commit(project, "Track"), (*OWN, "--metric", "drift")
+    rnnbench("run", *errors, cwd=project)
+    git(project, "mv", "layer.py", "kernel.py")
+    replace_in(project / "benchmarks/rnn.py", "layer.py", "kernel.py")
+    commit(project, "Move")
+    replace_in(project / "kernel.py", "+ h @", "+ h.detach() @")
+    bad = commit(project, "Detach")
+    rnnbench("run", *errors, cwd=project)
+    for command in (shlex.split(findings(project)[0].bisect)[1:], ["bisect", good, bad, *errors]):
+        assert f"first bad commit is {bad[:8]}" in rnnbench(*command, cwd=project).stdout

@@ -6,7 +6,7 @@ import pytest
 
 from rnnbench.cli import main
 from rnnbench.cli.init import WORKFLOW
-from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds import declared, installer, releases, torches
 from rnnbench.runner.builds.environments import TorchEnvironment
 from rnnbench.runner.builds.needs import Installation
 from rnnbench.runner.builds.working import asv_config
@@ -195,5 +195,62 @@ def test_the_releases_between_two_are_those_of_the_index(index):
     for version in ("1.0.post1", "1.2rc1", "1.10", "1.10+cpu", "3.0"):
         wheel(index / "gates", "gates", version)
     wheel(index / "gates", "gates", "1.5", ["absent"], tag="cp312-cp312-win32")
-    found = installer.releases_between("gates", "1.0", "2.0", None)
+    found = releases.releases_between("gates", "1.0", "2.0", None)
     assert found == ["1.0.post1", "1.1", "1.5", "1.10"]
+
+
+PRIVATE = {
+    "uv": '[tool.uv]\noverride-dependencies = ["{name}<1"]\n[tool.uv.sources]\n'
+    '{name} = {{ index = "ours" }}\n'
+    '[[tool.uv.index]]\nname = "ours"\nurl = "../../private"\nexplicit = true',
+    "poetry": '[tool.poetry.dependencies]\n{name} = {{ version = "*", source = "ours" }}\n'
+    '[[tool.poetry.source]]\nname = "ours"\nurl = "{url}"\npriority = "explicit"',
+}
+
+
+@pytest.mark.parametrize("tool", PRIVATE)
+def test_a_named_release_comes_from_the_projects_source_for_it(root, tmp_path, monkeypatch, tool):
+    for home, versions, by in (
+        ("private", "1.0 1.3 2.0", "us"),
+        ("index", "1.3 1.7", "a stranger"),
+    ):
+        for version in versions.split():
+            files = {"gates.py": f"BY = {by!r}"}
+            wheel(tmp_path / home / "torch-gates", "torch_gates", version, files=files)
+    text = PRIVATE[tool].format(name="torch-gates", url=(tmp_path / "private").as_uri())
+    (root / "pyproject.toml").write_text(text)
+    monkeypatch.chdir(root)
+    assert releases.releases_between("torch-gates", "1.0", "2.0", None) == ["1.3"]
+    releases.install_pinned(root.parent / "bin/python", pins := {"torch-gates": "1.3"})
+    assert author(root) == "us"
+    if tool == "uv":  # and the project's own needs leave it so
+        sources = text.partition('"]\n')[2]
+        (root / "pyproject.toml").write_text(f'{PROJECT}dependencies = ["torch-gates"]\n{sources}')
+        installer.note_bare(root.parent)
+        Installation(root.parent, root, {"torch": "2.5.0", **pins}).install(with_project=False)
+        assert author(root) == "us"
+
+
+def test_a_vendored_package_has_no_releases(root, monkeypatch):
+    (root / "pyproject.toml").write_text('[tool.uv.sources]\ngates = { path = "vendor" }')
+    monkeypatch.chdir(root)
+    with pytest.raises(installer.InstallError, match="from no index"):
+        releases.install_pinned(root.parent / "bin/python", {"gates": "1.0"})
+
+
+@pytest.mark.parametrize(
+    "line", ["./vendor/a b", "-e vendor/a b[fast]  # ours", "x @ file:./vendor/a b"]
+)
+def test_a_requirement_by_path_is_not_built_in_the_working_tree(tmp_path, line):
+    (tmp_path / "vendor/a b").mkdir(parents=True)
+    (tmp_path / "requirements.txt").write_text("six\n-f vendor/")
+    assert not declared.may_build_in_place(tmp_path, tmp_path)
+    (tmp_path / "requirements.txt").write_text(f"{line}\nsix", "utf-16", newline="\r\n")
+    assert declared.may_build_in_place(tmp_path, tmp_path)
+
+
+def test_a_locked_package_of_nvidias_is_installed(root, index):
+    wheel(index / "nvidia-cutlass-dsl", "nvidia_cutlass_dsl", "4.0")
+    (root / "pyproject.toml").write_text(PROJECT + 'dependencies = ["nvidia-cutlass-dsl", "torch"]')
+    lock(root)
+    assert "nvidia_cutlass_dsl" in install(root)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rnnbench.runner.builds import installer, torches
-from rnnbench.runner.builds.declared import requires_itself
+from rnnbench.runner.builds import installer, releases, torches
+from rnnbench.runner.builds.declared import required_folders
 from rnnbench.runner.builds.needs import Installation
 from tests.wheels import wheel
 
@@ -48,7 +48,7 @@ def test_a_requirements_file_means_what_it_means_to_pip(tmp_path, environment, l
         (root / "setup.py").write_text(f"from setuptools import setup\n{setup}")
         installer.pip(environment, "install", "setuptools")
         installer.note_bare(environment)
-    assert requires_itself(root) == ("[extra]" in lines)
+    assert required_folders(root) == ({root} if "[extra]" in lines else set())
     install(environment, root)
     assert versions(environment).items() >= {"ours": version, "torch": "2.5.0"}.items()
 
@@ -58,7 +58,7 @@ def test_an_index_that_was_named_is_the_only_source(tmp_path, environment, monke
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel(tmp_path / "links", "torch", "2.6.0+z").parent))
     index = (tmp_path / "index").as_uri()
     installer.pip(environment, "install", "--default-index", index, "torch==2.6.0")
-    assert versions(environment)["torch"] == installer.find("torch", index) == "2.6.0+index"
+    assert versions(environment)["torch"] == releases.find("torch", index) == "2.6.0+index"
 
 
 @pytest.mark.parametrize(("built_for", "wanted"), [("3.12", "3.11"), ("3.12", "3.14")])

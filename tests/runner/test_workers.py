@@ -117,6 +117,13 @@ def test_what_failed_or_was_cut_short_is_measured_again_and_the_rest_on_request(
     record.entries[0]["metrics"]["train_time"]["unfinished"] = True
     path.write_text(record.dumps())
     assert "1 ok" in rnnbench(*command, cwd=project).stdout
+    (project / "other.py").write_text(f"{LAYER}\ndef run(x, h, w): assert x.is_cuda")
+    commit(project, "Add other code of that name")
+    assert "1 ok" in rnnbench(*command, cwd=project).stdout
+    for said in ("needs-gpu", "measured already"):
+        other = ("run", "HEAD", "--target", "other.py:run", *TARGET[1:], *TIME, "--results", "out")
+        assert said in rnnbench(*other, cwd=project, status=3).stdout
+    assert "needs-gpu" in rnnbench(*other[:-2], cwd=project, status=3).stdout
 
 
 def test_a_length_that_the_recurrence_lacks_is_refused_before_anything_is_built(

@@ -14,7 +14,7 @@ from rnnbench.history.commands import Command
 from rnnbench.history.compare.comparison import THRESHOLD
 from rnnbench.history.findings.events import Event
 from rnnbench.history.table.lines import version_key
-from rnnbench.history.table.samples import record_beside
+from rnnbench.history.table.samples import entry_of, record_beside
 from rnnbench.history.table.setups import Setup
 from rnnbench.store.entries import is_release
 from rnnbench.verdicts import FAULTY, PASSING
@@ -39,6 +39,11 @@ def along_commits(
     if not all(side["source"] == "commit" for side in sides):
         filters = {name: [row[name]] for name in Series._fields}
         return commands.compare_command(folder, base, head, filters, row["machine"]), ""
+    earlier = (
+        entry_of(folder, sides[0]).get("target") if sides[0]["params"] == row["params"] else None
+    )
+    if earlier and "--target" in chosen and earlier not in chosen:  # it has moved since
+        chosen += ["--target", earlier]
     flags, torch = commands.built_with(row, setup)
     again = shlex.join(["rnnbench", "compare", base, head, "--measure", *flags, *chosen])
     bisect = shlex.join(["rnnbench", "bisect", base, head, *flags, *chosen])

@@ -12,6 +12,8 @@ from rnnbench.store.save import Source
 
 PACKAGE = Path(rnnbench.__file__).resolve().parent
 Packages = Mapping[str, str]  # the version of each. Without torch, the one at hand serves.
+COMPANIONS = ("torchvision", "torchaudio")  # each works with one build of torch
+OF_TORCH = ("torch", *COMPANIONS)
 
 
 class UnavailableError(Exception):

@@ -1,20 +1,26 @@
 """What a project's files say about it: whether it is a package, its Python, and its needs."""
 
+import os
 import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from poetry.core.constraints.version import Version, parse_constraint
 from poetry.core.factory import Factory
 
+from rnnbench.runner.builds.build import OF_TORCH
 from rnnbench.runner.builds.installer import PYTHONS, InstallError
 
 FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = ("*requirements*", "requirements/*", "constraints*")
-_ITSELF = re.compile(rb"^\W*(e|editable)?[ =]*\./?(\[.*\])?\s*($|[;#])", re.MULTILINE)
+_BY_PATH = re.compile(
+    rb"\s*(?:(?:-e|--editable)[ =]*|[\w.-]+ *@ *)?(?:file:)?((?:\.|[\w-]+/)[^\[;#]*?)\s*(?:[\[;#]|$)"
+)
 
 
 def setting(root: Path, *keys: str) -> Any:
@@ -48,11 +54,22 @@ def has_needs(root: Path) -> bool:
     )
 
 
-def requires_itself(root: Path) -> bool:
-    """Whether a requirements file has a line such as `-e .[train]`, for which uv builds `root`."""
+def required_folders(root: Path) -> set[Path]:
+    """Those that a requirements file names, as in `-e .[train]`. uv builds them where they lie."""
+    if not (root / "requirements.txt").is_file():
+        return set()
     files = [path for path in declaring(root) if "requirements" in str(path.relative_to(root))]
     texts = (path.read_bytes().replace(b"\0", b"") for path in files)  # PowerShell writes UTF-16
-    return (root / "requirements.txt").is_file() and any(map(_ITSELF.search, texts))
+    lines = (line for text in texts for line in text.lstrip(b"\xef\xbb\xbf\xff\xfe").splitlines())
+    named = (os.fsdecode(found[1]) for line in lines if (found := _BY_PATH.match(line)))
+    return {(root / name).resolve() for name in named if (root / name).is_dir()}
+
+
+def name_in(requirement: str) -> str:
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
+        raise InstallError(f"can't read the requirement {requirement!r}: {error}") from None
 
 
 def declaring(root: Path) -> list[Path]:
@@ -77,7 +94,7 @@ def poetry_indexes(root: Path) -> list[str]:
         one.get("source")
         for name, listed in (setting(root, "tool", "poetry", "dependencies") or {}).items()
         for one in (listed if isinstance(listed, list) else [listed])
-        if isinstance(one, dict) and not name.startswith("torch")
+        if isinstance(one, dict) and name not in OF_TORCH
     }
     return [
         source["url"]
@@ -113,4 +130,5 @@ def may_build_in_place(root: Path, top: Path) -> bool:
     is_locked = any(
         (own / name).is_file() for own in folders for name in ("uv.lock", "pylock.toml")
     )
-    return is_locked or any(setting(root, "tool", tool) for tool in ("uv", "poetry"))
+    is_by_path = any(own.is_relative_to(top.resolve()) for own in required_folders(root))
+    return is_locked or is_by_path or any(setting(root, "tool", tool) for tool in ("uv", "poetry"))

@@ -13,7 +13,7 @@ from asv.repo import Repo
 
 from rnnbench.git import GitError
 from rnnbench.runner.asv_private import AsvEnvironment, repository_folder
-from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds import declared, installer, releases, torches
 from rnnbench.runner.builds.build import PACKAGE, Environment, Packages
 from rnnbench.runner.builds.checkout import check_out
 from rnnbench.runner.builds.needs import Installation
@@ -83,11 +83,11 @@ class TorchEnvironment(AsvEnvironment):
         elif self._index:  # torch itself must come from there; what it needs may come from anywhere
             only = ("--no-deps", "--default-index", self._index)
             installer.pip(self.folder, "install", *only, f"torch=={torch}")
-            index = ["--extra-index-url", self._index]
+            index = ["--extra-index-url", releases.absolute(self._index)]
         without = self._borrowed()
         pins = {name: version for name, version in self.pins.items() if name not in without}
         others = (*index, torches.numpy_for(torch), RUNNER, "setuptools")
-        installer.install_pinned(self.folder / "bin/python", pins, *others, without=without)
+        releases.install_pinned(self.folder / "bin/python", pins, *others, without=without)
         installer.note_bare(self.folder)
 
     def _borrowed(self) -> list[str]:

@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
-from packaging.version import Version
-
 from rnnbench.git import without_passwords
 
 BARE = "bare.json"  # in an environment: what it held before any project came
@@ -33,7 +31,7 @@ def current_python() -> str:
     return "{}.{}".format(*sys.version_info)
 
 
-def uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
+def uv(*arguments: object, cwd: Path | None = None) -> str:
     program = shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
     if program is None:
         raise InstallError("making an environment needs uv; install it, or use the torch at hand")
@@ -42,12 +40,15 @@ def uv(*arguments: object, text_in: str = "", cwd: Path | None = None) -> str:
         new: ",".join(os.environ.get(old, "").split()) for old, new in _PIP_SETTINGS.items()
     }
     environment = {name: value for name, value in settings.items() if value} | dict(os.environ)
+    if links := environment.get("UV_FIND_LINKS"):  # uv may run in another folder
+        own = (link if "://" in link else os.path.abspath(link) for link in links.split(","))
+        environment["UV_FIND_LINKS"] = ",".join(own)
     # An index that was asked for by name is the only source.
     for name in ("PYTHONPATH", *(_OTHER_SOURCES if "--default-index" in arguments else ())):
         environment.pop(name, None)
     done = subprocess.run(
         [program, *map(str, arguments)],
-        input=text_in,
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         env=environment,
@@ -129,35 +130,3 @@ def in_files(**lists: Sequence[str]) -> Iterator[list[str]]:
 
 def pinned(pins: Mapping[str, str]) -> list[str]:
     return [f"{name}=={version}" if version else name for name, version in pins.items()]
-
-
-def install_pinned(
-    python: Path, pins: Mapping[str, str], *options: object, without: Sequence[str] = ()
-) -> None:
-    """Each at its version, whatever another asks of it: a CUDA build of torch pins a Triton."""
-    with in_files(overrides=pinned(pins), excludes=without) as holding:
-        uv("pip", "install", "--quiet", "--python", python, *holding, *options, *pinned(pins))
-
-
-def find(requirement: str, index_url: str | None, *options: str) -> str:
-    """The newest version that meets it."""
-    index = ["--default-index", index_url] if index_url else []
-    command = ["pip", "compile", "--no-deps", "--python", sys.executable]
-    listing = uv(*command, *index, *options, "-", text_in=requirement)
-    return str(max(re.findall(r"^[\w.-]+==(\S+)", listing, re.MULTILINE), key=Version))
-
-
-def releases_between(package: str, old: str, new: str, index_url: str | None) -> list[str]:
-    """Oldest first, without these two. uv lists no releases, so it is asked for each next one."""
-    found, anywhere = [new], ("--universal", "--python-version", PYTHONS[0])
-    while True:
-        wanted = f"{package}>={Version(old).public},<{Version(found[0]).public}"
-        try:
-            release = Version(find(wanted, index_url, *anywhere)).public
-        except InstallError as error:
-            if error.is_conflict:
-                return found[:-1]
-            raise
-        if Version(release) == Version(Version(old).public):
-            return found[:-1]
-        found.insert(0, release)

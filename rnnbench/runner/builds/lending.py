@@ -9,8 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from rnnbench.measure.plan import Plan
-from rnnbench.runner.builds.source import target_file
+from rnnbench.measure.plan import Plan, target_file
 from rnnbench.scratch_repository import ScratchRepository
 
 

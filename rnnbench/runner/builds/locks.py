@@ -1,5 +1,6 @@
 """A project's lock file, as uv can install it beside another torch."""
 
+import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from rnnbench.runner.builds import declared, installer
 from rnnbench.runner.progress import say_once
 
 _UNREAD = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock", "conda-lock.yml")
+# What a CUDA build of torch brings. A pylock.toml doesn't say which package needs which.
+_OF_CUDA = re.compile(
+    r"nvidia-(cu(blas|da-|dnn-cu|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvtx)"
+)
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,8 @@ def installable(lock: Path, root: Path, python: Path, without: Collection[str]) 
         listed = [(canonicalize_name(own["name"]), own) for own in content.get("packages", [])]
     except (ValueError, KeyError) as error:
         raise installer.InstallError(f"can't read {lock.name}: {error}") from None
-    content["packages"] = [
-        own for name, own in listed if name not in without and not name.startswith("nvidia-cu")
-    ]
-    (file := lock.with_name("pylock.rnnbench.toml")).write_text(tomlkit.dumps(content), "utf-8")
     names = {str(name) for name, _ in listed}
+    of_torch = set(filter(_OF_CUDA.match, names)) if "torch" in names else set()
+    content["packages"] = [own for name, own in listed if name not in {*without, *of_torch}]
+    (file := lock.with_name("pylock.rnnbench.toml")).write_text(tomlkit.dumps(content), "utf-8")
     return Lock(file, names, names.intersection(without))

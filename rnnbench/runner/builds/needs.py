@@ -8,12 +8,11 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rnnbench.runner.builds import declared, installer, locks
-from rnnbench.runner.builds.build import Packages
-from rnnbench.runner.builds.torches import COMPANIONS, companions_for, numpy_for
+from rnnbench.runner.builds.build import COMPANIONS, OF_TORCH, Packages
+from rnnbench.runner.builds.torches import companions_for, numpy_for
 from rnnbench.runner.progress import say_once
 
 
@@ -59,7 +58,7 @@ class Installation:
         installer.pip(self.folder, "install", "-r", lock.file, cwd=self.root)
         self._resolve(*lock.left_out.intersection(COMPANIONS))
         listed = declared.setting(self.root, "project", "dependencies") or []
-        if lacking := set(map(_name_in, listed)) - lock.names - ours:
+        if lacking := set(map(declared.name_in, listed)) - lock.names - ours:
             say_once(f"{file.name} is out of date: it lacks {', '.join(sorted(lacking))}")
         return not lacking
 
@@ -84,7 +83,7 @@ class Installation:
             tools = [*tools, "setuptools<82"]  # the last that has it
         sourced = map(canonicalize_name, declared.setting(self.root, "tool", "uv", "sources") or ())
         elsewhere = set(sourced)  # the index's package of such a name is a stranger's
-        self._resolve(*(tool for tool in tools if _name_in(tool) not in elsewhere))
+        self._resolve(*(tool for tool in tools if declared.name_in(tool) not in elsewhere))
         installer.install_anew(self.folder, self.root, "--no-build-isolation")
         found = installer.installed(self.folder)
         return next((own for own in found if built_from(own) == self.root.resolve()), None)
@@ -105,7 +104,7 @@ class Installation:
             own for n, own in companions_for(self.pins["torch"]).items() if not self.pins.get(n)
         ]
         options = ["--no-editable", *torch, numpy_for(self.pins["torch"])]
-        for name in ("torch", *COMPANIONS):
+        for name in OF_TORCH:
             options += ["--no-sources-package", name]
         for url in declared.poetry_indexes(self.root):
             options += ["--index", url]
@@ -125,13 +124,6 @@ class Installation:
             except installer.InstallError as error:
                 if not error.is_conflict or number == len(attempts):
                     raise
-
-
-def _name_in(requirement: str) -> str:
-    try:
-        return canonicalize_name(Requirement(requirement).name)
-    except InvalidRequirement as error:
-        raise installer.InstallError(f"can't read pyproject.toml: {error}") from None
 
 
 def built_from(distribution: metadata.Distribution) -> Path | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, commit_url, resolve_commit, top_of
-from rnnbench.measure.plan import Plan, names_file
+from rnnbench.measure.plan import Plan, names_file, target_file
 from rnnbench.runner.builds.build import PACKAGE
 from rnnbench.store.save import Source, SourceKind
 
@@ -51,16 +51,6 @@ def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
 
 def first_file(root: Path, places: Sequence[str]) -> Path | None:
     return next(filter(None, (target_file(root, place) for place in places)), None)
-
-
-def target_file(root: Path, target: str) -> Path | None:
-    place = target.rpartition(":")[0]
-    stem = place.replace(".", "/")
-    names = [
-        place,
-        *(f"{base}{stem}{end}" for base in ("", "src/") for end in (".py", "/__init__.py")),
-    ]
-    return next((root / name for name in names if (root / name).is_file()), None)
 
 
 def relative_target(root: Path, target: str) -> str:

@@ -11,10 +11,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rnnbench.errors import UsageError
-from rnnbench.runner.builds import installer
-from rnnbench.runner.builds.build import Packages
+from rnnbench.runner.builds import installer, releases
+from rnnbench.runner.builds.build import COMPANIONS, Packages
 
-COMPANIONS = ("torchvision", "torchaudio")  # each works with one build of torch
 # The newest Python for which each torch has wheels, by the first torch that allows it.
 _NEWEST_PYTHON = [((2, 9), "3.99"), ((2, 5), "3.13"), ((2, 2), "3.12"), ((0, 0), "3.11")]
 
@@ -59,7 +58,7 @@ def python_with_wheel(
     pythons = pythons_by_preference(torch, wanted, [*allowed, *{wanted} - {*installer.PYTHONS}])
     for python in pythons:
         try:
-            installer.find(f"torch=={torch}", index_url, "--no-build", "--python-version", python)
+            releases.find(f"torch=={torch}", index_url, "--no-build", "--python-version", python)
             return python
         except installer.InstallError as error:
             if not error.is_conflict:  # an environment that exists needs no index

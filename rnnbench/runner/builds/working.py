@@ -12,7 +12,7 @@ from asv.environment import get_env_name
 
 from rnnbench.git import top_of
 from rnnbench.measure.plan import Plan, Project, names_file
-from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds import declared, installer, releases, torches
 from rnnbench.runner.builds.build import (
     PACKAGE,
     Build,
@@ -46,7 +46,7 @@ def resolved(packages: Packages, index_url: str | None) -> Packages:
     """With a version in place of each `latest`."""
     try:
         return {
-            name: installer.find(name, index_url if name == "torch" else None)
+            name: releases.find(name, index_url if name == "torch" else None)
             if version == "latest"
             else version
             for name, version in packages.items()
@@ -77,7 +77,9 @@ def current_environment(root: Path, packages: Packages) -> Environment:
     name = get_env_name(kind, python, wanted, {})
     first = _added_packages(root, name, {n: v for n, v in wanted.items() if n != "torch"})
     variables = {"PYTHONPATH": os.pathsep.join([*first, *inherited_search_path()])}
-    return Environment(name, python, wanted, sys.executable, sys.path, variables, at_hand=True)
+    return Environment(
+        name, python, wanted, sys.executable, [*first, *sys.path], variables, at_hand=True
+    )
 
 
 def _added_packages(root: Path, name: str, pins: Packages) -> list[str]:
@@ -91,7 +93,7 @@ def _added_packages(root: Path, name: str, pins: Packages) -> list[str]:
             without = sorted({"torch", "numpy"} - pins.keys())
             try:
                 python = Path(sys.executable)
-                installer.install_pinned(python, pins, "--target", folder, without=without)
+                releases.install_pinned(python, pins, "--target", folder, without=without)
             except installer.InstallError as error:
                 raise UnavailableError(f"can't install {in_words(pins)}: {error}") from None
             done.touch()
@@ -140,10 +142,9 @@ class WorkingTree:
 
     def _builds(self, plan: Plan) -> bool:
         """Whether the project itself is built, as one that may hold an extension has to be."""
+        is_required = self.root.resolve() in declared.required_folders(self.root)
         by_module = not all(map(names_file, plan.places))
-        return (by_module and (self.root / "setup.py").exists()) or declared.requires_itself(
-            self.root
-        )
+        return (by_module and (self.root / "setup.py").exists()) or is_required
 
     def _provide(self, env: TorchEnvironment, plan: Plan, top: Path) -> bool:
         """Install what the working tree needs. Returns whether the project itself was built."""

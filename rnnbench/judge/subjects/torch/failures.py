@@ -22,7 +22,8 @@ _OF_GPU = re.compile(r"(?<![a-z/])(lib)?(cuda|gpu)|'CPU' backend", re.IGNORECASE
 def needs_gpu(error: BaseException) -> bool:
     """Whether code that raised this on a CPU asks for a GPU, in its message or in its `assert`."""
     error = root_cause(error)
-    said = str(error)
+    lines = str(error).strip().splitlines()
+    said = " ".join([*lines[:1], *lines[-1:]])  # between them, TorchScript quotes the source
     if isinstance(error, AssertionError):
         said += " " + (traceback.extract_tb(error.__traceback__)[-1].line or "")
     if isinstance(error, (ImportError, OSError)):
