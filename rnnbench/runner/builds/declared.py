@@ -19,7 +19,8 @@ from rnnbench.runner.builds.installer import PYTHONS, InstallError
 FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = ("*requirements*", "requirements/*", "constraints*")
 _BY_PATH = re.compile(
-    rb"\s*(?:(?:-e|--editable)[ =]*|[\w.-]+ *@ *)?(?:file:)?((?:\.|[\w-]+/)[^\[;#]*?)\s*(?:[\[;#]|$)"
+    rb"\s*(?:(?:-e|--editable)[ =]*|[\w.-]+ *@ *)?(?:file:)?"
+    rb"((?:\.|[\w-]+/)[^\[;#]*?)\s*(?:[\[;#]|$)"
 )
 
 
