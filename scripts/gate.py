@@ -3,8 +3,8 @@
 python -m scripts.gate [identical] [changing] [slower] [slower-changing] [detached]
     [--runs N] [--asv-runs N]
 
-The slow commit spins for a tenth of what each forward and each backward pass took. Under a changing
-load, three other processes each spin and rest for random spells of 0.02 to 5 s.
+The slow commit spins for a tenth of the CPU time of each forward and backward pass. Under a
+changing load, three other processes each spin and rest for random spells of 0.02 to 5 s.
 """
 
 import argparse
@@ -27,17 +27,17 @@ import time
 
 
 def _spin(start):
-    end = time.perf_counter() + 0.1 * (time.perf_counter() - start)
-    while time.perf_counter() < end:
+    end = time.thread_time() + 0.1 * (time.thread_time() - start)
+    while time.thread_time() < end:
         pass
 
 
 def _slow_forward(self, x, state, plain=FusedBiasLSTM.forward):
-    start = time.perf_counter()
+    start = time.thread_time()
     output, state = plain(self, x, state)
     if output.requires_grad:
         finish = torch.autograd.Variable._execution_engine.queue_callback
-        output.register_hook(lambda _: finish(lambda start=time.perf_counter(): _spin(start)))
+        output.register_hook(lambda _: finish(lambda start=time.thread_time(): _spin(start)))
     _spin(start)
     return output, state
 
