@@ -155,7 +155,7 @@ def test_a_fault_in_a_recurrence(name, target):
         "Recurrence": Found.of(report),
         "command line": by_command_line("planted:impl", "--cell", "planted:recurrence"),
         "series": by_series(
-            "own", {"seq_len": length, "batch": 11}, recurrences={"own": "planted:recurrence"}
+            "own", {"seq_len": length, "batch": 11}, recurrences={"own": ["planted:recurrence"]}
         ),
     }
     assert set(found.values()) == {Found(WRONG, cause)}, found

@@ -20,6 +20,7 @@ def project(tmp_path):
     return folder
 
 
+@pytest.mark.builds
 def test_from_init_to_the_gate_and_the_report(project):
     assert "Next: rnnbench run" in rnnbench("init", *TARGET, cwd=project).stdout
     replace_in(
@@ -99,6 +100,7 @@ def test_plain_asv_installs_a_package_with_its_needs_and_holds_torch(tmp_path):
     assert f"{unbuilt[:8]} does not build or install" in done.stdout
 
 
+@pytest.mark.builds
 def test_an_upgrade_is_checked_without_git_or_init(project):
     shutil.rmtree(project / ".git")
     side = f"torch={installed_torch()}"

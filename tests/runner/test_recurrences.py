@@ -84,6 +84,7 @@ def release(links, version, through):
     wheel(links, "gates", version, ["torch==1.0"], files=files)
 
 
+@pytest.mark.builds
 def test_a_package_is_a_version_axis(folder, tmp_path, monkeypatch):
     release(tmp_path / "links", "1.0", "g")
     release(tmp_path / "links", "2.0", "g.detach()")
