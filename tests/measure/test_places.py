@@ -111,6 +111,7 @@ def test_an_installed_copy_of_the_project_is_not_an_old_commit(tmp_path, monkeyp
         ("raise ValueError('Pointer argument cannot be accessed from Triton')", "needs-gpu"),
         ("import absent_cuda", None),
         ("x.cuda_typo", None),
+        ("raise ValueError('shapes differ in the gpu_fallback path')", None),
         (r"raise RuntimeError('In TorchScript:\n if x.is_cuda:\nshapes differ')", None),
         ("assert x.shape[0] > 9", None),
     ],

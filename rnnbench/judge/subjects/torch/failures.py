@@ -16,7 +16,7 @@ _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 pa
 # How Triton, and torch, say that code wants a GPU.
 _KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
-_OF_GPU = re.compile(r"(?<![a-z/])(lib)?(cuda|gpu)|'CPU' backend", re.IGNORECASE)
+_OF_GPU = re.compile(r"(?<![a-z/])(lib)?(cuda|gpus?)(?![a-z_])|'CPU' backend", re.IGNORECASE)
 
 
 def needs_gpu(error: BaseException) -> bool:
