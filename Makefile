@@ -11,14 +11,14 @@ BIN := .venv/bin
 READY := .venv/ready-$(TORCH)
 KERNELS := .asv/kernels/triton-$(TRITON)-fla-core-$(FLA)
 
-.PHONY: run test lint test-builds test-gpu test-kernels test-versions test-bundle bundle browser
+.PHONY: run test lint test-builds test-gpu test-kernels test-versions test-bundle bundle browser bytecode
 
 run: $(READY)
 	$(BIN)/rnnbench run
 	$(BIN)/rnnbench report --csv .asv/results.csv
 	$(BIN)/rnnbench dashboard --port $(PORT)
 
-test: lint browser
+test: lint browser bytecode
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(READY)-dev
@@ -27,7 +27,7 @@ lint: $(READY)-dev
 	$(BIN)/mypy
 	PYTHONPATH=. $(BIN)/lint-imports
 
-test-builds: $(READY)-dev
+test-builds: bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m builds
 
 test-gpu: $(READY)-dev
@@ -48,6 +48,10 @@ bundle:
 
 browser: $(READY)-dev
 	$(BIN)/python -m tests.browser
+
+# Tests start hundreds of Pythons. Where those may write no bytecode, each would compile it anew.
+bytecode: $(READY)-dev
+	$(BIN)/python -m compileall -q rnnbench dashboard benchmarks
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rnnbench needs Python 3.11 or newer; try make PYTHON=python3.11")'

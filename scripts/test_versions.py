@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rnnbench.runner.builds import installer
+from rnnbench.runner.builds import installer, torches
 from rnnbench.runner.builds.working import asv_config, torch_environment
 
 TESTS = [f"tests/{layer}" for layer in ("cases", "variants", "judge", "measure")]
@@ -12,7 +12,8 @@ TESTS = [f"tests/{layer}" for layer in ("cases", "variants", "judge", "measure")
 
 def passes(version: str) -> bool:
     env = torch_environment(asv_config(Path.cwd(), None, "tests"), {"torch": version})
-    installer.pip(env.folder, "install", "pytest", "hypothesis")
+    numpy = torches.numpy_for(env.requirements["torch"])
+    installer.pip(env.folder, "install", "pytest", "hypothesis", "pandas", "orjson", numpy)
     print(f"torch {env.requirements['torch']}", flush=True)
     return not subprocess.run([env.folder / "bin/python", "-m", "pytest", "-q", *TESTS]).returncode
 

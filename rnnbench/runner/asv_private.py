@@ -113,7 +113,9 @@ class AsvEnvironment(Environment):
         return _of_folder(self)
 
     def note_checked_out(self, commit: str) -> None:
+        """For a project's other benchmarks, which get these as ASV_COMMIT and ASV_BUILD_DIR."""
         self._set_commit_hash(commit)
+        self._set_build_dirs(str(self.checkout), None)
 
     def note_installed(self, commit: str | None) -> None:
         self._set_installed_commit_hash(commit)

@@ -12,7 +12,7 @@ from rnnbench.git import ask_git
 from rnnbench.runner.bench import Bench, Key
 from rnnbench.runner.builds.build import Packages
 from rnnbench.store import records
-from rnnbench.store.entries import Entry, Relative
+from rnnbench.store.entries import Entry, Relative, changed_parts
 from rnnbench.store.files import read_json
 
 HISTORY_VARIABLE = "RNNBENCH_HISTORY"
@@ -92,11 +92,19 @@ class Earlier:
                 if relative["baseline"] == name:
                     return
                 beside = self._named(relative["beside"], paths)
-                # One that has lost its packages gives way to the first build on the new ones.
-                yield from (stored, beside) if "packages" in relative else (beside, stored)
+                is_lost = "packages" in relative or self._was_replaced(beside, stored, key)
+                # One that has lost its packages gives way to the build that was timed beside it.
+                yield from (stored, beside) if is_lost else (beside, stored)
             yield from (*self._nearest_here, *self._nearest_anywhere)
 
         return (own for own in offered() if own and own.name != name and self.like(own, key))
+
+    def _was_replaced(self, beside: Stored | None, stored: Stored, key: Key) -> bool:
+        """Whether it has been measured again since `stored` was, and on other packages."""
+        again, then = beside and self.like(beside, key), self.like(stored, key)
+        if not (again and then):
+            return False
+        return again["measured_at"] > then["measured_at"] and bool(changed_parts(then, again))
 
     def _line(self, key: Key) -> dict[str, Path]:
         return self._here if any(self._ratios(key, self._here)) else self._anywhere

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import cast
 
+from packaging.utils import canonicalize_version
+
 from rnnbench.cases.series import Metric, Series
 from rnnbench.cases.workloads import fingerprint
 from rnnbench.hardware import thread_count
@@ -85,12 +87,12 @@ def run_commits(
 def _distinct(
     environments: Sequence[Packages], settings: Settings, outcome: Outcome
 ) -> list[Packages]:
-    """`latest` may be a version that is named too."""
-    found = {}
+    """`latest` may be a version that is named too, and 2.13 is 2.13.0."""
+    found: dict[frozenset[tuple[str, str]], Packages] = {}
     for packages in environments:
         try:
             own = resolved(packages, settings.index_url)
-            found[in_words(own)] = own
+            found.setdefault(frozenset((n, canonicalize_version(v)) for n, v in own.items()), own)
         except UnavailableError as error:
             outcome.unavailable[in_words(packages)] = str(error)
     return list(found.values())

@@ -231,6 +231,15 @@ def test_a_named_release_comes_from_the_projects_source_for_it(root, tmp_path, m
         assert author(root) == "us"
 
 
+@pytest.mark.parametrize("name", ["pyproject.toml", "uv.toml"])
+def test_settings_that_cannot_be_read_send_no_name_to_the_default_index(root, monkeypatch, name):
+    (root / name).write_text("[unfinished")
+    monkeypatch.chdir(root)
+    assert releases.find("torch", None) == "2.6.0"
+    with pytest.raises(installer.InstallError, match=f"can't read {name}"):
+        releases.install_pinned(root.parent / "bin/python", {"gates": "1.0"})
+
+
 def test_a_vendored_package_has_no_releases(root, monkeypatch):
     (root / "pyproject.toml").write_text('[tool.uv.sources]\ngates = { path = "vendor" }')
     monkeypatch.chdir(root)

@@ -24,13 +24,17 @@ _BY_PATH = re.compile(
 )
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    """Empty where there is no such file."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise InstallError(f"can't read {path.name}: {error}") from None
+
+
 def setting(root: Path, *keys: str) -> Any:
     """A value in pyproject.toml, or None."""
-    path = root / "pyproject.toml"
-    try:
-        found = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
-    except ValueError as error:
-        raise InstallError(f"can't read pyproject.toml: {error}") from None
+    found = read_toml(root / "pyproject.toml")
     for key in keys[:-1]:
         found = found.get(key, {})
     return found.get(keys[-1])

@@ -108,10 +108,10 @@ class TorchEnvironment(AsvEnvironment):
 
     def install_project(self, conf: Config, repo: Repo, commit_hash: str) -> None:
         """As asv asks for it."""
+        self.note_checked_out(commit_hash)
         if self.installed_commit_hash == commit_hash:
             return
         self.note_installed(None)
-        self.note_checked_out(commit_hash)
         try:
             check_out(repository_folder(repo), commit_hash, self.checkout_top)
             self.install_checkout({})

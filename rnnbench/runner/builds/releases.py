@@ -6,9 +6,8 @@ uv runs in a small project that has that one's indexes, and none of its limits o
 import re
 import sys
 import tempfile
-import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +61,15 @@ def releases_between(package: str, old: str, new: str, index_url: str | None) ->
 
 @contextmanager
 def _asking_for(requirements: list[str], overriding: bool = False) -> Iterator[Path]:
-    settings, sources = _settings(Path())
-    for name in map(declared.name_in, requirements):
+    names = set(map(declared.name_in, requirements))
+    try:
+        settings, sources = _settings(Path())
+    except InstallError:
+        # Any other name may be private. But an unfinished edit must not stop a commit's torch.
+        if not names <= {*OF_TORCH}:
+            raise
+        settings, sources = {}, {}
+    for name in names:
         if not all("index" in source for source in sources.get(name, ())):
             raise InstallError(f"the project takes {name} from no index, so it has no releases")
     settings["sources"] = {n: own for n, own in sources.items() if all("index" in s for s in own)}
@@ -79,14 +85,9 @@ def _asking_for(requirements: list[str], overriding: bool = False) -> Iterator[P
 
 def _settings(root: Path) -> tuple[dict[str, Any], dict[str, list[dict[str, str]]]]:
     """uv's settings about indexes, and each package's sources. torch's are ours to choose."""
-    given: dict[str, Any] = {}
-    of_poetry: list[str] = []
-    with suppress(InstallError, ValueError):  # an unfinished edit must not stop a commit's build
-        given, of_poetry = declared.setting(root, "tool", "uv") or {}, declared.poetry_indexes(root)
-        if (root / "uv.toml").is_file():
-            given |= tomllib.loads((root / "uv.toml").read_text("utf-8-sig"))
+    given = (declared.setting(root, "tool", "uv") or {}) | declared.read_toml(root / "uv.toml")
     settings = {key: given[key] for key in _OF_INDEXES if key in given}
-    indexes = [*settings.get("index", ()), *({"url": url} for url in of_poetry)]
+    indexes = [*settings.get("index", ()), *({"url": url} for url in declared.poetry_indexes(root))]
     settings["index"] = [own | {"url": absolute(own["url"])} for own in indexes if "url" in own]
     settings["find-links"] = list(map(absolute, settings.get("find-links", ())))
     sources = {
