@@ -53,7 +53,9 @@ def _why(snapshot: Snapshot, finding: Finding) -> list[Any]:
         lead = "First seen at " if finding.unmeasured > 0 else "Commit "
         said.append(html.P([lead, parts.commit_link(finding.link, caption)]))
     said += [
-        html.P(text, className="reason") for text in (finding.reason, finding.accepted) if text
+        html.P(text, className="reason")
+        for text in (finding.reason, finding.accepted, finding.earlier)
+        if text
     ]
     if finding.operators:
         changes = [html.Code(str(change)) for change in finding.operators]

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.errors import UsageError, one_line
-from rnnbench.history.accepted import FILE_NAME, Acceptance, read_accepted
+from rnnbench.history.accepted import Acceptance, accepted_files, read_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
 from rnnbench.history.summary import latest_run
@@ -169,7 +169,7 @@ class Live:
 
     def _refresh(self) -> None:
         try:
-            paths = [*result_paths(self.folder), *Path().glob(FILE_NAME)]
+            paths = [*result_paths(self.folder), *accepted_files(self.folder)]
             seen = [
                 (path, stat.st_mtime_ns, stat.st_size)
                 for path in paths
@@ -197,7 +197,7 @@ class Live:
         rows, notices = read_folder(self.folder)
         accepted = []
         try:
-            accepted = read_accepted(Path())
+            accepted = read_accepted(self.folder)
         except UsageError as error:
             notices.append(str(error))
         self.progress = 0.0

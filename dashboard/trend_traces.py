@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.fitting.course import noise_of
+from rnnbench.history.change.noise import scatter_of
 from rnnbench.units import metric_words, scale_for
 
 from . import theme
@@ -213,7 +213,7 @@ class Traces:
             low = 1 / high
         else:
             logs = np.log(heights[heights > 0])
-            scatter = noise_of(logs) if self.history and len(logs) > 4 else 0.0
+            scatter = np.nan_to_num(scatter_of(logs)) if self.history else 0.0
             low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
             high = 1 + np.where(np.isnan(noise), scatter, noise)
         x = own["x"][known] + self._aside[name]

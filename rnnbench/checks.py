@@ -17,6 +17,7 @@ USUAL = (
     *(*PATHS, WIDTHS, LONG, NO_STATE, DROPOUT),
 )
 ON_REQUEST = SECOND_DERIVATIVES, FORWARD_MODE, VMAP = "second derivatives", "forward mode", "vmap"
+OTHER_SIZES = "other sizes"  # of a benchmark: the default check, beside that of the timed size
 
 Names = Iterable[str] | str
 
@@ -30,7 +31,10 @@ class Scope:
 
     @classmethod
     def of(cls, skip: Names, also: Names, regimes: Iterable[str] = ()) -> "Scope":
-        scope, known = cls(as_names(skip), as_names(also)), (*USUAL, *ON_REQUEST, *regimes)
+        scope, known = (
+            cls(as_names(skip), as_names(also)),
+            (*USUAL, *ON_REQUEST, OTHER_SIZES, *regimes),
+        )
         for name in scope.skip:
             require_choice("name to skip", name, known)
         for name in scope.also:

@@ -42,6 +42,7 @@ UNKNOWN = "unknown"  # for a stored value whose verdict is lost. No check gives 
 STORED_VERDICTS = (*VERDICTS[:3], UNKNOWN, *VERDICTS[3:])
 PASSING = ("ok", "convention")
 FAULTY = ("wrong", "error")
+OF_PRECISION = ("reduced-precision", "narrow-accumulation", "lossy-form")
 STATUS = {"error": "failed", "unsupported": "skipped"}  # every other verdict is stored as "ok"
 
 

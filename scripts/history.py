@@ -1,6 +1,6 @@
 """The history layer's figures on generated results, beside asv. All but `publish` are CPU time.
 
-python -m scripts.history [steps] [paired] [own] [load] [publish] [--real FOLDER]
+python -m scripts.history [steps] [paired] [own] [load] [publish] [--real FOLDER] [--without-asv]
 
 With --real, steps are also planted in the noise of that asv results folder.
 """
@@ -42,6 +42,7 @@ from tests.histories import (
 )
 from tests.shell import asv, git, rnnbench, run
 
+_PLANTINGS = 3  # in each real series, one at a time
 FILES = 1500  # of 1,664 values each
 
 
@@ -143,10 +144,10 @@ def by_asv(values: np.ndarray) -> list[int]:
     return [b[0] for a, b in pairwise(levels) if abs(np.log(b[2] / a[2])) > np.log(1.05)]
 
 
-def steps(real: Path | None) -> None:
+def steps(real: Path | None, with_asv: bool) -> None:
     detectors = {
         "rnnbench": lambda values: [step.index for step in find_steps(values)],
-        "asv": by_asv,
+        **({"asv": by_asv} if with_asv else {}),
     }
     for name, detect in detectors.items():
         random = np.random.RandomState(7)
@@ -170,12 +171,16 @@ def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
         own for own in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(own) >= 40
     ]
     for sizes in ((1.05, 1.2), (1.2, 1.5)):
-        planted = []
-        for line in lines:
+        planted, known = [], []
+        for line in lines * _PLANTINGS:
             series, index = values[line].copy(), random.randint(10, len(line) - 10)
             series[index:] *= random.uniform(*sizes) ** random.choice([-1, 1])
             planted.append((series, [index]))
+            known.append([index, *detect(values[line])])
         print(f"  factors of {sizes} in {len(lines)} real series: {_scored(planted, detect)}")
+        found = [detect(series) for series, _ in planted]
+        false = sum(len(own) - hits(told, own) for own, told in zip(found, known))
+        print(f"    {false / len(planted):.3f} each that it doesn't find in the series as it is")
 
 
 def _scored(
@@ -192,9 +197,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["steps", "paired", "own", "load", "publish"])
     parser.add_argument("--real", type=Path)
+    parser.add_argument("--without-asv", action="store_true", help="its detector takes minutes")
     arguments = parser.parse_args()
     if "steps" in arguments.parts:
-        steps(arguments.real)
+        steps(arguments.real, not arguments.without_asv)
     with tempfile.TemporaryDirectory() as scratch:
         for part in (paired, own):
             if part.__name__ in arguments.parts:

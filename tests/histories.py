@@ -51,7 +51,7 @@ def entry(series=SERIES, seconds=1e-3, verdict="ok", cause=None, torch="2.13.0+c
         "metrics": metrics,
     } | {
         key: more[key]
-        for key in ("target", "case", "recurrence", "interpret_triton")
+        for key in ("target", "case", "recurrence", "interpret_triton", "shape", "threshold")
         if key in more
     }
 
@@ -146,7 +146,9 @@ def store_large(folder, commits, benchmarks=208):
 
 
 def store_own(folder, commits, count=150):
-    """rnnbench's own format with all that a run stores. Later commits are copies of the second."""
+    """rnnbench's own format with all that a run stores but sketches.
+
+    Later commits are copies of the second."""
     random = np.random.RandomState(0)
 
     def numbers(size):

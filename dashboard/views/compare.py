@@ -9,17 +9,18 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ERROR_METRICS, ROUND_METRICS
+from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.errors import UsageError
+from rnnbench.history.accepting import with_accepted
+from rnnbench.history.change.kinds import ANSWER, WORSE
 from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
-from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, VerdictChange
+from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
 from rnnbench.history.compare.sides import COLUMN_AXES, rows_of
-from rnnbench.history.excuses import with_accepted
 from rnnbench.history.table.lines import SERIES, choices, label
 from rnnbench.history.table.setups import stored_versions
-from rnnbench.units import counted, metric_words, readable
+from rnnbench.units import counted, metric_words
 
 from .. import parts
 from ..address import ANY, Address, point_link
@@ -92,6 +93,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         controls.bar(),
         html.H1(wording.conclusion(found), className="alarm" * (found.exit_status == 1)),
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
+        parts.muted(" ".join(wording.answer_lines(found))),
         html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),
         parts.command(command, "The same in a terminal."),
         parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
@@ -116,10 +118,8 @@ def _compared(
         commits = [own for own in snapshot.commits.index.tolist() if own.startswith((base, head))]
         rows = rows[rows["position"].isin(snapshot.commits["position"][commits])]
     rows = controls.apply(rows)
-    found = compare_stored(snapshot.folder, rows, base, head, accepted=snapshot.accepted)
-    if found.exit_status == 1 and any(entry.finding for entry in snapshot.accepted):
-        return with_accepted(found, snapshot.findings or [], snapshot.rows)
-    return found
+    found = compare_stored(snapshot.folder, rows, base, head)
+    return with_accepted(found, snapshot.folder, snapshot.accepted, snapshot.rows)
 
 
 def _gravity(row: _Row) -> tuple[bool, int, float]:
@@ -144,22 +144,16 @@ def _reach(rows: Sequence[_Row]) -> float:
 
 def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
     place = row.place
-    said = [place.where, f"also {place.also}" * bool(place.also)]
+    said = [place.where, f"also {place.also}" * bool(place.also), *row.details]
     if isinstance(row, VerdictChange):
-        said.append(row.detail)
-        cells = ["verdict", parts.badge(*row.base), parts.badge(*row.head), "", ""]
-        change = "changed"
+        base = parts.badge(*row.base) if row.base else "absent"
+        cells = ["verdict", base, parts.badge(*row.head), "", ""]
+        change = row.kind.removeprefix("verdict ")
     else:
-        said += [*map(str, row.operators), f"accepted: {row.accepted}" * bool(row.accepted)]
-        values = [readable(value, row.unit) for value in (row.base, row.head)]
-        ratio = f"{row.ratio:,.2f}×" + f" ± {row.margin:.0%}" * bool(row.margin)
-        cells = [
-            metric_words(row.metric),
-            *values,
-            ratio * math.isfinite(row.ratio),
-            _bar(row, reach),
-        ]
-        change = row.outcome + ", unpaired" * (row.metric in ROUND_METRICS and not row.paired)
+        said += map(str, row.operators)
+        figures = *wording.value_words(row), wording.ratio_words(row), _bar(row, reach)
+        cells = [metric_words(row.metric), *figures]
+        change = f"{row.outcome}, unpaired" if wording.is_unpaired(row) else row.outcome
         if row.metric in ERROR_METRICS and row.outcome == "same" and row.base != row.head:
             change = ""  # it moved too little to tell, or its verdict tells of it
     name = parts.series_name(place.series, found.shapes, href)
@@ -199,7 +193,7 @@ def _detail_links(heads: pd.DataFrame, snapshot: Snapshot, rows: Sequence[_Row])
     def likeness(point: pd.Series, row: _Row) -> tuple[int, bool]:
         setup, named = snapshot.setups[point["setup"]], row.place.where.split(", ")
         facts = [f"{name} {own}" for name, own in {**setup.versions, **setup.others}.items()]
-        metric = row.metric if isinstance(row, ValuePair) else "drift"
+        metric = row.metric if isinstance(row, ValuePair) and row.metric != ANSWER else "drift"
         return sum(fact in named for fact in facts), point["metric"] == metric
 
     return [

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from dash import html
 
-from rnnbench.history.compare.comparison import THRESHOLD
-from rnnbench.history.compare.pairs import judge_pairs, side_by_side
+from rnnbench.history.change.values import judge_pairs, side_by_side
 from rnnbench.history.table.lines import baselines, newest, verdicts
 from rnnbench.units import readable
 from rnnbench.verdicts import PASSING
@@ -97,7 +96,7 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
     theirs = pd.Index(times["variant"].astype(object)).get_indexer(times["usual"])
     others = np.append(np.full(len(times), correct.argmax()), theirs)
     own = times.iloc[np.tile(np.arange(len(times)), 2)]
-    pairs = judge_pairs(side_by_side(times.iloc[others], own), THRESHOLD)[["ratio", "outcome"]]
+    pairs = judge_pairs(side_by_side(times.iloc[others], own))[["ratio", "outcome"]]
     first, usual = pairs[: len(times)], pairs[len(times) :]
     words = [
         f"as fast as {name}, within noise"

@@ -63,6 +63,11 @@ def workload_case(cell: str, shape: Mapping[str, Any]) -> Case:
     return Case(cell, **{**shape, "no_grad": no_grad})
 
 
+def checked_sizes(proj_size: int) -> dict[str, int]:
+    """Those from which the default check of a cell starts."""
+    return {"seq_len": 12, "batch": 4, "input_size": 8, "hidden_size": max(16, 2 * proj_size)}
+
+
 def fingerprint(shape: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:6]
 

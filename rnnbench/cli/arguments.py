@@ -23,6 +23,8 @@ MEASURING = {  # the flags that mean nothing for stored results
     "existing": "--existing",
     "pins": "--with",
     "interpret_triton": "--interpret-triton",
+    "skip": "--skip",
+    "also": "--also",
 }
 _MODEL = "with no --cell, a function that returns (model, *inputs)"
 _PLACES = f"{_TARGET}; {_MODEL}. Of several, the first that a commit has serves"
@@ -59,20 +61,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="for one case, 300 by default; for a recurrence's whole sweep, 1800",
     )
-    check.add_argument(
-        "--skip",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="what the code doesn't promise, as the report names it after Checked; repeats",
-    )
-    check.add_argument(
-        "--also",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help=f"{', '.join(ON_REQUEST)}; repeats",
-    )
+    _add_scope(check)
     _add_interpreting(check)
     _add_case(check)
 
@@ -125,6 +114,9 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--measure", action="store_true", help="build both and measure them in turns"
     )
+    compare.add_argument(
+        "--accept", metavar="REASON", help="write what fails into rnnbench-accepted.toml"
+    )
     _add_measuring(compare)
 
     bisect = command(
@@ -159,6 +151,7 @@ def parser() -> argparse.ArgumentParser:
     init = command("init", "projects:init", "set up tracking and CI in your repository")
     init.add_argument("--source", default="", help="where CI installs rnnbench from, for pip")
     init.add_argument("target", nargs="+", metavar="TARGET", help=_PLACES)
+    _add_scope(init)
     _add_interpreting(init)
     _add_case(init, is_timed=True)
 
@@ -184,7 +177,27 @@ def _add_results(parser: Any) -> None:
 
 def _add_threshold(parser: Any) -> None:
     parser.add_argument(
-        "--threshold", type=_percent, default=0.05, metavar="PERCENT", help="5 by default"
+        "--threshold",
+        type=_percent,
+        metavar="PERCENT",
+        help="by default each series' own, or else 5",
+    )
+
+
+def _add_scope(parser: Any) -> None:
+    parser.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="what the code doesn't promise, as the report names it after Checked; repeats",
+    )
+    parser.add_argument(
+        "--also",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"{', '.join(ON_REQUEST)}; repeats",
     )
 
 
@@ -212,6 +225,7 @@ def _add_measuring(parser: Any) -> None:
         metavar="PACKAGE==VERSION",
         help="install it beside torch; several versions of one package get an environment each",
     )
+    _add_scope(parser)
     _add_interpreting(parser)
     parser.add_argument(
         "--existing", action="store_true", help="build no environment: the packages at hand serve"

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from rnnbench.cli.measuring import plan_of, settings_of
+from rnnbench.cli.measuring import enter_project, plan_of, settings_of
 from rnnbench.errors import UsageError
 from rnnbench.history.accepted import read_accepted
 from rnnbench.history.compare.comparison import ValuePair, VerdictChange
@@ -14,11 +14,13 @@ from rnnbench.runner import bisect as bisecting
 from rnnbench.runner.builds.source import commit_source
 from rnnbench.runner.gate import Question
 from rnnbench.runner.tracked import also_as_named_by, tracked_at
+from rnnbench.store.location import results_folder
 from rnnbench.units import printable
 
 
 def bisect(arguments: Namespace) -> int:
-    known, variants = read_accepted(Path()), arguments.variant or ()
+    enter_project(arguments)
+    known, variants = read_accepted(results_folder(arguments.results)), arguments.variant or ()
     question = Question(arguments.base, arguments.head, arguments.threshold, known, variants)
     plan = plan_of(arguments)
     with suppress(UsageError):  # the working tree's benchmark file is the one that must work
@@ -63,7 +65,8 @@ def _json(result: bisecting.Bisection, fixed: bool) -> str:
     facts = {
         kind: found and bare(result.good if fixed else found.point),
         "cause": (worst.head.cause or None) if isinstance(worst, VerdictChange) else None,
-        "ratio": worst.ratio if isinstance(worst, ValuePair) else None,
+        "ratio": worst.ratio if isinstance(worst, ValuePair) and worst.ratio > 0 else None,
+        "change": worst and worst.change.kind,
         "verdict": worst.head.verdict if isinstance(worst, VerdictChange) else None,
         "series": worst and worst.place.series,
         **({"last_bad": last_bad} if fixed else {}),

@@ -8,10 +8,12 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
+from rnnbench.checks import Scope
 from rnnbench.cli.lengths import require_lengths
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, top_of
+from rnnbench.measure.tracked import with_scope
 from rnnbench.runner.builds import declared, installer, torches
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
@@ -26,7 +28,7 @@ class Setup:
     notes: list[str] = field(default_factory=list)
 
 
-def init(root: Path, tracked: Tracked, source: str = "") -> Setup:
+def init(root: Path, tracked: Tracked, scope: Scope, source: str = "") -> Setup:
     """It writes only files that are absent, and appends to .gitignore."""
     top = top_of(root)
     if top is None:
@@ -35,7 +37,7 @@ def init(root: Path, tracked: Tracked, source: str = "") -> Setup:
         )
     tracked, setup = tracked.in_any_checkout(root), Setup()
     setup.notes += filter(None, [tracked.import_trouble(root)])
-    require_lengths(tracked.plan(), root)
+    require_lengths(with_scope(tracked.plan(), scope.skip, scope.also), root)
     if special := torches.special_build(torches.installed_torch()):
         setup.notes.append(
             f"Here, torch {special} serves. CI gets the default build, unless you set the "
@@ -44,7 +46,7 @@ def init(root: Path, tracked: Tracked, source: str = "") -> Setup:
     config = _configure(root, setup)
     folder = config.get("benchmark_dir", "benchmarks")
     _write(root, f"{folder}/__init__.py", "", setup)
-    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked), setup):
+    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked, scope), setup):
         setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
     if root == top:
         _add_workflow(root, config.get("results_dir", "results"), source or install_source(), setup)
@@ -122,8 +124,9 @@ def _config(root: Path) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _benchmark_file(tracked: Tracked) -> str:
-    arguments = "".join(f"    {name}={value!r},\n" for name, value in tracked.arguments().items())
+def _benchmark_file(tracked: Tracked, scope: Scope) -> str:
+    given = tracked.arguments() | {name: list(own) for name, own in vars(scope).items() if own}
+    arguments = "".join(f"    {name}={value!r},\n" for name, value in given.items())
     return f"import rnnbench\n\nBenchmarks = rnnbench.track(\n{arguments})\n"
 
 

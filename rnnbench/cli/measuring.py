@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.table.workloads import series_words
 from rnnbench.measure.plan import TIMEOUT, Plan
+from rnnbench.measure.tracked import with_scope
 from rnnbench.runner import selection
 from rnnbench.runner.builds.build import Packages
 from rnnbench.runner.builds.commits import say_if_dirty
@@ -29,9 +31,17 @@ from rnnbench.runner.run import Outcome, run_commits, run_working_tree
 from rnnbench.runner.settings import Settings, machine_facts
 from rnnbench.runner.tracked import joined, tracked_at
 from rnnbench.store.entries import Entry
-from rnnbench.store.location import results_folder
+from rnnbench.store.location import config_path, project_of, results_folder
 from rnnbench.units import counted
 from rnnbench.verdicts import PASSING, VERDICTS, with_cause
+
+
+def enter_project(arguments: Namespace) -> None:
+    """From a folder inside a project, what that tracks is meant."""
+    project = project_of(Path())
+    if project and config_path(project) and not (arguments.target or arguments.suite):
+        arguments.results = arguments.results and arguments.results.absolute()
+        os.chdir(project)
 
 
 def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
@@ -41,6 +51,9 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
         raise UsageError("give --target or --suite, not both")
     if arguments.target:
         own = Tracked.of(arguments, Path.cwd()).plan()
+        with suppress(UsageError):  # it may be a tracked series, whose threshold is stored with it
+            if project := selection.project_benchmarks(Path.cwd()):
+                own = replace(own, thresholds=project.thresholds)
         filters.pop("workload", None)
     elif case_options(arguments):
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
@@ -48,6 +61,7 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
         own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
     plan = selection.choose(Path.cwd(), arguments.suite, own, filters)
     require_lengths(plan, Path.cwd())
+    plan = with_scope(plan, arguments.skip, arguments.also)
     return replace(plan, interpret_triton=plan.interpret_triton or arguments.interpret_triton)
 
 

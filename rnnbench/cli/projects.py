@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from rnnbench.checks import Scope
 from rnnbench.cli import init as initialising
 from rnnbench.cli.tracked import Tracked
 from rnnbench.hardware import machine_name
@@ -13,7 +14,9 @@ from rnnbench.units import counted
 
 
 def init(arguments: Namespace) -> int:
-    setup = initialising.init(Path.cwd(), Tracked.of(arguments, Path.cwd()), arguments.source)
+    scope = Scope(tuple(arguments.skip), tuple(arguments.also))
+    tracked = Tracked.of(arguments, Path.cwd())
+    setup = initialising.init(Path.cwd(), tracked, scope, arguments.source)
     for verb, names in (("wrote", setup.written), ("exists, so kept as it is:", setup.kept)):
         for name in names:
             print(f"{verb} {name}")

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from tqdm import tqdm
 from rnnbench.cases.series import Filters
 from rnnbench.cli.arguments import MEASURING, case_options, filters_of
 from rnnbench.errors import UsageError
+from rnnbench.git import resolve_commit
 from rnnbench.history import accepted
+from rnnbench.history.accepting import accept_changes, excuses_for, with_accepted
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
+from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.compare.sides import commits_named, rows_of
-from rnnbench.history.excuses import with_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding, findings_table
 from rnnbench.history.summary import summary
@@ -26,14 +29,14 @@ from rnnbench.history.table.lines import filtered
 from rnnbench.history.table.load import read_folder, result_paths
 from rnnbench.store import merge as merging
 from rnnbench.store.files import write_whole
-from rnnbench.store.location import results_folder
+from rnnbench.store.location import results_folder, results_to_read
 from rnnbench.units import counted, printable
 
 
 def _folder(arguments: Namespace) -> Path:
     if getattr(arguments, "example", False):
         return Path(str(resources.files("rnnbench.dashboard") / "example"))
-    return results_folder(getattr(arguments, "folder", None) or arguments.results)
+    return results_to_read(getattr(arguments, "folder", None) or arguments.results)
 
 
 def _tell(problems: Iterable[str]) -> None:
@@ -63,7 +66,7 @@ def _load_sides(folder: Path, base: str, head: str, filters: Filters) -> pd.Data
 
 
 def _findings(folder: Path, rows: pd.DataFrame) -> list[Finding]:
-    known = accepted.read_accepted(Path())
+    known = accepted.read_accepted(folder)
     with tqdm(total=100, desc="findings", unit="%", delay=1, leave=False) as bar:
         return find_findings(
             folder, rows, known, lambda share: bar.update(int(100 * share) - bar.n)
@@ -106,22 +109,25 @@ def _write(path: Path, content: bytes, what: str) -> None:
 
 
 def compare(arguments: Namespace) -> int:
-    known, folder = accepted.read_accepted(Path()), _folder(arguments)
+    if arguments.accept is not None and not arguments.accept.strip():
+        raise UsageError("give --accept a reason")
     if arguments.measure:
-        from rnnbench.cli.measuring import compare_measured
+        from rnnbench.cli import measuring
 
-        comparison = compare_measured(arguments, known)
+        measuring.enter_project(arguments)
     elif any(getattr(arguments, name) for name in MEASURING) or case_options(arguments):
         raise UsageError(f"{', '.join(MEASURING.values())} and a shape go with --measure")
+    folder = results_folder(arguments.results) if arguments.measure else _folder(arguments)
+    known = accepted.read_accepted(folder, resolve_commit(Path(), arguments.head))
+    if arguments.measure:
+        comparison = measuring.compare_measured(arguments, known)
     else:
         rows = _load_sides(folder, arguments.base, arguments.head, filters_of(arguments))
         rows = rows[rows["machine"] == arguments.machine] if arguments.machine else rows
-        comparison = compare_stored(
-            folder, rows, arguments.base, arguments.head, arguments.threshold, known
-        )
-    if comparison.exit_status == 1 and any(entry.finding for entry in known):
-        history = read_folder(folder)[0]
-        comparison = with_accepted(comparison, _findings(folder, history), history)
+        found = compare_stored(folder, rows, arguments.base, arguments.head, arguments.threshold)
+        comparison = with_accepted(found, folder, known)
+    if arguments.accept:
+        comparison = _accept_failures(comparison, folder, known, arguments.accept)
     if arguments.json:
         print(wording.comparison_json(comparison))
     else:
@@ -129,13 +135,37 @@ def compare(arguments: Namespace) -> int:
     return comparison.exit_status
 
 
+def _accept_failures(
+    comparison: Comparison, folder: Path, known: list[accepted.Acceptance], reason: str
+) -> Comparison:
+    if not (changes := [row.change for row in comparison.rows if row.fails]):
+        _tell(["there is no change to accept"])
+        return comparison
+    excuses, comment = excuses_for(folder, known), wording.conclusion(comparison)
+    path, added = accept_changes(folder, excuses, changes, reason, comment)
+    print(f"Accepted {counted(len(added), 'change')} in {path}; commit it.", file=sys.stderr)
+    return replace(
+        comparison,
+        values=[
+            replace(r, accepted=reason, earlier="") if r.fails else r for r in comparison.values
+        ],
+        verdicts=[
+            replace(r, accepted=reason, earlier="") if r.fails else r for r in comparison.verdicts
+        ],
+    )
+
+
 def accept(arguments: Namespace) -> int:
-    folder = _folder(arguments)
-    found = [one for one in _findings(folder, _load(folder)) if one.id == arguments.finding]
+    rows = _load(folder := _folder(arguments))
+    found = next((one for one in _findings(folder, rows) if one.id == arguments.finding), None)
     if not found or not arguments.reason.strip():
         raise UsageError("give a reason, and the id of a finding as `rnnbench report` prints it")
-    accepted.accept(Path(), found[0].acceptance(arguments.reason), found[0].title)
-    print(f"Accepted in {accepted.FILE_NAME}: {printable(found[0].title)}")
+    if found.accepted or not found.changes:
+        print(f"Nothing is to be accepted: {printable(found.title)}")
+        return 0
+    excuses = excuses_for(folder, accepted.read_accepted(folder), rows)
+    path, _ = accept_changes(folder, excuses, found.changes, arguments.reason, found.title)
+    print(f"Accepted in {path}: {printable(found.title)}")
     return 0
 
 

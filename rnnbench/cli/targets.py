@@ -12,14 +12,13 @@ from rnnbench.cases import exchange
 from rnnbench.cases.arrays import require_room
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.formats import format_of
+from rnnbench.cases.workloads import checked_sizes
 from rnnbench.checks import Scope
 from rnnbench.cli.arguments import case_options, require_only_length
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
 from rnnbench.measure.plan import Project
 from rnnbench.recurrences.built_in import CHECK_WIDTH, FORMS
-
-_USUAL = {"seq_len": 12, "batch": 4, "input_size": 8, "hidden_size": 16}
 
 # A case is announced before it is tried. The text is about speed.
 Send = Callable[[Case | Report | str], None]
@@ -59,7 +58,7 @@ def _against_cases(found: Any, arguments: Namespace, send: Send) -> None:
         case, stored = exchange.read_case(arguments.case)
         dtype = dtype if arguments.dtype else stored
     else:
-        usual: dict[str, Any] = _USUAL | {"hidden_size": max(16, 2 * options.get("proj_size", 0))}
+        usual: dict[str, Any] = checked_sizes(options.get("proj_size", 0))
         case = Case(arguments.cell, **{**usual, **sizes_of(found, arguments.cell), **options})
     require_room(case)
     impl = (

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rnnbench.cases.series import ERROR_METRICS, FILTERS, MODEL_CELL, Filters, Series
 from rnnbench.errors import UsageError
-from rnnbench.git import resolve_commit
+from rnnbench.git import ask_git
 from rnnbench.history.table.samples import entry_of
 from rnnbench.history.table.setups import Setup
 from rnnbench.history.table.workloads import named_shape
@@ -34,15 +34,17 @@ class Command(NamedTuple):
         return " ".join(said + [f"The first time, this downloads {torch}."] * bool(self.downloads))
 
 
-def point_command(folder: Path, row: pd.Series, setup: Setup) -> Command:
-    """Measures a row again: its commit, with its packages."""
+def point_command(folder: Path, row: pd.Series, setup: Setup, any_commit: bool = False) -> Command:
+    """Measures a row again, with its packages. With `any_commit`, a built-in variant of the
+    installed rnnbench serves, and else the row's own commit is built.
+    """
     if pd.isna(row["metric"]):
         return Command(asv_command(row, "run", f"{row['commit'][:12]}^!"))
-    found = run_command(row, setup, selection(folder, row, telling(row["metric"])))
-    if not can_build(row):
-        return found._replace(text=" ".join([found.text, *map(shlex.quote, storing_flag(folder))]))
-    # A commit that the folder has already would be skipped.
-    return found._replace(text=f'{found.text} --results "$(mktemp -d)"')
+    chosen = selection(folder, row, telling(row["metric"]))
+    if can_build(row) and not (any_commit and pd.isna(row["target"])):
+        found = run_command(row, setup, chosen)  # the folder has it already, so it would be skipped
+        return found._replace(text=f'{found.text} --results "$(mktemp -d)"')
+    return _of_working_tree(row, setup, [*chosen, *storing_flag(folder)])
 
 
 def compare_command(
@@ -84,6 +86,8 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
         chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
     for name, value in chosen.items():
         words += [f"--{name}", value] * (value not in ("", _DEFAULTS.get(name)))
+    words += [word for name in entry.get("skip", ()) for word in ("--skip", name)]
+    words += [word for name in entry.get("also", ()) for word in ("--also", name)]
     return words + ["--interpret-triton"] * bool(row["interpreted"])
 
 
@@ -114,11 +118,16 @@ def pins(setup: Setup, apart_from: str = "torch") -> list[str]:
     return [word for name, version in wanted.items() for word in ("--with", f"{name}=={version}")]
 
 
-def can_build(row: pd.Series) -> bool:
-    """A built-in variant's commit is one of rnnbench's, which a user's repository lacks."""
-    if row["source"] != "commit":
+def can_build(row: pd.Series, at: pd.Series | None = None) -> bool:
+    """Its series, `at` another row's commit or at its own.
+
+    A built-in variant's commit is one of rnnbench's, which needs a worker to be measured.
+    """
+    run = row if at is None else at
+    if run["source"] != "commit":
         return False
-    return pd.notna(row["target"]) or resolve_commit(Path(), row["commit"]) is not None
+    worker = f"{run['commit']}:rnnbench/measure/worker.py"
+    return pd.notna(row["target"]) or ask_git(Path(), "cat-file", "-e", worker) is not None
 
 
 def _torch_at_hand() -> str:
@@ -143,6 +152,10 @@ def run_command(row: pd.Series, setup: Setup, chosen: list[str]) -> Command:
     if can_build(row):
         flags, torch = built_with(row, setup)
         return Command(shlex.join(["rnnbench", "run", row["commit"][:12], *flags, *chosen]), torch)
+    return _of_working_tree(row, setup, chosen)
+
+
+def _of_working_tree(row: pd.Series, setup: Setup, chosen: list[str]) -> Command:
     text = shlex.join(["rnnbench", "run", *pins(setup, ""), *chosen])
     return Command(text, not_at_hand([setup]), row["source"] != "commit")
 

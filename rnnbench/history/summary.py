@@ -93,7 +93,12 @@ def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> 
         marks = "".join(f" [{mark}]" for mark in finding.marks)
         lines += ["", f"{'!' if finding.needs_attention else '-'} {finding.title}{marks}"]
         notes = "; ".join(finding.notes), finding.subject, finding.reason, finding.accepted
-        details = [*notes, *_members(finding), "; ".join(map(str, finding.operators))]
+        details = [
+            *notes,
+            finding.earlier,
+            *_members(finding),
+            "; ".join(map(str, finding.operators)),
+        ]
         details += [f"$ {command}" for command in (finding.command, finding.bisect) if command]
         lines += [f"    {line}" for line in (*details, finding.command_note) if line]
     if len(findings) > most:

@@ -1,6 +1,7 @@
 """The verdict on a benchmark's series. Its figures are always those of the run that is timed."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +20,16 @@ from rnnbench.judge.sweep.trials import main_trial, short_size
 from rnnbench.recurrences.recurrence import Recurrence
 
 
-def series_report(judgement: Judgement, about: About) -> Report:
+class SeriesCheck(NamedTuple):
+    report: Report  # with the figures of the run that is timed
+    deciding: Report  # with those of the trial that gave the verdict
+    sweep: Sweep | None
+
+
+def series_check(judgement: Judgement, about: About) -> SeriesCheck:
     report = report_of(judgement, about)
     if not (sweep := judgement.sweep):
-        return report
+        return SeriesCheck(report, report, None)
     main = main_trial(sweep)
     own = [
         r for r in judgement.records if r.trial and r.trial.measures and r.trial.size == main.size
@@ -31,7 +38,8 @@ def series_report(judgement: Judgement, about: About) -> Report:
     details = report.details.copy()
     if "along_time" in timed.details:
         details["along_time"] = timed.details["along_time"]
-    return replace(report, tensors=timed.tensors, limit=timed.limit, details=details)
+    stored = replace(report, tensors=timed.tensors, limit=timed.limit, details=details)
+    return SeriesCheck(stored, report, sweep)
 
 
 def check_at(
@@ -41,7 +49,7 @@ def check_at(
     device: torch.device,
     dtype: torch.dtype | None,
     scope: Scope,
-) -> Report:
+) -> SeriesCheck:
     """At one size, with ordinary inputs. Only a bad `recurrence` raises."""
 
     def build() -> Sweep:
@@ -54,7 +62,13 @@ def check_at(
         return sweep
 
     judgement = judged(name_of(impl), [device], build)
-    report = series_report(judgement, about(impl, judgement, device, dtype))
+    found = series_check(judgement, about(impl, judgement, device, dtype))
+    return found._replace(report=_with_own_figures(found.report, judgement, size, device))
+
+
+def _with_own_figures(
+    report: Report, judgement: Judgement, size: Size, device: torch.device
+) -> Report:
     if not (sweep := judgement.sweep) or not report.tensors:
         return report
     reached = any(r.trial and r.trial.size == size for r in judgement.records)

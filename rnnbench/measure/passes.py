@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +12,18 @@ from torch.nn.utils.rnn import PackedSequence
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import format_of
 from rnnbench.judge.subjects.cases import case_inputs
+from rnnbench.judge.subjects.draws import Size
 from rnnbench.judge.subjects.inputs import LOSS, Arguments
 from rnnbench.judge.subjects.protocol import cotangent_name
 from rnnbench.judge.subjects.torch.binding import Impl
 from rnnbench.judge.subjects.torch.cell import CellCode, case_how, packed
 from rnnbench.judge.subjects.torch.code import FunctionCode
-from rnnbench.judge.subjects.torch.nests import is_inexact, named_tensors
+from rnnbench.judge.subjects.torch.drawing import Drawing
+from rnnbench.judge.subjects.torch.isolation import isolated
+from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
 from rnnbench.judge.subjects.torch.subject import NO_BACKWARD_IN_EVALUATION, TorchSubject
-from rnnbench.judge.subjects.torch.tensors import laid_out, to_tensor
+from rnnbench.judge.subjects.torch.tensors import converted, laid_out, to_tensor
+from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.variant import as_tuple
 
@@ -59,6 +64,22 @@ def layer_step(
             _backward([output, *as_tuple(final)], cotangents, leaves)
 
         yield train if training else torch.no_grad()(lambda: layer.forward(x, state, case))
+
+
+def timed_call(
+    impl: Any, recurrence: Recurrence, size: Size, device: torch.device, dtype: torch.dtype | None
+) -> tuple[FunctionCode, Arguments]:
+    """With the inputs that `check_at` judges. A module is cast and moved in place."""
+    code = FunctionCode(impl)
+    code.module._apply(lambda t: converted(t, device, dtype))  # `to` would make complex real
+    with isolated(device):
+        given = Drawing.of(recurrence, code, device, dtype).arguments(size)
+
+    def leaf(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        learns = recurrence.gradients and is_inexact(tensor)
+        return converted(tensor, None, dtype).requires_grad_(learns)
+
+    return code, mapped(given, leaf)
 
 
 @contextmanager

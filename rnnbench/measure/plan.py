@@ -57,6 +57,12 @@ class Plan:
     # What to leave out of the verdict and add to it, each by a pattern of series ids.
     skip: Mapping[str, Sequence[str]] = field(default_factory=dict)
     also: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # likewise
+
+    def threshold(self, series: str) -> float | None:
+        """That of the last pattern that matches."""
+        found = [own for key, own in self.thresholds.items() if fnmatchcase(series, key)]
+        return found[-1] if found else None
 
     def scope(self, series: Series, regimes: Iterable[str] | None = None) -> Scope:
         """A series that has no `regimes` passes over the names of other series' regimes."""

@@ -8,15 +8,17 @@ from contextlib import suppress
 
 import torch
 
+from rnnbench.cases.formats import format_of
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Metric, Series
-from rnnbench.judge.report import Report
+from rnnbench.judge.report import Report, Where
 from rnnbench.measure import timing
+from rnnbench.measure.answers import answer_of, buffers_of
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.operators import count_operators
 from rnnbench.measure.plan import MODEL_CHECK
 from rnnbench.measure.subjects import Ready
-from rnnbench.store.entries import Entry, Measurement, Operators
+from rnnbench.store.entries import Entry, Fault, Measurement, Operators
 from rnnbench.verdicts import STATUS
 
 _SLOWEST_COUNTED = 2.0  # seconds. The profile of a slower step may take minutes to read.
@@ -76,7 +78,8 @@ def compile_time(ready: Ready, device: torch.device) -> Measurement:
 
 def judgement(ready: Ready, series: Series) -> Entry:
     """One judgement gives all three error metrics."""
-    report = ready.judge()
+    buffers = buffers_of(ready.module, ready.twin, format_of(series.dtype))
+    report, deciding, sweep = ready.judge()
     entry: Entry = {
         "shape": ready.shape,
         "verdict": report.verdict,
@@ -91,13 +94,37 @@ def judgement(ready: Ready, series: Series) -> Entry:
         entry["metrics"] = {n: own | {"shape": MODEL_CHECK} for n, own in entry["metrics"].items()}
     if report.verdict in STATUS:
         return entry
-    keys = ("error", "floor", "relative_error")
-    tensors = {name: [float(f"{t[key]:.3g}") for key in keys] for name, t in report.tensors.items()}
+    if sweep:
+        entry["metrics"]["drift"]["answer"] = answer_of(sweep, report, buffers)
+    if report.verdict == "wrong":
+        entry["fault"] = _fault(deciding)
     details = {key: value for key, value in report.details.items() if key != "kernel"}
-    entry["report"] = {"limit": report.limit, "tensors": tensors, "details": details}
+    entry["report"] = {"limit": report.limit, "tensors": _figures(report), "details": details}
     if report.cause:
         entry["report"]["advice"] = report.advice
     return entry
+
+
+def of_other_sizes(ready: Ready) -> Entry:
+    assert ready.check_other_sizes
+    report = ready.check_other_sizes()
+    where = f"Where: {report.where}." if report.where and str(report.where) else ""
+    reason = f"{report.reason} {where}".strip() if not report else ""
+    entry: Entry = {"verdict": report.verdict, "cause": report.cause, "reason": reason}
+    if report.verdict == "wrong":
+        entry |= {"fault": _fault(report), "report": {"advice": report.advice}}
+    return entry
+
+
+def _fault(report: Report) -> Fault:
+    where = report.where or Where.of()
+    trial = f"width {where.width}, regime {report.details.get('regime')}"
+    return Fault(seq_len=where.seq_len, trial=trial, limit=report.limit, tensors=_figures(report))
+
+
+def _figures(report: Report) -> dict[str, list[float]]:
+    keys = ("error", "floor", "relative_error")
+    return {name: [float(f"{t[key]:.3g}") for key in keys] for name, t in report.tensors.items()}
 
 
 def _errors(report: Report) -> dict[str, Measurement]:

@@ -67,6 +67,11 @@ class Judge(Request[Judged]):
 
 
 @dataclass(frozen=True)
+class CheckOtherSizes(Request[Entry]):
+    """The default check of a user's code: its verdict, cause and reason, and any fault."""
+
+
+@dataclass(frozen=True)
 class Profiled:
     memory: Measurement
     operators: dict[Metric, Operators]

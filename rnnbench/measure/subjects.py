@@ -16,21 +16,17 @@ from rnnbench.errors import UsageError
 from rnnbench.judge.cases import judge_case
 from rnnbench.judge.models import code_of, judge_model
 from rnnbench.judge.report import Report
-from rnnbench.judge.series import check_at, series_report
+from rnnbench.judge.series import SeriesCheck, check_at, series_check
 from rnnbench.judge.subjects.draws import Size
-from rnnbench.judge.subjects.inputs import Arguments
-from rnnbench.judge.subjects.torch.code import FunctionCode
-from rnnbench.judge.subjects.torch.drawing import Drawing
-from rnnbench.judge.subjects.torch.isolation import isolated
-from rnnbench.judge.subjects.torch.nests import arguments_for, is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.nests import arguments_for, named_tensors
 from rnnbench.judge.subjects.torch.placing import moved
-from rnnbench.judge.subjects.torch.tensors import converted
 from rnnbench.judge.subjects.triton.switch import interpret_triton
-from rnnbench.measure.passes import Steps, function_step, layer_step
+from rnnbench.measure.other_sizes import check_cell, check_over_lengths
+from rnnbench.measure.passes import Steps, function_step, layer_step, timed_call
 from rnnbench.measure.plan import REFERENCE, Plan, Project
 from rnnbench.measure.targets import for_recurrence, instantiate, load_recurrence, load_target
 from rnnbench.measure.tracked import recurrence_sizes
-from rnnbench.recurrences.built_in import FORMS
+from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.registry import VARIANTS
 
@@ -41,9 +37,12 @@ _SHORTEST_JUDGED = 128  # steps: two chunks of the usual kernels
 
 @dataclass(frozen=True)
 class Ready:
-    judge: Callable[[], Report]
+    judge: Callable[[], SeriesCheck]
     steps: Steps
     shape: str = ""  # a fingerprint of what it computes on
+    module: torch.nn.Module | None = None  # which holds its own weights
+    check_other_sizes: Callable[[], Report] | None = None
+    twin: Callable[[], torch.nn.Module] | None = None  # builds the module again
 
 
 def prepare(plan: Plan, project: Project, series: Series, device: torch.device) -> Ready:
@@ -56,16 +55,17 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
         interpret_triton()
     found = load_target(own, project) if own else series.variant
     if series.cell == MODEL_CELL and own:
-        return _model(found(), device, dtype, plan.scope(series))  # type: ignore[operator]
+        return _model(found, device, dtype, plan.scope(series))
     if shape and series.cell in CELLS and (own or found in VARIANTS):
         case = workload_case(series.cell, shape)
         impl, scope = instantiate(found, case), plan.scope(series)
         return Ready(
-            lambda: series_report(
+            lambda: series_check(
                 *judge_case(impl, case, device, format_of(dtype), None, scope, benchmark=True)
             ),
             partial(layer_step, impl, case, device, dtype),
             fingerprint(case.given()),
+            check_other_sizes=partial(check_cell, found, case, device, dtype, scope),
         )
     if shape and (":" in cell or cell in FORMS):
         sizes = recurrence_sizes(cell, shape)
@@ -74,7 +74,13 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
         )
         impl = _reference(recurrence) if found == REFERENCE else for_recurrence(found, cell)
         scope = plan.scope(series, recurrence.regimes)
-        return _recurrence(impl, recurrence, sizes, device, dtype, scope)
+        usual = recurrence if ":" in cell else built_in(cell)
+        return replace(
+            _recurrence(impl, recurrence, sizes, device, dtype, scope),
+            check_other_sizes=partial(
+                check_over_lengths, impl, usual, recurrence, device, dtype, scope
+            ),
+        )
     raise NotImplementedError(_UNKNOWN)
 
 
@@ -103,17 +109,16 @@ def _recurrence(
             raise NotImplementedError("its recurrence has gradients=False")
         return function_step(code, given, training)
 
-    def judge() -> Report:
-        report = check_at(impl, recurrence, judged, device, dtype, scope)
+    def judge() -> SeriesCheck:
+        found = check_at(impl, recurrence, judged, device, dtype, scope)
+        if judged == size:
+            return found
         smaller = f"Judged at {judged.seq_len} steps and {judged.batch} rows, and timed at more."
-        return (
-            report
-            if judged == size
-            else replace(report, reason=f"{report.reason} {smaller}".strip())
-        )
+        reason = f"{found.report.reason} {smaller}".strip()
+        return found._replace(report=replace(found.report, reason=reason))
 
     shapes = {name: list(t.shape) for name, t in named_tensors(given.values).items()}
-    return Ready(judge, steps, fingerprint(shapes))
+    return Ready(judge, steps, fingerprint(shapes), code.module)
 
 
 def refused_length(recurrence: Recurrence, seq_len: int) -> str:
@@ -135,32 +140,24 @@ def _size_to_judge(sizes: Mapping[str, int]) -> Size:
     return Size(seq_len, batch)
 
 
-def timed_call(
-    impl: Any, recurrence: Recurrence, size: Size, device: torch.device, dtype: torch.dtype | None
-) -> tuple[FunctionCode, Arguments]:
-    """With the inputs that `check_at` judges. A module is cast and moved in place."""
-    code = FunctionCode(impl)
-    code.module._apply(lambda t: converted(t, device, dtype))  # `to` would make complex real
-    with isolated(device):
-        given = Drawing.of(recurrence, code, device, dtype).arguments(size)
-
-    def leaf(_: str, tensor: torch.Tensor) -> torch.Tensor:
-        learns = recurrence.gradients and is_inexact(tensor)
-        return converted(tensor, None, dtype).requires_grad_(learns)
-
-    return code, mapped(given, leaf)
-
-
-def _model(made: Any, device: torch.device, dtype: torch.dtype, scope: Scope) -> Ready:
+def _made_by(function: Any) -> dict[str, Any]:
+    made = function()
     if isinstance(made, (tuple, list)):
         made = {"model": made[0], "inputs": made[1:]}
     if not isinstance(made, dict) or not {"model", "inputs"} <= made.keys():
         raise UsageError("a model's function returns (model, *inputs), or a dict with those keys")
+    return made
+
+
+def _model(function: Any, device: torch.device, dtype: torch.dtype, scope: Scope) -> Ready:
+    made = _made_by(function)
     inputs = made["inputs"] if isinstance(made["inputs"], (tuple, list)) else [made["inputs"]]
     module, loss = made["model"].to(device, dtype), made.get("loss")
     given = arguments_for(module, inputs, {})
     given = moved(code := code_of(module, given, loss), given, device, dtype)
     return Ready(
-        lambda: series_report(*judge_model(module, given, loss, scope)),
+        lambda: series_check(*judge_model(module, given, loss, scope)),
         partial(function_step, replace(code, given=None), given),
+        module=module,
+        twin=lambda: _made_by(function)["model"].to(dtype),
     )

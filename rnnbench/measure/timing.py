@@ -1,8 +1,10 @@
 """One short round of wall-clock samples. A result is the minimum over many such rounds."""
 
+import ctypes
 import math
 import mmap
 import os
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -23,6 +25,7 @@ SAMPLES = 6
 PATIENCE = 120  # paces, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
 _CACHE_BYTES = 2**28  # more than any GPU's L2 cache holds
+_MALLOC_OPTIONS = {-1: 2**31 - 1, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at their most
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 
 Wait = Callable[[], None]  # returns once the device is idle
@@ -56,6 +59,16 @@ def keep_to_one_core() -> None:
     if thread_count() == 1 and hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def keep_freed_memory() -> None:
+    """Whether glibc hands a step's memory back to the system depends on where its blocks happen to
+    lie. Where it does, each step faults it in anew, which can double its time in one process and
+    not in the next.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def sample_in_turn(call: Callable[[], Any], device: torch.device, number: int) -> float:

@@ -1,6 +1,7 @@
 """From what a project tracks to a plan. This module loads without torch."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -24,6 +25,7 @@ from rnnbench.store.entries import Shape
 
 Workloads = Mapping[str, Shape] | Sequence[str]
 BySeries = Names | Mapping[str, Names]  # for all, or by a pattern of series ids
+Thresholds = float | Mapping[str, float] | None  # in percent, likewise
 Target = str | Places
 
 
@@ -86,19 +88,38 @@ def _places(name: str, given: Target) -> Places:
 
 
 def with_scope(plan: Plan, skip: BySeries, also: BySeries) -> Plan:
+    """In addition to what it has."""
     skipped, added = (
         {pattern: as_names(names) for pattern, names in by.items() if names}
         for by in (given if isinstance(given, Mapping) else {"*": given} for given in (skip, also))
     )
     for pattern in {*skipped, *added}:
-        matching = [Series.parse(text) for text in fnmatch.filter(plan.series, pattern)]
-        if not matching:
-            raise UsageError(f"no series matches {pattern!r}; one is {plan.series[0]}")
-        names = skipped.get(pattern, ())
+        matching, names = _matching(plan, pattern), skipped.get(pattern, ())
         # A recurrence's regimes are known only once it is loaded. Its own series check the rest.
         has_regimes = any(series.cell not in (*CELLS, MODEL_CELL) for series in matching)
         Scope.of(names, added.get(pattern, ()), names if has_regimes else ())
-    return replace(plan, skip=skipped, also=added)
+    return replace(plan, skip=_joined(plan.skip, skipped), also=_joined(plan.also, added))
+
+
+def _joined(*by_patterns: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    patterns = dict.fromkeys(pattern for own in by_patterns for pattern in own)
+    return {p: as_names([name for own in by_patterns for name in own.get(p, ())]) for p in patterns}
+
+
+def with_thresholds(plan: Plan, threshold: Thresholds) -> Plan:
+    given = threshold if isinstance(threshold, Mapping) else {"*": threshold}
+    percents = {pattern: own for pattern, own in given.items() if own is not None}
+    for pattern, percent in percents.items():
+        _matching(plan, pattern)
+        if not isinstance(percent, (int, float)) or not 1 <= percent < math.inf:
+            raise UsageError(f"a threshold is a percentage from 1, such as 20; got {percent!r}")
+    return replace(plan, thresholds={pattern: own / 100 for pattern, own in percents.items()})
+
+
+def _matching(plan: Plan, pattern: str) -> list[Series]:
+    if not (found := fnmatch.filter(plan.series, pattern)):
+        raise UsageError(f"no series matches {pattern!r}; one is {plan.series[0]}")
+    return list(map(Series.parse, found))
 
 
 def _cell_names(cells: Sequence[str]) -> dict[str, str]:

@@ -8,7 +8,15 @@ from typing import Any
 from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, METRICS, UNITS, Metric
 from rnnbench.measure import requests
 from rnnbench.measure.plan import TIMEOUT, Plan, Project, method_of
-from rnnbench.measure.tracked import BySeries, Target, Workloads, project_plan, with_scope
+from rnnbench.measure.tracked import (
+    BySeries,
+    Target,
+    Thresholds,
+    Workloads,
+    project_plan,
+    with_scope,
+    with_thresholds,
+)
 
 
 def track(
@@ -21,6 +29,7 @@ def track(
     skip: BySeries = (),
     also: BySeries = (),
     devices: Sequence[str] = ("cpu", "cuda"),
+    threshold: Thresholds = None,
 ) -> type:
     """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
 
@@ -30,10 +39,11 @@ def track(
     function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
     `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
     `skip` and `also` are those of `check`, for all series or by patterns such as "gla/mine/*".
+    `threshold` is the percentage by which a time or memory may grow, given likewise.
     Any target may be a list of places, of which the first that a commit has serves.
     """
     plan = project_plan(variants or {}, workloads, models, dtypes, interpret_triton, devices)
-    return benchmarks_for(with_scope(plan, skip, also))
+    return benchmarks_for(with_thresholds(with_scope(plan, skip, also), threshold))
 
 
 def track_series(series: Sequence[str]) -> type:

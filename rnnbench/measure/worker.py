@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import random
 import re
 import sys
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from multiprocessing.connection import Client
 from threading import Lock
 from typing import cast
 
+import numpy as np
 import torch
 
 from rnnbench.cases.arrays import LIMIT_VARIABLE
@@ -31,6 +33,7 @@ from rnnbench.measure.places import NoTargetError, locate
 from rnnbench.measure.plan import method_of
 from rnnbench.measure.requests import Failure, Judged, Reply, Request, Start, Started
 from rnnbench.measure.subjects import Ready, prepare
+from rnnbench.store.entries import Entry
 from rnnbench.verdicts import STATUS
 from rnnbench.versions import import_lazy_parts
 
@@ -67,7 +70,8 @@ class Worker:
         self._warm: tuple[Metric, Step, int] | None = None  # with the calls that make a sample
         self._built = ExitStack()
         torch.set_num_threads(thread_count())
-        torch.manual_seed(0)
+        for seed in (torch.manual_seed, np.random.seed, random.seed):  # of a model's own weights
+            seed(0)
 
     def answer(self, request: Request[Reply]) -> Reply | Failure:
         try:
@@ -87,6 +91,8 @@ class Worker:
                 return locate(self.plan, self.project, self.series, self.device)
             case requests.Judge():
                 return self._judged()
+            case requests.CheckOtherSizes():
+                return _plain(probes.of_other_sizes(self._ready))
             case requests.Profile():
                 return requests.Profiled(*probes.profile(self._ready, self.device), self._modules())
             case requests.Time("compile_time"):
@@ -109,8 +115,7 @@ class Worker:
             except Exception as error:
                 if needs_gpu(error):
                     return self._failure(error)
-        # Without torch's and numpy's own types, which the runner may lack.
-        return Judged(json.loads(json.dumps(entry)), self._modules())
+        return Judged(_plain(entry), self._modules())
 
     def _may_need_gpu(self) -> bool:
         return self.device.type == "cpu" and self.series.variant in self.plan.targets
@@ -129,6 +134,7 @@ class Worker:
         if self._warm is None or self._warm[0] != metric:
             self._built.close()
             timing.keep_to_one_core()
+            timing.keep_freed_memory()
             gc.disable()
             step = self._built.enter_context(self._ready.steps(metric == "train_time"))
             self._warm = metric, step, timing.warm_up(step, wait)
@@ -146,6 +152,11 @@ class Worker:
                 home = next(iter(facts.get("__path__") or ()), facts.get("__file__"))
                 found |= {name: home} if isinstance(home, str) else {}
         return found
+
+
+def _plain(entry: Entry) -> Entry:
+    """Without torch's and numpy's own types, which the runner may lack."""
+    return cast(Entry, json.loads(json.dumps(entry)))
 
 
 def _with_memory_advice(reason: str) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from rnnbench.cases.series import Series
 from rnnbench.errors import UsageError
 from rnnbench.git import resolve_commit
-from rnnbench.history.compare.noise import unpaired_margins
+from rnnbench.history.change.noise import APART, sigmas_for, unpaired_margins
 from rnnbench.runner.bench import Bench, Key, open_bench
 from rnnbench.runner.builds.build import UnavailableError
 from rnnbench.runner.builds.commits import Commits
@@ -32,26 +32,35 @@ from rnnbench.store.entries import (
     parts_in_words,
 )
 
-RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4, new_servers=False)
+_RECORDING = Effort(stages=3, restarts=2, seconds=0.2, fewest_pairs=4, new_servers=False)
 _SURE = 0.015  # a ratio with a smaller standard error is not measured again,
 _SUSPECT = 0.04  # unless it has moved this far from that of the nearest earlier build
 _MOST_TRIES = 4  # builds for one series
-_LEAST_OF_PACKAGES = 1.3  # times taken days apart differ by this much, whatever their noise
 
 
-def is_unsure(estimate: Estimate, moved: float, stage: int) -> bool:
-    return estimate.error > _SURE or (stage == 0 and abs(moved) > _SUSPECT)
+def recording_turns(
+    sides: Sequence[Bench], keys: Sequence[Key], moved: Callable[[Key, Estimate], float]
+) -> dict[Key, Estimate]:
+    """Two environments always get a second pass, from new servers. `moved` is a log ratio."""
+    are_apart = sides[0].build.env.requirements != sides[1].build.env.requirements
+
+    def is_open(key: Key, estimate: Estimate, stage: int) -> bool:
+        is_suspect = are_apart or abs(moved(key, estimate)) > _SUSPECT
+        return estimate.error > _SURE or (stage == 0 and is_suspect)
+
+    return in_turns(sides, keys, replace(_RECORDING, new_servers=are_apart), is_open)
 
 
 def chained(estimate: Estimate, beside: str, its_own: Relative | None) -> Relative:
     """A build with no ratio of its own becomes the baseline."""
     start = its_own or Relative(ratio=1.0, noise=0.0, baseline=beside, beside=beside)
-    return Relative(
+    relative = Relative(
         ratio=float(f"{start['ratio'] * math.exp(estimate.change):.4g}"),
         noise=round(math.hypot(start["noise"], estimate.error), 4),
         baseline=start["baseline"],
         beside=beside,
     )
+    return relative | {"passes": estimate.passes} if estimate.passes > 1 else relative
 
 
 class Baselines:
@@ -104,15 +113,14 @@ class Baselines:
         def ratio(key: Key, estimate: Estimate) -> Relative:
             return chained(estimate, stored.name, theirs[key]["metrics"][key[1]].get("relative"))
 
-        def is_open(key: Key, estimate: Estimate, stage: int) -> bool:
-            moved = math.log(ratio(key, estimate)["ratio"] / self._earlier.last(key))
-            return is_unsure(estimate, moved, stage)
+        def moved(key: Key, estimate: Estimate) -> float:
+            return math.log(ratio(key, estimate)["ratio"] / self._earlier.last(key))
 
         with self._rebuilt(stored, theirs) as base:
             made_of = {series: _made_of(base, series) for series in base.wanted}
             changes = {key: self._changes(key, theirs[key], made_of[key[0]]) for key in keys}
             serving = [key for key in keys if made_of[key[0]] is not None]
-            found = in_turns([base, self._head], serving, RECORDING, is_open)
+            found = recording_turns([base, self._head], serving, moved)
             is_baseline = not any("relative" in e["metrics"][k[1]] for k, e in theirs.items())
             if found and is_baseline and not self._earlier.is_here(stored):
                 self._keep(base)
@@ -175,8 +183,8 @@ class Baselines:
         change = math.log(now["value"] / then["value"]) - estimate.change
         noises = [np.array([own.get("noise", math.nan)]) for own in (now, then)]
         speed = math.log(now["yardstick"] / then.get("yardstick", now["yardstick"]))
-        margin = unpaired_margins(noises, np.array([speed]), np.array([change]), np.array([True]))
-        is_gross = abs(change) > margin[0] + math.log(_LEAST_OF_PACKAGES)
+        margin = unpaired_margins(noises, np.array([speed]), np.array([change]), sigmas_for(1))
+        is_gross = abs(change) > margin[0] + math.log(APART)
         is_known = is_gross and self._earlier.is_on_like_hardware(theirs, key)
         return float(f"{math.exp(change):.4g}") if is_known else 1.0
 

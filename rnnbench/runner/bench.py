@@ -13,6 +13,7 @@ from rnnbench.measure.plan import REFERENCE, Plan, method_of
 from rnnbench.measure.requests import Failure
 from rnnbench.runner.builds.build import Build
 from rnnbench.runner.imported import Imported
+from rnnbench.runner.other_sizes import OtherSizes
 from rnnbench.runner.rounds import is_settled, joined, summarised
 from rnnbench.runner.server import FailedError, Server, Worker
 from rnnbench.store.entries import Entry, Measurement, Operators, Relative, with_metrics
@@ -21,6 +22,7 @@ from rnnbench.verdicts import STATUS
 Key = tuple[str, Metric]  # a series and a metric
 Wanted = Mapping[str, Sequence[Metric]]  # by series
 
+_SWEEP_TIMEOUTS = 15  # a whole check may take so many times as long as one measurement
 _NOT_TIMED = "it ran in Triton's interpreter, whose time and memory are not the kernel's"
 
 
@@ -39,6 +41,7 @@ class Bench(ExitStack):
         self._fatal: dict[str, Failure] = {}  # why a series is not tried again
         self._absence = {"cpu": ""}  # by device
         self._imported = Imported(build.project)
+        self._other_sizes = OtherSizes(build.plan, self._check_other_sizes)
         self._server: Server | None = None
         self._environment = {
             "torch": build.env.torch,
@@ -64,6 +67,8 @@ class Bench(ExitStack):
 
     @contextmanager
     def worker(self, series: str) -> Iterator[Worker]:
+        if series in self._fatal:
+            raise FailedError(self._fatal[series])
         with self._process(series) as (worker, started):
             if started.absence:
                 raise FailedError(Failure("unsupported", started.absence))
@@ -127,7 +132,7 @@ class Bench(ExitStack):
             self._locate(series)
             with self.worker(series) as worker:
                 judged = worker.ask(requests.Judge())
-            entry.update(judged.entry)
+            entry.update(self._other_sizes.added_to(judged.entry, series))
             self._note_packages(series, judged.modules)
         except FailedError as error:
             failure = self._noted(series, error.failure)
@@ -136,8 +141,14 @@ class Bench(ExitStack):
         gpu = hardware.gpu_model() if Series.parse(series).device.startswith("cuda") else ""
         entry.setdefault("environment", {**self._environment, "gpu": gpu or None})
         entry.update(self._origin(series))
+        if threshold := self.build.plan.threshold(series):
+            entry["threshold"] = threshold
         self.unsaved.add(series)
         return entry
+
+    def _check_other_sizes(self, series: str) -> Entry:
+        with self.worker(series) as worker:
+            return worker.ask(requests.CheckOtherSizes(), _SWEEP_TIMEOUTS)
 
     def _locate(self, series: str) -> None:
         """It takes a process, which is spared where a failure would be the commit's own."""
@@ -164,6 +175,10 @@ class Bench(ExitStack):
             entry["case"] = plan.shape(one)
             if plan.interpret_triton and one.device == "cpu":
                 entry["interpret_triton"] = True
+        if skip := plan.scope(one).skip:
+            entry["skip"] = list(skip)
+        if also := plan.scope(one).also:
+            entry["also"] = list(also)
         return entry
 
     def made_of(self, series: str) -> Entry:
@@ -188,8 +203,6 @@ class Bench(ExitStack):
         """In one process, since starting one costs more than a short round."""
         while metrics:
             try:
-                if series in self._fatal:
-                    raise FailedError(self._fatal[series])
                 with self.worker(series) as worker:
                     while metrics:
                         self._add(series, metrics[0], worker.ask(requests.Time(metrics[0])))
@@ -211,8 +224,6 @@ class Bench(ExitStack):
             return
         self._operators[series] = {}
         try:
-            if series in self._fatal:
-                raise FailedError(self._fatal[series])
             with self.worker(series) as worker:
                 profiled = worker.ask(requests.Profile())
             self._add(series, "memory", profiled.memory)
@@ -283,6 +294,10 @@ class Bench(ExitStack):
                     by_method[self.method(metric)].append(metric)
             parts += [with_metrics(entry, own) | {"method": m} for m, own in by_method.items()]
         return parts
+
+
+def timed_in_both(base: Bench, head: Bench) -> list[Key]:
+    return [key for key in head.timed() if "rounds" in base.known(*key)]
 
 
 @contextmanager

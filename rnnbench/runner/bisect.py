@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from rnnbench.cases.series import METRICS, Series
 from rnnbench.errors import UsageError
-from rnnbench.history.compare.comparison import WORSE, Comparison, ValuePair, VerdictChange
+from rnnbench.history.change.kinds import ANSWER
+from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
 from rnnbench.history.compare.sides import axis_of, value_of
 from rnnbench.measure.plan import Plan
 from rnnbench.runner.bench import Bench, open_bench
@@ -139,6 +140,11 @@ def _in_line(build: Build, point: str, line: Sequence[str]) -> Build:
     return build
 
 
+def _metric_of(row: Row) -> str:
+    """That which has to be measured to see it."""
+    return row.metric if isinstance(row, ValuePair) and row.metric != ANSWER else "drift"
+
+
 def short(point: str) -> str:
     return point if "=" in point else point[:8]
 
@@ -156,17 +162,23 @@ class _Trial:
     def narrowed(self, bad: Decision) -> "_Trial":
         """To the series and the metrics in which the bad end is bad."""
         rows = self._regressions(bad.comparison) if bad.comparison else []
-        wanted = {row.metric if isinstance(row, ValuePair) else "drift" for row in rows}
+        wanted = set(map(_metric_of, rows))
         settings = replace(self.settings, metrics=[m for m in METRICS if m in wanted])
         series = dict.fromkeys(Series.parse(row.place.series) for row in rows)
         return replace(self, plan=self.plan.narrowed(list(series)), settings=settings, sought=rows)
 
     def _regressions(self, comparison: Comparison) -> list[Row]:
-        """More memory or a larger error is one only where that metric alone was asked for."""
-        asked = self.settings.metrics if len(self.settings.metrics) == 1 else ()
-        worse = [v for v in comparison.values if v.metric in asked and v.outcome in WORSE]
-        rows = [row for row in comparison.rows if row.regression or row in worse]
-        return [row for row in rows if isinstance(row, ValuePair) or row.head.cause != "no-target"]
+        """Drift is always measured, for the verdict. Its growth counts if it is asked for."""
+        return [
+            row
+            for row in comparison.rows
+            if row.regression
+            and (
+                _metric_of(row) in self.settings.metrics
+                if isinstance(row, ValuePair)
+                else row.head.cause != "no-target"
+            )
+        ]
 
     def decide(self, point: str) -> Decision:
         self.base.wanted = wanted = wanted_of(self.plan, self.settings)
@@ -207,11 +219,16 @@ class _Trial:
             *(f"{row.place.series}: {row.head.verdict}: {row.detail}" for row in broken),
             *(f"{gap.series}: {gap.why}" for gap in comparison.not_compared),
             *(
+                f"{place.series}: the answers can't be compared: {why}"
+                for place, why in comparison.unanswered.items()
+                if (place.series, ANSWER) in sizes
+            ),
+            *(
                 f"{value.place.series}: the machine is too noisy to tell (± {value.margin:.0%})"
                 for value in comparison.values
                 if value.ratio * (1 + value.margin)
                 > sizes.get((value.place.series, value.metric), math.inf)
-                and value.ratio * (1 + value.margin) > 1 + comparison.threshold
+                and value.ratio * (1 + value.margin) > 1 + value.threshold
                 and value.unit == "seconds"
             ),
         ]

@@ -13,13 +13,16 @@ import pandas as pd
 from rnnbench.cases.series import ERROR_METRICS, METRICS
 from rnnbench.errors import UsageError
 from rnnbench.history.accepted import Acceptance
+from rnnbench.history.accepting import with_accepted
+from rnnbench.history.change.kinds import THRESHOLD
+from rnnbench.history.change.noise import is_too_noisy, sigmas_for
+from rnnbench.history.change.values import InTurns, Paired
 from rnnbench.history.compare.compare import compare_measured
-from rnnbench.history.compare.comparison import Comparison, Gap, InTurns, Paired
-from rnnbench.history.compare.noise import sigmas_for
+from rnnbench.history.compare.comparison import Comparison, Gap
 from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, value_of
 from rnnbench.history.table.load import read_folder
 from rnnbench.measure.plan import ROUNDS, Plan
-from rnnbench.runner.bench import Bench, Key, Wanted, open_bench
+from rnnbench.runner.bench import Bench, Key, Wanted, open_bench, timed_in_both
 from rnnbench.runner.builds.build import Build, UnavailableError
 from rnnbench.runner.builds.commits import say_if_dirty
 from rnnbench.runner.builds.packages import one_of_each
@@ -28,18 +31,18 @@ from rnnbench.runner.record import Deciding, record
 from rnnbench.runner.selection import require_places
 from rnnbench.runner.settings import Settings
 from rnnbench.runner.tracked import as_named_by
-from rnnbench.store.entries import Entry
+from rnnbench.store.entries import Entry, with_metrics
 from rnnbench.store.save import save
 from rnnbench.verdicts import PASSING, with_cause
 
-_BLIND = 0.15  # a margin above this and the threshold leaves real slowdowns unseen
+_SIDES = "base", "head"
 
 
 @dataclass(frozen=True)
 class Question:
     base: str
     head: str
-    threshold: float
+    threshold: float | None  # for all series, in place of their own
     accepted: Sequence[Acceptance] = ()
     variants: Sequence[str] = ()  # those that were asked for by name
 
@@ -101,7 +104,7 @@ def gate(
     try:
         with ExitStack() as stack:
             benches = []
-            for name, own, place in zip(names, tracked, ("base", "head")):
+            for name, own, place in zip(names, tracked, _SIDES):
                 build = stack.enter_context(sides.build(name, as_named_by(plan, own), place))
                 bench = open_bench(build, wanted_of(plan, settings), settings.timeout)
                 benches.append(stack.enter_context(bench))
@@ -109,7 +112,7 @@ def gate(
     except UnavailableError as error:
         expected = settings.expected(replace(plan, series=plan.compared(question.variants)))
         gaps = [Gap(series, "", str(error)) for series in expected]
-        return Comparison(*names, not_compared=gaps, threshold=question.threshold, measured=True)
+        return Comparison(*names, not_compared=gaps, measured=True)
 
 
 def compare_benches(sides: Sequence[Bench], question: Question, settings: Settings) -> Comparison:
@@ -119,41 +122,56 @@ def compare_benches(sides: Sequence[Bench], question: Question, settings: Settin
         record(broken, settings)
         raise UnavailableError(f"{broken[-1].failure()}. Fix that, or compare one that builds")
     compared = sides[1].build.plan.compared(question.variants)
-    estimates = record(sides, settings, Deciding(compared, question.threshold)).estimates
+    thresholds = {series: _threshold(question, sides[1].build.plan, series) for series in compared}
+    estimates = record(sides, settings, thresholds).estimates
     pairs = _entry_pairs(sides, compared)
     on_gpu = [
         head["series"] for base, head in pairs if base["cause"] == head["cause"] == "needs-gpu"
     ]
     if len(on_gpu) < len(pairs):  # or else nothing was tried, which is no pass
         compared = [series for series in compared if series not in on_gpu]
-    timed = [key for key in sides[1].timed() if key in sides[0].timed() and key[0] in compared]
+    timed = [key for key in timed_in_both(*sides) if key[0] in compared]
     times: Paired = {
-        (series, metric): InTurns(change, sigmas_for(len(timed)) * error, *typical)
-        for (series, metric), (change, error, *typical) in estimates.items()
+        key: InTurns(own.change, sigmas_for(len(timed)) * own.error, own.base, own.head)
+        for key, own in estimates.items()
     }
     untimed = [key for key in timed if key not in estimates]
-    tables = [_table(side, compared, untimed, settings) for side in sides]
-    names, entries = (question.base, question.head), [side.results(compared) for side in sides]
-    found = compare_measured(names, tables, entries, times, question.threshold, question.accepted)
-    gaps = [*found.not_compared, *_too_noisy(times, math.log1p(question.threshold))]
+    with tempfile.TemporaryDirectory() as scratch:
+        tables = _tables(Path(scratch), sides, compared, untimed, settings)
+        names = question.base, question.head
+        found = compare_measured(Path(scratch), names, tables, times, question.threshold)
+    gaps = [*found.not_compared, *_too_noisy(times, thresholds)]
     gaps += [Gap(*key, "one side died or hung while it was timed in turns") for key in untimed]
     if set(settings.metrics) & set(ERROR_METRICS):
         gaps += _unjudged(pairs)
     notes = [f"{series} runs only on a GPU" for series in on_gpu if series not in compared]
-    return replace(found, not_compared=gaps, notes=[*found.notes, *notes, *_standing_faults(pairs)])
+    notes += _standing_faults(pairs, found)
+    found = replace(found, not_compared=gaps, notes=[*found.notes, *notes])
+    return with_accepted(found, settings.results, question.accepted)
 
 
-def _table(
-    side: Bench, compared: Sequence[str], without: Sequence[Key], settings: Settings
-) -> pd.DataFrame:
-    """What this side has just measured, as stored results are read."""
-    entries = side.to_store(compared)
-    for entry in entries:
-        metrics = entry["metrics"].items()
-        entry["metrics"] = {m: own for m, own in metrics if (entry["series"], m) not in without}
-    with tempfile.TemporaryDirectory() as scratch:
-        save(Path(scratch), settings.run_of(side.build, True), entries)
-        return read_folder(Path(scratch))[0]
+def _threshold(question: Question, plan: Plan, series: str) -> float:
+    if question.threshold is not None:
+        return question.threshold
+    return plan.threshold(series) or THRESHOLD
+
+
+def _tables(
+    scratch: Path,
+    sides: Sequence[Bench],
+    compared: Sequence[str],
+    without: Sequence[Key],
+    settings: Settings,
+) -> list[pd.DataFrame]:
+    """What each side has just measured, as stored results are read."""
+    for name, side in zip(_SIDES, sides):
+        entries = [
+            with_metrics(own, (m for m in own["metrics"] if (own["series"], m) not in without))
+            for own in side.to_store(compared)
+        ]
+        save(scratch / name, settings.run_of(side.build, True), entries)
+    rows = read_folder(scratch)[0]
+    return [rows[rows["file"].str.startswith(name)] for name in _SIDES]
 
 
 def _entry_pairs(sides: Sequence[Bench], compared: Sequence[str]) -> list[tuple[Entry, Entry]]:
@@ -173,20 +191,22 @@ def _unjudged(pairs: Sequence[tuple[Entry, Entry]]) -> list[Gap]:
     ]
 
 
-def _standing_faults(pairs: Sequence[tuple[Entry, Entry]]) -> list[str]:
-    return [
-        f"{head['series']}: {with_cause('wrong', head['cause'])}, and was wrong on BASE too"
-        for base, head in pairs
-        if base["verdict"] == head["verdict"] == "wrong"
-    ]
+def _standing_faults(pairs: Sequence[tuple[Entry, Entry]], found: Comparison) -> list[str]:
+    changed, notes = {change.place.series for change in found.verdicts}, []
+    for head in (head for _, head in pairs if head["series"] not in changed):
+        if head["verdict"] == "wrong":
+            notes.append(
+                f"{head['series']}: {with_cause('wrong', head['cause'])}, and was wrong on BASE too"
+            )
+        elif (others := head.get("other_sizes")) and others["verdict"] not in PASSING:
+            notes.append(f"{head['series']}: {head['reason']}")
+    return notes
 
 
-def _too_noisy(paired: Paired, limit: float) -> list[Gap]:
+def _too_noisy(paired: Paired, thresholds: Deciding) -> list[Gap]:
+    said = "the machine is too noisy to tell (± {:.0%}); try a quieter one"
     return [
-        Gap(
-            *key,
-            f"the machine is too noisy to tell (± {math.expm1(margin):.0%}); try a quieter one",
-        )
-        for key, (change, margin, *_) in paired.items()
-        if margin > max(_BLIND, limit) and change + margin > limit and change < margin
+        Gap(*key, said.format(math.expm1(own.margin)))
+        for key, own in paired.items()
+        if is_too_noisy(own.change, own.margin, thresholds[key[0]])
     ]

@@ -1,15 +1,16 @@
 """Measures builds, and saves as it goes. Every command that measures only chooses the builds."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from rnnbench import hardware
-from rnnbench.history.compare.noise import sigmas_for
+from rnnbench.history.change.noise import sigmas_for
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.tracking import describe, metrics_of
-from rnnbench.runner.baselines import RECORDING, Baselines, chained, is_unsure
-from rnnbench.runner.bench import Bench, Key
+from rnnbench.runner.baselines import Baselines, chained, recording_turns
+from rnnbench.runner.bench import Bench, Key, timed_in_both
 from rnnbench.runner.builds.packages import in_words
 from rnnbench.runner.builds.source import fresh_source, working_source
 from rnnbench.runner.imported import versions_in
@@ -24,12 +25,8 @@ from rnnbench.store.save import read_record, save, save_benchmarks, save_machine
 DECIDING = Effort(stages=5, restarts=3, seconds=0.7, fewest_pairs=12, new_servers=True)
 
 
-@dataclass(frozen=True)
-class Deciding:
-    """Asks for turns until it is clear whether these series got slower by more than a threshold."""
-
-    series: Collection[str]
-    threshold: float
+# Asks for turns until it is clear whether each of these series got slower than its threshold.
+Deciding = Mapping[str, float]
 
 
 @dataclass
@@ -42,6 +39,15 @@ def record(
     benches: Sequence[Bench], settings: Settings, deciding: Deciding | None = None
 ) -> Recorded:
     """Each later build takes turns with the first. What a bench has is not measured again."""
+    with _measured(benches, settings) as recorded:
+        if timed := [bench for bench in benches if bench.timed()]:
+            _relate(timed, settings, deciding, recorded)
+    return recorded
+
+
+@contextmanager
+def _measured(benches: Sequence[Bench], settings: Settings) -> Iterator[Recorded]:
+    """Takes the rounds. Their times count as finished once the block is."""
     recorded, finished = Recorded(), False
     for bench in benches:
         prepare_folder(bench.build.plan, settings)
@@ -49,12 +55,11 @@ def record(
     try:
         for number in range(settings.rounds):
             _take_round(benches, number, settings, recorded)
-        _relate([bench for bench in benches if bench.timed()], settings, deciding, recorded)
+        yield recorded
         finished = True
     finally:  # also after Ctrl-C
         for bench in benches:
             _save(bench, bench.wanted if finished else bench.unsaved, settings, recorded, finished)
-    return recorded
 
 
 def prepare_folder(plan: Plan, settings: Settings) -> None:
@@ -92,21 +97,20 @@ def _relate(
     benches: Sequence[Bench], settings: Settings, deciding: Deciding | None, recorded: Recorded
 ) -> None:
     def keep(baseline: Bench) -> None:
-        record([baseline], replace(settings, asked="", relating=False))
+        with _measured([baseline], replace(settings, asked="")):
+            pass
 
-    if not (benches and settings.relating):
-        return
     first, *later = benches
     Baselines(first, settings, keep).relate(first.timed(), sparing=deciding is not None)
     for bench in later:
-        keys = [key for key in bench.timed() if key in first.timed()]
+        keys = timed_in_both(first, bench)
         recorded.estimates = _turns([first, bench], keys, deciding)
         for key, estimate in recorded.estimates.items():
             is_alike = first.entries[key[0]].get("shape") == bench.entries[key[0]].get("shape")
             if is_alike and bench.build.name != first.build.name:
                 its_own = first.known(*key).get("relative")
                 bench.set_relative(key, chained(estimate, first.build.name, its_own))
-        if not deciding:
+        if deciding is None:
             alone = [key for key in bench.timed() if "relative" not in bench.known(*key)]
             Baselines(bench, settings, keep).relate(alone)
 
@@ -114,15 +118,13 @@ def _relate(
 def _turns(
     sides: Sequence[Bench], keys: list[Key], deciding: Deciding | None
 ) -> dict[Key, Estimate]:
-    if not deciding:
-        return in_turns(
-            sides, keys, RECORDING, lambda _, found, n: is_unsure(found, found.change, n)
-        )
-    keys, limit = [key for key in keys if key[0] in deciding.series], math.log1p(deciding.threshold)
+    if deciding is None:
+        return recording_turns(sides, keys, lambda _, found: found.change)
+    keys = [key for key in keys if key[0] in deciding]
 
-    def is_open(_: Key, found: Estimate, stage: int) -> bool:
+    def is_open(key: Key, found: Estimate, stage: int) -> bool:
         """A time that may be past the threshold is measured again before it counts."""
-        margin = sigmas_for(len(keys)) * found.error
+        margin, limit = sigmas_for(len(keys)) * found.error, math.log1p(deciding[key[0]])
         return found.change + margin > limit and (stage == 0 or found.change - margin < limit)
 
     return in_turns(sides, keys, DECIDING, is_open)
@@ -160,9 +162,8 @@ def _beside_stored(bench: Bench, entries: list[Entry], settings: Settings) -> li
         for metric in entry["metrics"]:
             old = stored.get((entry["series"], entry["method"], metric), {})
             is_there = old and is_whole(old["metrics"][metric])
-            if (
-                is_there and "packages" in old and "packages" not in entry
-            ):  # it failed before it could tell them
+            # One that failed at once could not tell its packages.
+            if is_there and "packages" in old and "packages" not in entry:
                 entry["packages"] = versions_in(build.env, old["packages"])
             if is_there and (own := changed_parts(old, entry)):
                 changes |= own

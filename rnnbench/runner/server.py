@@ -140,13 +140,14 @@ class Worker:
         self._process = cast(int, self._receive(TIMEOUT))
         self._is_busy = False
 
-    def ask(self, request: Request[Reply]) -> Reply:
+    def ask(self, request: Request[Reply], timeouts: int = 1) -> Reply:
         """A `Failure`, a crash and a hang are raised."""
         self._is_busy = True
         with suppress(OSError):  # it has died, and receiving tells how
             self._connection.send(request)
         # A timeout that is too short for any answer must not make a GPU seem to be here.
-        reply = self._receive(max(self._timeout, TIMEOUT if isinstance(request, Start) else 0))
+        least = TIMEOUT if isinstance(request, Start) else 0
+        reply = self._receive(max(timeouts * self._timeout, least))
         self._is_busy = False
         if isinstance(reply, Failure):
             raise FailedError(reply)

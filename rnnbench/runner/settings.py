@@ -45,7 +45,6 @@ class Settings:
     existing: bool = False  # no environment is built
     again: bool = False  # what is stored is measured anew, and replaced
     rounds: int = MOST_ROUNDS  # of timing, at the most
-    relating: bool = True  # times are also taken in turns
 
     @property
     def machine_folder(self) -> Path:

@@ -41,6 +41,7 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         any(plan.interpret_triton for plan in present),
         present[-1].skip,
         present[-1].also,
+        present[-1].thresholds,
     )
 
 

@@ -9,14 +9,13 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rnnbench.cases.series import Metric
 from rnnbench.measure.requests import Turn
 from rnnbench.runner.bench import Bench, Key
-from rnnbench.runner.progress import progress
+from rnnbench.runner.progress import progress, say_once
 from rnnbench.runner.server import FailedError, Worker
 
 _BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
@@ -38,6 +37,7 @@ class Estimate(NamedTuple):
     error: float  # its standard error
     base: float  # with `head`, the seconds of a typical pair of samples
     head: float
+    passes: int = 1  # each from servers of its own
 
 
 def estimate(taken: Sequence[Pairs]) -> Estimate:
@@ -61,33 +61,38 @@ def in_turns(
 ) -> dict[Key, Estimate]:
     """A time is measured again while `is_open` after that stage. One that fails is left out."""
     taken: dict[Key, list[Pairs]] = defaultdict(list)
-    ways = defaultdict[str, list[_Way]](lambda: [_together, _by_process])
+    apart, failed = set[str](), set[str]()  # series
     for stage in range(effort.stages):
         for side in sides if keys and stage and effort.new_servers else ():
             side.start()
         every = list(dict.fromkeys(series for series, _ in keys)) * effort.restarts
         for series in progress(every, "timing again" if stage else "timing in turns"):
             metrics = [metric for own, metric in keys if own == series]
-            while ways[series]:
-                with suppress(FailedError):
-                    for metric, pairs in zip(
-                        metrics, ways[series][0](sides, series, metrics, effort)
-                    ):
-                        taken[series, metric].append(pairs)
-                    break
-                del ways[series][0]
+            try:
+                found = [] if series in failed else _take(sides, series, metrics, effort, apart)
+                for metric, pairs in zip(metrics, found):
+                    taken[series, metric].append(pairs)
+            except FailedError:
+                failed.add(series)
         keys = [key for key in keys if key in taken and is_open(key, estimate(taken[key]), stage)]
-    return {key: estimate(own) for key, own in taken.items()}
+    passes = {
+        key: len(own) // effort.restarts if effort.new_servers else 1 for key, own in taken.items()
+    }
+    return {key: estimate(own)._replace(passes=passes[key]) for key, own in taken.items()}
 
 
-_Way = Callable[[Sequence[Bench], str, Sequence[Metric], Effort], list[Pairs]]
-
-
-def _together(
-    sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort
+def _take(
+    sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort, apart: set[str]
 ) -> list[Pairs]:
-    with sides[0].worker(series) as base, sides[1].worker(series) as head:
-        return [_samples([base, head], metric, effort) for metric in metrics]
+    """A series whose two processes fail together joins those that run `apart`."""
+    if series not in apart:
+        try:
+            with sides[0].worker(series) as base, sides[1].worker(series) as head:
+                return [_samples([base, head], metric, effort) for metric in metrics]
+        except FailedError as error:
+            say_once(f"{series} is timed one process at a time, since two at once failed: {error}")
+            apart.add(series)
+    return _by_process(sides, series, metrics, effort)
 
 
 def _by_process(

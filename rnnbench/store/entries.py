@@ -21,6 +21,31 @@ class Relative(TypedDict):
     beside: str  # the build with which it took turns: the baseline, or one with a known ratio
     # Where `beside` could not be rebuilt on its own packages: the factor that is down to those.
     packages: NotRequired[float]
+    passes: NotRequired[int]  # where the turns were taken again, from new servers
+
+
+class Sketch(TypedDict):
+    """Of several tensors together. Both sizes are norms."""
+
+    numbers: str
+    layout: str  # a fingerprint of their shapes. Sketches of other layouts don't compare.
+    size: float
+    rounding: float  # how far rounding may move them
+
+
+class Answer(TypedDict, total=False):
+    """What a series was given and what it computed, or else why that is `lacking`."""
+
+    has_reference: bool
+    evaluating: bool  # it had to be put in evaluation mode to be free of noise
+    weights: Sketch
+    buffers: Sketch  # those that were drawn at random
+    inputs: Sketch
+    outputs: Sketch
+    gradients: Sketch
+    evaluated: Sketch  # the outputs in evaluation mode, of a module that is training
+    names: list[str]  # fingerprints of the weights' names: in their order, and sorted
+    lacking: str
 
 
 class Measurement(TypedDict, total=False):
@@ -30,6 +55,7 @@ class Measurement(TypedDict, total=False):
     verdict: Verdict
     reason: str
     shape: str  # where it differs from its entry's
+    answer: Answer  # of the drift
     # Of a time:
     rounds: list[list[float]]  # each round's samples
     number: int  # of calls in a sample
@@ -51,6 +77,22 @@ class StoredReport(TypedDict, total=False):
     advice: str
 
 
+class Fault(TypedDict):
+    """The trial that showed a series to be wrong, which need not be the timed one."""
+
+    seq_len: int | None
+    trial: str  # what else tells it from others
+    limit: float
+    tensors: dict[str, list[float]]
+
+
+class OtherSizes(TypedDict):
+    """What the default check said of a user's code, where it didn't find it wrong."""
+
+    verdict: Verdict
+    reason: str
+
+
 class Entry(TypedDict, total=False):
     """One run's measurements of one series."""
 
@@ -65,6 +107,9 @@ class Entry(TypedDict, total=False):
     kernel: str | None
     shape: str  # a fingerprint of the workload
     report: StoredReport
+    fault: Fault
+    other_sizes: OtherSizes
+    threshold: float  # for its times and its memory, where `track` set one
     unbuilt: bool  # its commit did not build or start, so nothing was tried
     packages: dict[str, str]  # the version or fingerprint of each that a user's code imported
     lent: dict[str, str]  # the fingerprint of each file that came from the working tree
@@ -74,6 +119,8 @@ class Entry(TypedDict, total=False):
     case: Shape | None
     recurrence: str
     interpret_triton: bool
+    skip: list[str]
+    also: list[str]
 
 
 def with_metrics(entry: Entry, names: Iterable[str]) -> Entry:

@@ -35,8 +35,22 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def results_folder(given: Path | None) -> Path:
+def project_of(folder: Path) -> Path | None:
+    """The nearest folder at or above it that has an asv configuration or is a repository's top."""
+    above = (folder.resolve(), *folder.resolve().parents)
+    return next((own for own in above if config_path(own) or (own / ".git").exists()), None)
+
+
+def results_folder(given: Path | None, project: Path = Path()) -> Path:
     if given is not None:
         return given
-    config = read_config(Path())
-    return Path(config.get("results_dir", "results") if config else DEFAULT_RESULTS)
+    config = read_config(project)
+    return project / str(config.get("results_dir", "results") if config else DEFAULT_RESULTS)
+
+
+def results_to_read(given: Path | None) -> Path:
+    """From a folder that has none of its own, they are those of the project around it."""
+    own, project = results_folder(given), project_of(Path())
+    if own.exists() or project in (None, Path.cwd().resolve()):
+        return own
+    return results_folder(given, project or Path())

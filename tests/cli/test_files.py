@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 
@@ -52,4 +53,7 @@ def test_the_example_with_its_records_cut_says_unknown(tmp_path):
 
 def test_no_printed_command_adds_to_the_shipped_example():
     said = rnnbench("report", "--example").stdout
-    assert "$ rnnbench" in said and "example" not in said
+    measuring = [
+        line for line in said.splitlines() if re.search("rnnbench (run|bisect)|--measure", line)
+    ]
+    assert measuring and "example" not in "".join(measuring)

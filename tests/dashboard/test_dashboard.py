@@ -166,7 +166,7 @@ def test_a_finding_between_unmeasured_commits_offers_bisect(page, tmp_path, monk
     for own, date, verdict in ((commits[0], 9, "ok"), (commits[3], 1, "error")):
         source = Source("commit", own, date_of(date), "")
         run = Run(source, "env", {"machine": "box", "python": "3.11"})
-        save(tmp_path / "results", run, [entry(verdict=verdict)])
+        save(tmp_path / "results", run, [entry(verdict=verdict, target="model.py:Mine")])
     with served(page, tmp_path / "results"):
         bisect = f"rnnbench bisect {commits[0][:12]} {commits[3][:12]}"
         expect(page.locator(".finding .command").first).to_contain_text(bisect)

@@ -2,7 +2,8 @@ import tomllib
 
 import pytest
 
-from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, known_fault, read_accepted
+from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
+from rnnbench.history.excuses import known_fault
 from rnnbench.history.table.lines import State
 
 KNOWN = '{finding = "old", reason = "known"}'
@@ -17,11 +18,14 @@ KNOWN = '{finding = "old", reason = "known"}'
         ('\ufeff# ours\r\n[[accept]]\r\nfinding = "old"\r\nreason = "known"', 1),
     ],
 )
-def test_accepting_leaves_valid_toml_with_all_that_was_there(tmp_path, before, earlier):
+def test_accepting_leaves_valid_toml_with_all_that_was_there(
+    tmp_path, monkeypatch, before, earlier
+):
+    monkeypatch.chdir(tmp_path)
     reason = "".join(map(chr, range(160))) + "é😀\\e"
     (tmp_path / FILE_NAME).write_bytes(before.encode())
-    for _ in range(2):
-        accept(tmp_path, Acceptance(reason, "0a1b2c3d", 1.5, 2), "slower\n[[accept]]")
+    for series in "ab":
+        accept(tmp_path, [Acceptance(reason, series, verdict="wrong")], "slower\n[[accept]]")
     after = (tmp_path / FILE_NAME).read_text()
     reasons = ["known"] * earlier + [reason] * 2
     assert [entry.reason for entry in read_accepted(tmp_path)] == reasons

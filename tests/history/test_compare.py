@@ -27,11 +27,21 @@ def compare(folder, *arguments):
         ({}, {"seconds": 0.5e-3}, 0),
         ({}, {"seconds": 1.3e-3, "noise": 0.3}, 0),
         ({}, {"seconds": 1.3e-3, "yardstick": 1.3e-4}, 0),
-        ({}, {"drift": 9.0}, 0),
+        ({}, {"drift": 7.0}, 0),
+        ({}, {"drift": 9.0}, 1),
+        ({"grad_error": 1e-7}, {"grad_error": 9.4e-6}, 1),
+        ({"memory": 1e3}, {"memory": 333e3}, 1),
+        ({"verdict": "inconclusive"}, {"verdict": "wrong"}, 1),
+        ({"verdict": "unsupported"}, {"verdict": "wrong"}, 1),
+        ({"verdict": "wrong", "cause": "clipped"}, {"verdict": "wrong", "cause": "row-leak"}, 1),
+        ({"verdict": "wrong", "cause": "clipped"}, {"verdict": "error"}, 1),
+        ({"shape": "small"}, {"shape": "large", "verdict": "wrong"}, 1),
+        ({}, {"series": "gru/loop/odd/float32/cpu", "verdict": "wrong"}, 1),
+        ({}, {"seconds": 1.3e-3, "threshold": 0.4}, 0),
         ({}, {"verdict": "wrong", "cause": "detached-state"}, 1),
         ({"verdict": "convention", "cause": "relu-at-zero"}, {"verdict": "error"}, 1),
         ({}, {"verdict": "unsupported"}, 1),
-        ({}, {"verdict": "inconclusive"}, 0),
+        ({}, {"verdict": "inconclusive"}, 3),
         ({"verdict": "error"}, {}, 0),
         ({"verdict": "unsupported"}, {"verdict": "unsupported"}, 3),
         ({}, {"method": "2", "seconds": 1.0}, 3),
@@ -44,7 +54,7 @@ def test_the_exit_status(tmp_path, capsys, before, after, status):
     store(tmp_path, 1, [entry(**after)])
     assert compare(tmp_path, BASE, HEAD, "--json") == status
     said = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
-    assert bool(said["not_compared"]) >= (status == 3)
+    assert status != 3 or said["not_compared"] or "unclear" in said["summary"]
 
 
 def test_the_threshold_can_be_raised(tmp_path):
@@ -99,20 +109,19 @@ def test_markdown_keeps_text_as_text(tmp_path, capsys):
 
 def test_a_side_that_fails_is_a_gap_even_where_it_is_no_regression(tmp_path):
     store(tmp_path, 0, [entry(verdict="wrong", cause="detached-state")])
-    store(tmp_path, 1, [entry(verdict="error", reason="boom")])
+    store(tmp_path, 1, [entry(verdict="unsupported")])
     found = compare_stored(tmp_path, load_results(tmp_path), commit_id(0), commit_id(1))
-    assert {gap.why for gap in found.not_compared} == {"error on HEAD"}
+    assert {gap.why for gap in found.not_compared} == {"unsupported on HEAD"}
     assert (found.exit_status, replace(found, measured=True).exit_status) == (0, 3)
 
 
-def test_a_larger_rounding_error_is_shown_and_does_not_fail(tmp_path, capsys):
+def test_a_rounding_error_fails_from_fourfold_on(tmp_path, capsys):
     for number, error in enumerate((2e-7, 6e-7, 3e-6)):
         store(tmp_path, number, [entry(grad_error=error)])
     assert compare(tmp_path) == 0
     assert "error" not in capsys.readouterr().out
-    assert compare(tmp_path, BASE, commit_id(2)) == 0
-    said = capsys.readouterr().out
-    assert "rounding error grew in 1 series" in said and "15.00    larger error" in said
+    assert compare(tmp_path, BASE, commit_id(2)) == 1
+    assert "15.00×   larger error" in capsys.readouterr().out
 
 
 def test_an_interpreted_kernel_is_compared_on_its_verdict_alone(tmp_path):

@@ -1,10 +1,12 @@
 import math
+from contextlib import chdir
 
 import numpy as np
 import pytest
 from rnnbench.dashboard.trend_chart import like_for_like
 
 from rnnbench import load_results
+from rnnbench.cli import main
 from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.summary import state_sentence
@@ -17,6 +19,12 @@ MANY = [f"lstm/v{number}/tiny/float32/cpu" for number in range(12)]
 
 def findings(folder):
     return find_findings(folder, load_results(folder), read_accepted(folder))
+
+
+def by_id(folder, finding, reason, **size):
+    """As earlier releases accepted."""
+    with chdir(folder):
+        accept(folder, [Acceptance(reason, finding=finding, **size)], "")
 
 
 def history(folder, levels, start=0, machine="box", **more):
@@ -37,7 +45,7 @@ def test_many_series_with_one_cause_are_one_finding(tmp_path):
     )
     assert found.needs_attention and found.confirmed and 0.003 < found.noise < 0.02
     assert found.command.startswith(
-        f"rnnbench compare {commit_id(9)[:12]} {commit_id(10)[:12]} --measure"
+        f"rnnbench compare {commit_id(9)[:12]} {commit_id(10)[:12]} --cell lstm --variant v6"
     )
 
 
@@ -120,7 +128,8 @@ def test_findings_along_torch_versions(tmp_path):
 
 def test_an_accepted_finding_needs_no_attention_until_it_changes(tmp_path):
     history(tmp_path, [1.0] * 8 + [1.2] * 8)
-    accept(tmp_path, findings(tmp_path)[0].acceptance('the "safe" path'), "a title")
+    with chdir(tmp_path):
+        main(["accept", findings(tmp_path)[0].id, "--reason", 'the "safe" path', "--results", "."])
     (found,) = findings(tmp_path)
     assert found.accepted == 'the "safe" path' and not found.needs_attention
     history(tmp_path, [1.6] * 8, 8)
@@ -257,7 +266,7 @@ def test_a_made_up_workload_name_is_spelled_out(tmp_path):
     series = "gru/Mine/t32-b16-i32-h64-3f4daa/float32/cpu"
     store(tmp_path, 0, [entry(series, verdict="error", target="m.py:Mine", case=case)])
     (found,) = findings(tmp_path)
-    assert "Mine GRU (32 steps, batch 16, input 32, hidden 64, no bias) fails" in found.title
+    assert ", Mine (32 steps, batch 16, input 32, hidden 64, no bias) fails" in found.title
     assert "--target m.py:Mine --seq-len 32" in found.command and "--no-bias" in found.command
 
 
@@ -296,11 +305,11 @@ def test_the_worst_series_leads_the_title_and_sets_the_rank(tmp_path):
     assert second.worst_series == "time_lone"
 
 
-def test_a_fault_names_its_environments_and_dates_and_can_be_history(tmp_path):
+def test_a_fault_names_its_environments_and_can_be_history(tmp_path):
     for number in (0, 48):
         for python, value in (("2.7", None), ("3.3", None), ("3.11", 1.0)):
             plain(tmp_path, {"time_x": value}, start=number, pins={}, python=python)
-    said = "In the runs from 2023-11-14 to 2023-11-16 with python 2.7 and python 3.3, time_x fail"
+    said = "In every run with python 2.7 and python 3.3, time_x fail"
     (found,) = findings(tmp_path)
     assert found.title == f"{said}s." and found.needs_attention
     plain(tmp_path, {"time_x": 1.0}, start=20_000, pins={})
@@ -309,13 +318,14 @@ def test_a_fault_names_its_environments_and_dates_and_can_be_history(tmp_path):
     assert not found.needs_attention and not found.recovered
 
 
-def test_a_title_names_each_machine_and_version_once(tmp_path):
+def test_a_title_names_machines_and_versions_only_where_others_differ(tmp_path):
     for torch in ("2.8.0", "2.13.0"):
         store(tmp_path, 0, [entry(verdict="error", torch=torch)], machine="node")
+    assert findings(tmp_path)[0].title.startswith("In every run, a ")
     store(tmp_path, 0, [entry()])
-    assert "with torch 2.8, 2.13 on node, a " in findings(tmp_path)[0].title
+    assert findings(tmp_path)[0].title.startswith("In every run on node, a ")
     store(tmp_path, 0, [entry(verdict="error", torch="2.8.0")], machine="other")
-    assert "with torch 2.8, 2.13 on 2 machines, a " in findings(tmp_path)[0].title
+    assert findings(tmp_path)[0].title.startswith("In every run on 2 machines, a ")
 
 
 WRONG, ERROR = {"verdict": "wrong", "cause": "detached-state"}, {"verdict": "error"}
@@ -364,7 +374,7 @@ def test_one_cause_across_variants_and_metrics_is_one_finding(tmp_path, first):
         "Still so in 2.16. It shows in 2 series."
     )
     assert found.id == old.id
-    accept(tmp_path / "new", old.acceptance("torch's"), "")
+    by_id(tmp_path / "new", old.id, "torch's", count=old.count)
     assert [f.accepted for f in findings(tmp_path / "new")] == ["torch's"]
 
 
@@ -373,12 +383,12 @@ def test_released_ids_each_accept_their_own_part_of_a_cause(tmp_path):
         state = {"verdict": verdict, "cause": "skipped-dropout" if verdict == "wrong" else None}
         series = [f"gru/{variant}/dropout-1/float32/cpu" for variant in ("compiled", "exported")]
         store(tmp_path, 0, [entry(one, torch=torch, **state) for one in series])
-    accept(tmp_path, Acceptance("known", "208060c8", count=1), "")
+    by_id(tmp_path, "208060c8", "known", count=1)
     assert [(f.id, f.needs_attention) for f in findings(tmp_path)] == [
         ("404250c0", True),
         ("208060c8", False),
     ]
-    accept(tmp_path, Acceptance("known", "404250c0", count=1), "")
+    by_id(tmp_path, "404250c0", "known", count=1)
     assert [f.accepted for f in findings(tmp_path)] == ["known"]
 
 
@@ -426,3 +436,26 @@ def test_history_runs_along_first_parents_whatever_the_dates(tmp_path):
     assert list(charted["subject"]) == ["start", "main 1", "main 2", "merge"]
     (found,) = findings(folder)
     assert (found.previous, found.start, found.unmeasured) == (made["main 2"], made["merge"], 0)
+
+
+def test_the_example_tells_each_fault_once_and_truly():
+    titles = {f.id: f.title for f in findings(ROOT / "dashboard/example") if f.needs_attention}
+    assert len(titles) == 11 and not {"fb85c482", "14c021fc"} & titles.keys()  # seen in one pass
+    assert "c7f372b3" not in {f.id for f in findings(ROOT / "dashboard/example")}
+    assert "every version that has it" in titles["208060c8"] and "GRU or LSTM" in titles["208060c8"]
+    assert "Mended in torch 2.13. Still so with torch 2.11 on intel" in titles["96a05d7f"]
+    assert "between torch 1.13.1 and 2.8" in titles["cdd9790b"]
+    assert "Still so in 2.16, by 3.4×" in titles["cdd9790b"]
+
+
+def test_a_faults_command_needs_a_gpu_only_where_the_fault_does():
+    found = findings(ROOT / "dashboard/example")
+    assert [f.id for f in found if "cuda" in f.command] == ["eb23f905"]
+
+
+def test_a_step_within_the_threshold_keeps_no_finding_open(tmp_path):
+    for number in range(24):
+        large, small = 1 + 0.5 * (8 <= number < 16), 1 + 0.04 * (number >= 8)
+        plain(tmp_path, {"time_large": large, "time_small": small}, start=number)
+    (found,) = findings(tmp_path)
+    assert found.count == 2 and found.recovered and not found.needs_attention

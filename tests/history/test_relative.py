@@ -7,8 +7,8 @@ import pytest
 
 from rnnbench import load_results
 from rnnbench.cli import main
+from rnnbench.history.change.values import InTurns
 from rnnbench.history.compare.compare import compare_measured
-from rnnbench.history.compare.comparison import InTurns
 from rnnbench.history.compare.operators import operator_changes
 from rnnbench.history.compare.wording import comparison_text
 from rnnbench.history.findings.find import find_findings
@@ -53,7 +53,8 @@ def test_pairing_or_another_baseline_makes_no_step(tmp_path):
     for number in range(15):
         baseline = [None] * 6 + [5] * 4 + [None] + [10] * 4
         more = {"relative": beside(baseline[number])} if baseline[number] else {}
-        store(tmp_path, number, [entry(seconds=(1, 2.5, 6)[number // 5], **more)])
+        speed = (1, 2.5, 6)[number // 5]
+        store(tmp_path, number, [entry(seconds=speed, yardstick=speed, **more)])
     assert findings(tmp_path) == []
 
 
@@ -106,8 +107,8 @@ def test_just_measured_operators_have_their_share_of_the_time(tmp_path):
     entries = [[entry(operators=own)] for own in (base, head)]
     for number, own in enumerate(entries):
         store(tmp_path / str(number), number, own)
-    tables = [load_results(tmp_path / name) for name in "01"]
+    tables = [rows for _, rows in load_results(tmp_path).groupby("position")]
     turns = {(SERIES, "train_time"): InTurns(np.log(2), 0.02, 1e-3, 2e-3)}
-    said = comparison_text(compare_measured(["a", "b"], tables, entries, turns))
+    said = comparison_text(compare_measured(tmp_path, ["a", "b"], tables, turns))
     assert "train_time: mm: 4 calls, 20% → 60% of the time\n" in said and "npaired" not in said
     assert str(operator_changes({"mm": [1]}, {"mm": [2]}, 2)[0]) == "mm: 1 → 2 calls"

@@ -75,3 +75,21 @@ def test_steps_that_follow_closely_are_neither_a_slope_nor_wandering():
     levels = [1] * 2 + [1.6] * 2 + [12] * 9 + [2.4] * 8 + [3.6] * 6 + [5.5] * 8
     values = levels * np.random.RandomState(0).lognormal(0, 0.04, len(levels))
     assert {4, 13, 21, 27} <= {step.index for step in find_steps(values)} <= {2, 4, 13, 21, 27}
+
+
+def hosted(random, spell):
+    """Three kinds of runner. In the `spell`, every run happens to get the fastest."""
+    levels = random.choice([1, 0.77, 0.6], 300, p=[0.7, 0.15, 0.15])
+    levels[spell] = 0.6
+    return levels * random.lognormal(0, 0.01, 300)
+
+
+@pytest.mark.parametrize("spell", [slice(100, 115), slice(280, 292), slice(296, 300)])
+def test_a_spell_on_one_kind_of_runner_is_no_step_and_hides_none(spell):
+    random, false, right = np.random.RandomState(0), 0, 0
+    for _ in range(20):
+        values = hosted(random, spell)
+        false += len(find_steps(values))
+        values[200:] *= random.uniform(1.1, 1.7)
+        right += hits([step.index for step in find_steps(values)], [200])
+    assert false <= 2 and right >= 18

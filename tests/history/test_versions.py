@@ -101,11 +101,20 @@ def test_packages_that_changed_together_are_marked_and_give_one_finding(tmp_path
     status, said = compare("fla_core=0.5", "fla_core=0.6")
     assert status == 1 and said["comparisons"][0]["detail"] == "also triton 3.7 → 3.9"
     (found,) = findings(tmp_path)
-    assert found.title.startswith("Since fla-core 0.6 (with triton 3.9), a mine scan")
+    assert found.title.startswith("Since fla-core 0.6 (with triton 3.9), mine (")
+    assert "--with fla-core==0.6 --with triton==3.9 --target k.py:mine" in found.command
+    assert "--cell k.py:scan" in found.command and "--interpret-triton" in found.command
+
+
+def test_a_slowdown_under_packages_that_changed_together_is_shown_by_two_runs(tmp_path, compare):
+    for fla, triton, seconds in (("0.4", "3.7", 1), ("0.5", "3.7", 1), ("0.6", "3.9", 2)):
+        store(
+            tmp_path, 0, [entry(KERNEL, seconds, **OWN)], pins={"fla-core": fla, "triton": triton}
+        )
+    (found,) = findings(tmp_path)
     first, second, last = found.command.split("; ")
     assert "--with fla-core==0.5 --with triton==3.7 --target k.py:mine" in first
     assert "--with fla-core==0.6 --with triton==3.9" in second
-    assert "--cell k.py:scan" in second and "--interpret-triton" in second
     assert all(own.endswith("--results .asv/again") for own in (first, second, last))
     assert compare(*last.split()[2:-2])[0] == 1
 

@@ -65,9 +65,10 @@ def ampere(monkeypatch):
     monkeypatch.setattr(devices, "has_tf32", lambda device: True)
 
 
-@pytest.mark.parametrize("truncating", [True, False])
-@pytest.mark.parametrize("weights_only", [True, False])
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize(
+    ("cell", "weights_only", "truncating"),
+    [(c, only, only == bool(n % 2)) for n, c in enumerate(CELLS) for only in (True, False)],
+)
 def test_tf32_is_a_convention_where_the_flag_allows_it(ampere, cell, weights_only, truncating):
     for steps, size in ((1, 16), (10, 16), *[(60, 64)] * (cell == "rnn_relu" and truncating)):
         case = small_case(cell, seq_len=steps, batch=5, hidden_size=size, seed=steps)

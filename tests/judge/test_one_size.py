@@ -54,13 +54,13 @@ def whole_chunks(x, g, initial_state=None):
     ],
 )
 def test_the_verdict_is_that_of_the_size(impl, seq_len, verdict, cause):
-    report = check_at(impl, SCAN, Size(seq_len, 2), CPU, torch.float32, Scope())
+    report = check_at(impl, SCAN, Size(seq_len, 2), CPU, torch.float32, Scope()).report
     assert (report.verdict, report.cause) == (verdict, cause), str(report)
 
 
 @pytest.mark.parametrize("recurrence", [SCAN, replace(SCAN, reference=None)])
 def test_the_errors_are_those_of_the_timed_run(recurrence):
-    report = check_at(scan, recurrence, Size(16, 2), CPU, torch.bfloat16, Scope())
+    report = check_at(scan, recurrence, Size(16, 2), CPU, torch.bfloat16, Scope()).report
     code, inputs = timed_call(scan, recurrence, Size(16, 2), CPU, torch.bfloat16)
     exact = SCAN.reference(**{name: t.double() for name, t in inputs.values.items()})[0]
     error = (code.call(inputs).tensors["output"] - exact).norm() / exact.norm()

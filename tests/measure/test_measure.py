@@ -128,7 +128,7 @@ worker.preload(with_dynamo=True)
 sys.setprofile(None)
 print(touched, "torch._dynamo" in sys.modules)
 """
-    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "[] True\n"
+    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == f"[] {hasattr(torch, 'compile')}\n"
 
 
 def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, tmp_path):
@@ -199,3 +199,9 @@ def test_a_size_that_fills_a_gpu_is_judged_shorter_and_says_so(monkeypatch):
     plan = Plan([], workloads={"own": {"seq_len": 512, "batch": 4, "width": 4, "heads": 4}})
     found = judged(plan, "gla/chunked/own/float32/cpu")
     assert found["verdict"] == "ok" and "Judged at 128 steps and 2 rows" in found["reason"]
+
+
+@pytest.mark.parametrize("threshold", [0.2, "20", {"gru/*": 20}, {"*": float("nan")}])
+def test_a_threshold_that_is_no_percentage_or_has_no_series_is_refused(threshold):
+    with pytest.raises(ValueError, match=r"percentage from 1|no series matches"):
+        track({"mine": ("lstm", "model.py:Mine")}, threshold=threshold)

@@ -1,5 +1,7 @@
 """A project of a few lines, whose time is that of a pause."""
 
+import pandas as pd
+
 from tests.shell import commit, replace_in, rnnbench
 
 # It sleeps, so that the other tests' load can't hide what a commit did.
@@ -14,7 +16,7 @@ def run(x, h, w):
     return torch.stack(outputs), h[None]
 """
 TARGET = ("adapter.py:run", "--cell", "rnn_tanh", "--seq-len", "3", "--hidden-size", "4")
-OWN = ("--variant", "run", "--device", "cpu", "--existing")
+OWN = ("--variant", "run", "--device", "cpu", "--existing", "--skip", "other sizes")
 TIME = (*OWN, "--metric", "train_time")
 
 
@@ -26,3 +28,8 @@ def change(project, old, new):
 def adopt(project):
     (project / "adapter.py").write_text("from layer import run")
     rnnbench("init", *TARGET, cwd=project)
+
+
+def findings(project):
+    rnnbench("report", "--table", "findings", "--csv", ".asv/findings.csv", cwd=project)
+    return list(pd.read_csv(project / ".asv/findings.csv", dtype=str).fillna("").itertuples())

@@ -5,21 +5,15 @@ import shlex
 import shutil
 import sys
 
-import pandas as pd
 import pytest
 
 from rnnbench import load_results
 from rnnbench.runner.builds import installer
-from tests.runner.sleeper import OWN, TARGET, TIME, adopt, change
+from tests.runner.sleeper import OWN, TARGET, TIME, adopt, change, findings
 from tests.shell import commit, git, replace_in, rnnbench
 from tests.wheels import wheel
 
 pytestmark = pytest.mark.builds
-
-
-def findings(project):
-    rnnbench("report", "--table", "findings", "--csv", ".asv/findings.csv", cwd=project)
-    return list(pd.read_csv(project / ".asv/findings.csv", dtype=str).fillna("").itertuples())
 
 
 def release(links, version, pause, needs=()):
@@ -48,37 +42,55 @@ def test_a_renamed_kernel_is_not_lent_and_its_slowdown_is_found(project, listed)
     assert (found.kind, found.start) == ("slower", slow) and float(found.ratio) > 4
 
 
-@pytest.mark.parametrize("commits", [True, False])
-def test_a_slower_package_at_hand_is_found_and_named(project, tmp_path, commits):
-    def install(version, pause):
-        shutil.rmtree(tmp_path / "site", ignore_errors=True)
-        own = release(tmp_path / version, version, pause)
-        installer.uv(
-            "pip", "install", "--python", sys.executable, "--target", tmp_path / "site", own
-        )
+@pytest.fixture
+def install(project, tmp_path, monkeypatch):
+    """Puts a release of a package that the project uses among those at hand."""
 
-    def run():
-        rnnbench("run", *TIME, cwd=project, PYTHONPATH=str(tmp_path / "site"))
+    def install(version, pause):
+        shutil.rmtree(site := tmp_path / "site", ignore_errors=True)
+        own = release(tmp_path / version, version, pause)
+        installer.uv("pip", "install", "--python", sys.executable, "--target", site, own)
+        monkeypatch.setenv("PYTHONPATH", str(site))
 
     use_gates(project)
-    (project / "adapter.py").write_text("from layer import run")
-    rnnbench("init", *TARGET, cwd=project)
+    adopt(project)
     commit(project, "Track")
     install("1.0", 0.004)
-    run()
+    return install
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_slower_package_at_hand_is_found_and_named(project, install, commits):
+    rnnbench("run", *TIME, cwd=project)
     install("2.0", 0.028)
     for _ in range(2 if commits else 1):
         if commits:
             commit(project, "Change nothing")
-        run()
+        rnnbench("run", *TIME, cwd=project)
     assert len(load_results(project / ".asv/results")) == (3 if commits else 2)
     (found,) = findings(project)
     assert (found.kind, found.changed, found.news) == ("slower", "gates", "True")
     assert 4 < float(found.ratio) < 9 and "gates 1.0 → 2.0" in found.title
     if not commits:  # and an upgrade that breaks it is no failed attempt beside a green result
         install("3.0", "'long'")
-        rnnbench("run", *TIME, cwd=project, status=3, PYTHONPATH=str(tmp_path / "site"))
+        rnnbench("run", *TIME, cwd=project, status=3)
         assert "started failing" in [found.kind for found in findings(project)]
+
+
+@pytest.mark.parametrize("of_the_past", [("--again",), ("--metric", "memory")])
+def test_measuring_the_baseline_after_an_upgrade_hides_nothing(project, install, of_the_past):
+    baseline = git(project, "rev-parse", "HEAD")
+    for _ in range(2):
+        rnnbench("run", *TIME, cwd=project)
+        last = commit(project, "Change nothing")
+    install("2.0", 0.028)
+    rnnbench("run", baseline, *TIME, *of_the_past, cwd=project)
+    rnnbench("run", *TIME, cwd=project)
+    rows = load_results(project / ".asv/results")
+    assert rows["commit"].nunique() == 3  # the baseline's new values are its own, and no new run
+    assert ("memory" in set(rows["metric"])) == ("memory" in of_the_past)
+    (found,) = (own for own in findings(project) if own.news == "True")
+    assert (found.kind, found.start, found.changed) == ("slower", last, "gates")
 
 
 def test_the_gate_sees_a_commit_that_changes_only_the_lock(project, tmp_path):
@@ -155,3 +167,14 @@ def test_a_findings_bisection_follows_a_target_that_moved(project):
     rnnbench("run", *errors, cwd=project)
     for command in (shlex.split(findings(project)[0].bisect)[1:], ["bisect", good, bad, *errors]):
         assert f"first bad commit is {bad[:8]}" in rnnbench(*command, cwd=project).stdout
+
+
+def test_two_versions_of_one_run_take_a_second_pass(project, tmp_path):
+    for version, pause in (("1.0", 0.01), ("2.0", 0.013)):
+        release(tmp_path / "links", version, pause)
+    use_gates(project)
+    adopt(project)
+    offline = {"UV_FIND_LINKS": str(tmp_path / "links"), "UV_OFFLINE": "1"}
+    rnnbench("run", *TIME, "--with", "gates==1.0", "--with", "gates==2.0", cwd=project, **offline)
+    assert load_results(project / ".asv/results")["passes"].max() > 1
+    assert [(f.kind, f.start, f.news) for f in findings(project)] == [("slower", "2.0", "True")]

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from rnnbench.cli import main
+from rnnbench.git import ask_git
 from rnnbench.measure.plan import Plan
 from rnnbench.runner.builds.checkout import check_out, files_at, passing_folder
 from rnnbench.runner.builds.lending import lend
@@ -44,6 +45,8 @@ def test_a_partial_clone_gets_its_old_files_from_its_remote(tmp_path):
     assert (checked_out(clone, old, tmp_path / "out") / "model.py").read_text() == "old"
     with files_at(clone, old, ["model.py", "absent.py"]) as files:
         assert (files / "model.py").read_text() == "old"
+    before = contents(clone)  # and a mere question fetches nothing into it
+    assert ask_git(clone, "cat-file", "-p", f"{old}:model.py") is None and contents(clone) == before
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="Git LFS is not installed")

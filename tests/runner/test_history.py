@@ -29,6 +29,7 @@ def times(project):
     }
 
 
+@pytest.mark.builds
 def test_a_backfill_measures_commits_that_never_heard_of_rnnbench_and_resumes(project):
     start, first = git(project, "rev-parse", "HEAD"), commit(project, "Change nothing")
     broken = change(project, "import time,", "import absent, time,")
@@ -89,6 +90,7 @@ def test_a_commit_never_borrows_a_module_from_the_working_tree(project):
     assert "1 ok" in rnnbench(*arguments, cwd=project, PYTHONPATH=str(project / "python")).stdout
 
 
+@pytest.mark.builds
 def test_bisect_steps_around_a_commit_that_raises_and_stores_what_it_measured(project):
     good = git(project, "rev-parse", "HEAD")
     change(project, "import time,", "import absent, time,")

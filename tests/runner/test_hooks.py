@@ -10,6 +10,7 @@ from tests.shell import ROOT, commit, git, run
 
 GATE = (
     "compare HEAD~1 HEAD --measure --existing --target model.py:FusedBiasLSTM --cell lstm "
+    "--skip 'other sizes' "
     "--batch-first --seq-len 4 --metric drift"
 )
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from rnnbench import load_results
+from tests.runner.sleeper import adopt
 from tests.shell import ROOT, asv, commit, copy_of_project, replace_in, rnnbench
 
 ONE = ("--bench", "lstm/(fused|loop)/tiny")
@@ -43,6 +44,7 @@ def test_plain_asv_builds_and_measures_each_commit(tmp_path):
     assert broken not in set(load_results(clone / ".asv/results").query("status == 'ok'")["commit"])
 
 
+@pytest.mark.builds
 def test_unfiltered_asv_run_passes_and_a_second_one_has_nothing_to_do(tmp_path):
     clone = tmp_path / "clone"
     copy_of_project(clone)
@@ -81,3 +83,18 @@ def test_asv_in_a_project_fails_finds_and_says_what_it_stored(tmp_path):
     replace_in(project / "model.py", "import torch\n", "import absent\n")
     commit(project, "Import what is not there")
     assert "No module named 'absent'" in asv("run", cwd=project, status=2).stdout
+
+
+@pytest.mark.builds
+def test_a_projects_other_benchmarks_find_the_checkout(project):
+    adopt(project)
+    (project / "benchmarks/own.py").write_text(
+        "import os\ndef track_size():\n"
+        "    return os.path.getsize(os.environ['ASV_BUILD_DIR'] + '/layer.py')"
+    )
+    commit(project, "Track")
+    asv("machine", "--yes", cwd=project)
+    for _ in range(2):  # the second finds it installed
+        asv("run", "--bench", "own", cwd=project)
+        values = load_results(project / ".asv/results")["value"]
+        assert list(values) == [(project / "layer.py").stat().st_size]

@@ -149,7 +149,7 @@ def test_the_gate_never_passes_what_it_did_not_see(project):
     assert "ok → wrong" in rnnbench(*gate, *absolute, cwd=project, status=1).stdout
     outside = (ROOT / "examples/tagger" / TARGET[0], *TARGET[1:])
     assert "outside this repository" in rnnbench(*gate, *outside, cwd=project, status=2).stderr
-    chaotic = (*TARGET[:-1], "300", "--weight-scale", "30")
+    chaotic = (*TARGET[:-1], "300", "--weight-scale", "30", "--skip", "other sizes")
     assert "inconclusive on BASE" in rnnbench(*gate, *chaotic, cwd=project, status=3).stdout
     assert git(project, "status", "--porcelain") == ""
 

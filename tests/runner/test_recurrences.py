@@ -68,14 +68,14 @@ def test_the_example_is_tracked_beside_its_reference_and_the_gate_catches_a_cut(
 
 
 @pytest.mark.builds
-def test_a_form_that_loses_digits_shows_while_its_verdict_holds(folder):
+def test_a_form_that_loses_digits_fails_while_its_verdict_holds(folder):
     commit(folder, "Start")
     rnnbench("init", "scan.py:mine", "--cell", "scan.py:scan", "--seq-len", "200", cwd=folder)
     commit(folder, "Track")
     replace_in(folder / "scan.py", "mine(x, g): return loop", "mine(x, g): return at_once")
     commit(folder, "Do it all at once")
-    done = rnnbench("compare", "HEAD~1", "HEAD", "--measure", "--existing", *ERRORS, cwd=folder)
-    assert "larger error" in done.stdout
+    gate = ("compare", "HEAD~1", "HEAD", "--measure", "--existing", *ERRORS)
+    assert "larger error" in rnnbench(*gate, cwd=folder, status=1).stdout
     assert set(load_results(folder / ".asv/results")["verdict"]) <= {"ok", "convention"}
 
 

@@ -19,7 +19,7 @@ from rnnbench.runner.builds.torches import installed_torch
 from rnnbench.runner.run import Outcome
 from tests.shell import BIN, commit, copy_of_project, rnnbench, run
 
-ONE = ("--cell", "gru", "--workload", "tiny", "--metric", "drift")
+ONE = ("--cell", "gru", "--workload", "tiny", "--metric", "drift", "--skip", "other sizes")
 TARGETS = """
 import ctypes, os, time
 from torch.nn import GRU

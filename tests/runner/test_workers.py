@@ -1,8 +1,10 @@
 """Workers that are slow to compile, can't run together, or are interrupted while they start."""
 
 import os
+import platform
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +19,7 @@ from scripts import record_gpu
 from tests.histories import entry, store
 from tests.runner.sleeper import LAYER, TARGET, TIME
 from tests.runner.test_run import wait_until
-from tests.shell import BIN, commit, replace_in, rnnbench
+from tests.shell import BIN, commit, replace_in, rnnbench, run
 
 # Like a GPU in exclusive mode, it serves one process at a time.
 EXCLUSIVE = """
@@ -43,8 +45,9 @@ def test_builds_that_cannot_run_together_take_turns_by_process(tmp_path):
     replace_in(project / "adapter.py", "0.004", "0.012")
     commit(project, "Slow down")
     gate = ("compare", "HEAD~1", "HEAD", "--measure", "--target", *TARGET, *TIME)
-    said = rnnbench(*gate, cwd=project, status=1).stdout
-    assert "slower" in said and "inf" not in said.replace("inference", "")
+    done = rnnbench(*gate, cwd=project, status=1)
+    assert "slower" in done.stdout and "inf" not in done.stdout.replace("inference", "")
+    assert "one process at a time" in done.stderr
 
 
 @pytest.mark.builds
@@ -112,6 +115,8 @@ def test_what_failed_or_was_cut_short_is_measured_again_and_the_rest_on_request(
     assert "1 ok" in rnnbench(*command, cwd=project).stdout
     assert "measured already" in rnnbench(*command, cwd=project).stdout
     assert "1 ok" in rnnbench(*command, "--again", cwd=project).stdout
+    assert "1 ok" in rnnbench(*command, cwd=project, RNNBENCH_THREADS="2").stdout
+    assert "1 ok" in rnnbench(*command, cwd=project).stdout
     (path,) = project.glob(".asv/results/*/*.jsonl")
     record = read_record(path)
     record.entries[0]["metrics"]["train_time"]["unfinished"] = True
@@ -158,3 +163,22 @@ def test_recording_on_a_gpu_starts_with_what_was_never_seen_and_fits_its_time(tm
     assert sum(part.seconds for part in parts.values()) <= record_gpu.WHOLE_SECONDS < 20 * 60
     for part in (own for own in parts.values() if "run" in own.arguments):
         assert main([*part.arguments[2:], "--dry-run"]) == 0
+
+
+FAULTS_IN_TURNS = """
+import resource, numpy
+from rnnbench.measure.timing import keep_freed_memory
+def faults():
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        blocks = [numpy.ones(2**18) for _ in range(40)]
+        del blocks
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+print(faults(), keep_freed_memory() or faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's habit")
+def test_in_turns_no_step_faults_its_memory_in_anew():
+    without, kept = map(int, run(sys.executable, "-c", FAULTS_IN_TURNS).stdout.split())
+    assert 20 * kept < without

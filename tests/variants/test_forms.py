@@ -77,7 +77,7 @@ def test_a_compiled_form_takes_one_graph_for_any_number_of_blocks():
 def test_a_missing_compiler_is_unsupported(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     impl, cpu = form("gla", "compiled"), torch.device("cpu")
-    report = check_at(impl, built_in("gla"), Size(4, 2), cpu, None, Scope())
+    report = check_at(impl, built_in("gla"), Size(4, 2), cpu, None, Scope()).report
     assert report.verdict == "unsupported" and "no-such-compiler" in report.reason
 
 

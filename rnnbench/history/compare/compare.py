@@ -1,170 +1,200 @@
 """From two sides' rows to a `Comparison`: what changed, and which of that is a regression."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 
-from rnnbench.cases.series import Metric
-from rnnbench.history.accepted import Acceptance, known_fault
-from rnnbench.history.compare.comparison import (
-    THRESHOLD,
-    Comparison,
-    Outcome,
-    Paired,
-    Place,
-    ValuePair,
-    VerdictChange,
-)
-from rnnbench.history.compare.noise import with_known_noise
-from rnnbench.history.compare.operators import OperatorChange, operator_changes
-from rnnbench.history.compare.pairs import gap, judge_pairs, pair_up
-from rnnbench.history.compare.sides import axis_of, rows_of
+from rnnbench.history.change.answers import answer_in, answers_apart, results_in
+from rnnbench.history.change.faults import extent_of, worsening
+from rnnbench.history.change.kinds import ANSWER, THRESHOLD
+from rnnbench.history.change.noise import with_known_noise
+from rnnbench.history.change.values import Paired, along_versions, judge_pairs, side_by_side
+from rnnbench.history.change.verdicts import way_of_verdicts
+from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
+from rnnbench.history.compare.operators import operator_changes
+from rnnbench.history.compare.pairs import gap, pair_up
+from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, rows_of, value_of
 from rnnbench.history.table.lines import State, label, lacks_reference, passed_over, untimed
 from rnnbench.history.table.places import Places
-from rnnbench.history.table.samples import operators_of, read_entries
+from rnnbench.history.table.samples import Entries
 from rnnbench.history.table.setups import setups_of, with_setup
 from rnnbench.history.table.workloads import shapes
-from rnnbench.store.entries import Entry
 from rnnbench.verdicts import FAULTY, PASSING, STATUS, UNKNOWN
 
 _ENDS = "_base", ""
 _OTHER_HARDWARE = ("device", "machine")  # may be slower, or lack a feature, and yet be right
+_ONE_PASS = "It was seen in one pass over the versions; `compare --measure` tells if it repeats."
 
 
 def compare_stored(
-    folder: Path,
-    rows: pd.DataFrame,
-    base: str,
-    head: str,
-    threshold: float = THRESHOLD,
-    accepted: Sequence[Acceptance] = (),
+    folder: Path, rows: pd.DataFrame, base: str, head: str, threshold: float | None = None
 ) -> Comparison:
     axis, rows = axis_of(base, head), with_setup(rows)
-    sides = _Sides((base, head), [rows_of(rows, axis, name, folder) for name in (base, head)])
+    tables = [rows_of(rows, axis, name, folder) for name in (base, head)]
+    sides = _Sides(folder, (base, head), tables, measured=False)
     pairs = judge_pairs(with_known_noise(folder, rows, sides.pairs), threshold)
-    stored = cache(lambda file: operators_of(read_entries(folder / file)))
-
-    def operators(pair: pd.Series) -> tuple[OperatorChange, ...]:
-        keys = [(pair[f"file{e}"], pair[f"params{e}"].removeprefix("series=")) for e in _ENDS]
-        old, new = (stored(file).get((own, pair["metric"])) for file, own in keys)
-        return operator_changes(old, new)
-
-    return _comparison(sides, pairs, threshold, accepted, operators)
+    return sides.comparison(pairs if axis in COLUMN_AXES else along_versions(pairs), threshold)
 
 
 def compare_measured(
+    folder: Path,
     names: Sequence[str],
     tables: Sequence[pd.DataFrame],
-    entries: Sequence[Sequence[Entry]],
     paired: Paired,
-    threshold: float = THRESHOLD,
-    accepted: Sequence[Acceptance] = (),
+    threshold: float | None = None,
 ) -> Comparison:
-    """`tables` and `entries` are what each side has just measured, `paired` the times in turns."""
-    sides = _Sides(names, [with_setup(table) for table in tables])
-    counted = list(map(operators_of, entries))
-
-    def operators(pair: pd.Series) -> tuple[OperatorChange, ...]:
-        base, head = (own.get((label(pair), pair["metric"])) for own in counted)
-        return operator_changes(base, head, pair["ratio"])
-
-    pairs = judge_pairs(sides.pairs, threshold, paired)
-    return replace(_comparison(sides, pairs, threshold, accepted, operators), measured=True)
+    """`tables` are what each side has just measured, and `paired` the times in turns."""
+    sides = _Sides(folder, names, [with_setup(table) for table in tables], measured=True)
+    return sides.comparison(judge_pairs(sides.pairs, threshold, paired), threshold)
 
 
 class _Sides:
-    def __init__(self, names: Sequence[str], tables: Sequence[pd.DataFrame]) -> None:
-        self.names, self.axis = names, axis_of(*names)
+    def __init__(
+        self, folder: Path, names: Sequence[str], tables: Sequence[pd.DataFrame], measured: bool
+    ) -> None:
+        self.names, self.axis, self.measured = names, axis_of(*names), measured
+        self.entries, self.like_hardware = Entries(folder), self.axis not in _OTHER_HARDWARE
         self.setups = setups_of(tables[0]) | setups_of(tables[1])
         self.shapes = shapes(tables[0]) | shapes(tables[1])
         base, head = (
             rows.assign(waived=passed_over(rows, PASSING), follows=passed_over(rows, FAULTY))
             for rows in (own[~lacks_reference(own)] for own in tables)
         )
-        self.places = Places([base, head], self.axis)
-        self.pairs, self.gaps = pair_up(base, head, self.axis, self.places)
+        self.places, self.base_commits = Places([base, head], self.axis), base["commit"].unique()
+        self.pairs, self.gaps, self.added = pair_up(base, head, self.axis, self.places)
+        self.values: list[ValuePair] = []
+        self.verdicts: dict[tuple[Place, str], VerdictChange] = {}  # once for all metrics
+        self.unanswered: dict[Place, str] = {}
 
-    def place(self, pair: pd.Series) -> Place:
+    def comparison(self, pairs: pd.DataFrame, threshold: float | None) -> Comparison:
+        idle = untimed(pairs) | untimed(pairs, "_base")
+        notes = ["Kernels under Triton's interpreter are judged, and not timed"] * bool(idle.any())
+        # Inference code has no training step, and of a fault its verdict tells.
+        idle |= ((pairs["waived"] & pairs["waived_base"]) | pairs["follows"]).to_numpy(bool)
+        for pair in pairs[~idle].sort_values("file", kind="stable").to_dict("records"):
+            self._add(pair)
+        if self.axis == "commit" and len(self.base_commits):
+            self._add_new_faults()
+        return Comparison(
+            self.names[0],
+            self.names[1],
+            sorted(self.values, key=lambda own: -own.ratio if own.ratio > 0 else 0.0),
+            sorted(self.verdicts.values(), key=lambda own: own.place.series),
+            self.gaps,
+            THRESHOLD if threshold is None else threshold,
+            self.measured,
+            notes,
+            self.unanswered,
+            self.shapes,
+        )
+
+    def _add(self, pair: pd.Series) -> None:
+        before, after = (State.of(pair[f"verdict{end}"], pair[f"cause{end}"]) for end in _ENDS)
+        if unjudged := _why_not_judged(pair):
+            lost = UNKNOWN in (before.verdict, after.verdict)
+            self.gaps.append(replace(gap(pair, unjudged, self.places), lost_verdict=lost))
+            return
+        place, way = self._place(pair), way_of_verdicts(before, after, self.like_hardware)
+        if not before.is_like(after):
+            self._add_verdict(pair, VerdictChange(place=place, way=way, base=before, head=after))
+        if pair["metric"] == "drift" and not {before.verdict, after.verdict} & {*STATUS}:
+            self._add_results(pair, place)
+        if not pair["comparable"]:
+            why = "the benchmark or its shape differs between the two sides"
+            self.gaps.append(replace(gap(pair, why, self.places), redefined=True))
+        elif after.verdict in STATUS:
+            if way != "worse" and before.verdict not in PASSING:  # and yet nothing was measured
+                self.gaps.append(gap(pair, f"{after.verdict} on HEAD", self.places))
+        elif before.verdict in STATUS:
+            why = f"{before.verdict} on BASE, so there is nothing to compare it with"
+            self.gaps.append(gap(pair, why + _reason(pair, "_base", ": "), self.places))
+        else:
+            self.values.append(self._value(pair, place))
+
+    def _add_verdict(self, pair: pd.Series, change: VerdictChange) -> None:
+        extent = extent_of(self.entries.of(pair) if change.head.verdict == "wrong" else {})
+        whole = replace(change, detail=change.detail or _reason(pair, ""), extent=extent)
+        self.verdicts.setdefault((change.place, change.outcome), whole)
+
+    def _add_new_faults(self) -> None:
+        wrong = self.added[self.added["verdict"] == "wrong"]
+        for pair in side_by_side(wrong, wrong).to_dict("records"):
+            place = replace(self._place(pair), sides=(self.base_commits[0], pair["commit"]))
+            head = State.of("wrong", pair["cause"])
+            self._add_verdict(pair, VerdictChange(place=place, way="worse", base=None, head=head))
+
+    def _add_results(self, pair: pd.Series, place: Place) -> None:
+        old, new = (self.entries.of(pair, end) for end in _ENDS)
+        if not (old and new):
+            return
+        if worse := worsening(old, new):
+            change = VerdictChange(place=place, way=worse.way, base=worse.before, head=worse.after)
+            self._add_verdict(pair, replace(change, kind=worse.kind, detail=worse.words))
+        if not (apart := answers_apart(old, new)).why_not:
+            answer = ValuePair(
+                place=place,
+                way="worse" if apart.is_worse else "same",
+                detail=apart.words if apart.has_moved else "",
+                metric=ANSWER,
+                unit="relative distance",
+                base=0.0,
+                head=apart.distance,
+                ratio=math.nan,
+                margin=apart.rounding,
+                outcome="answer changed" if apart.has_moved else "same",
+                answer=results_in(new),
+            )
+            self.values.append(answer)
+            if apart.lacks_gradients:
+                self.unanswered[place] = "only the outputs can, since other tensors get a gradient"
+        elif answer_in(old) or answer_in(new):
+            self.unanswered[place] = apart.why_not
+
+    def _value(self, pair: pd.Series, place: Place) -> ValuePair:
+        value = ValuePair(
+            place=place,
+            way=pair["way"] if self.like_hardware else "same",
+            detail=_ONE_PASS if pair["way"] == "unclear" else "",
+            metric=pair["metric"] if pd.notna(pair["metric"]) else "",
+            unit=pair["unit"],
+            base=pair["value_base"],
+            head=pair["value"],
+            ratio=pair["ratio"],
+            margin=pair["margin"],
+            outcome=pair["outcome"],
+            threshold=pair["threshold"],
+            paired=bool(pair["paired"]),
+        )
+        if value.outcome not in ("slower", "faster"):
+            return value
+        old, new = (self.entries.operators(pair, end) for end in _ENDS)
+        ratio = value.ratio if self.measured else None
+        return replace(value, operators=operator_changes(old, new, ratio))
+
+    def _place(self, pair: pd.Series) -> Place:
         base, head = (self.setups[pair[f"setup{end}"]] for end in _ENDS)
         also = {} if self.axis == "environment" else base.differences(head)
         if pair["commit_base"] != pair["commit"]:
             also["commit"] = pair["commit_base"][:8], pair["commit"][:8]
         words = [f"{name} {old} → {new}" for name, (old, new) in also.items() if name != self.axis]
-        sides = (
-            base.versions.get(self.axis, pair["commit_base"]),
-            head.versions.get(self.axis, pair["commit"]),
-        )
-        return Place(label(pair), pair["machine"], self.places.of(pair), ", ".join(words), sides)
-
-
-def _comparison(
-    sides: _Sides,
-    pairs: pd.DataFrame,
-    threshold: float,
-    accepted: Sequence[Acceptance],
-    operators: Callable[[pd.Series], tuple[OperatorChange, ...]],
-) -> Comparison:
-    strict, gaps = sides.axis not in _OTHER_HARDWARE, list(sides.gaps)
-    idle = untimed(pairs) | untimed(pairs, "_base")
-    notes = ["Kernels under Triton's interpreter are judged, and not timed"] * bool(idle.any())
-    # Inference code has no training step, and of a fault its verdict tells.
-    idle |= (pairs["waived"] & pairs["waived_base"]).to_numpy(bool) | pairs["follows"].to_numpy(
-        bool
-    )
-    values: list[ValuePair] = []
-    verdicts: dict[tuple[Place, State, State], VerdictChange] = {}  # once for all metrics
-    for pair in (
-        pairs[~idle].sort_values("ratio", ascending=False, kind="stable").to_dict("records")
-    ):
-        before, after = (State.of(pair[f"verdict{end}"], pair[f"cause{end}"]) for end in _ENDS)
-        if unjudged := _why_not_judged(pair):
-            lost, own = (
-                UNKNOWN in (before.verdict, after.verdict),
-                gap(pair, unjudged, sides.places),
+        sides = pair["commit_base"], pair["commit"]
+        if self.axis != "commit":
+            old, new = (
+                setup.versions.get(self.axis) or value_of(name)
+                for setup, name in zip((base, head), self.names)
             )
-            gaps.append(replace(own, lost_verdict=lost, redefined=not pair["comparable"]))
-            continue
-        place = sides.place(pair)
-        if not before.is_like(after):
-            failing = after.verdict in FAULTY or (strict and after.verdict == "unsupported")
-            excuse = known_fault(accepted, place.series, pair["torch"], after)
-            detail = f"accepted: {excuse}" if excuse else _reason(pair, "")
-            regression = before.verdict in PASSING and failing and not excuse
-            change = VerdictChange(place, before, after, regression, detail)
-            verdicts.setdefault((place, before, after), change)
-        if after.verdict in STATUS:
-            if before.verdict not in PASSING:  # no regression, and yet nothing was measured
-                gaps.append(gap(pair, f"{after.verdict} on HEAD", sides.places))
-        elif before.verdict in STATUS:
-            why = f"{before.verdict} on BASE, so there is nothing to compare it with"
-            gaps.append(gap(pair, why + _reason(pair, "_base", ": "), sides.places))
-        else:
-            metric: Metric | Literal[""] = pair["metric"] if pd.notna(pair["metric"]) else ""
-            numbers = pair["value_base"], pair["value"], pair["ratio"], pair["margin"]
-            outcome: Outcome = pair["outcome"]
-            slower, turns = strict and outcome == "slower", bool(pair["paired"])
-            moved = operators(pair) if metric and outcome in ("slower", "faster") else ()
-            values.append(
-                ValuePair(place, metric, pair["unit"], *numbers, outcome, slower, turns, moved)
-            )
-    values.sort(key=lambda value: not value.regression)
-    changes = sorted(verdicts.values(), key=lambda own: (not own.regression, own.place.series))
-    base, head = sides.names
-    return Comparison(
-        base, head, values, changes, gaps, threshold, notes=notes, shapes=sides.shapes
-    )
+            sides = f"{self.axis}={old}", f"{self.axis}={new}"
+        where, torch = self.places.of(pair), head.versions.get("torch", "")
+        return Place(label(pair), pair["machine"], where, ", ".join(words), sides, torch)
 
 
 def _why_not_judged(pair: pd.Series) -> str:
     both = pair["verdict_base"], pair["verdict"]
     if UNKNOWN in both:
         return "a verdict is unknown, because its record is missing or damaged"
-    if not pair["comparable"]:
-        return "the benchmark or its shape differs between the two sides"
     if pd.isna(pair["metric"]) and "unsupported" in both:  # asv also skips what a filter left out
         return "skipped"
     if both[0] == both[1] and both[1] in STATUS:

@@ -3,32 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
-from rnnbench.cases.series import Metric
+from rnnbench.history.change.kinds import ANSWER, THRESHOLD, VERDICT, Change, Extent, Way
 from rnnbench.history.compare.operators import OperatorChange
 from rnnbench.history.table.lines import State
-from rnnbench.store.entries import Shape
-
-THRESHOLD = 0.05
-
-Move = Literal[
-    "slower", "faster", "more memory", "less memory", "larger error", "smaller error", "changed"
-]
-Outcome = Literal["same", Move]
-WORSE: tuple[Move, ...] = ("slower", "more memory", "larger error")
-
-
-class InTurns(NamedTuple):
-    """A time that both sides measured in turns."""
-
-    change: float  # the median log ratio
-    margin: float  # how far that may be from the true one
-    base: float  # with `head`, the seconds of a typical pair of samples
-    head: float
-
-
-Paired = Mapping[tuple[str, str], InTurns]  # by series and metric
+from rnnbench.store.entries import Shape, Sketch
 
 
 @dataclass(frozen=True)
@@ -39,32 +18,76 @@ class Place:
     machine: str
     where: str  # the machine and the versions, as far as they tell it from the other places
     also: str  # what else differs between the sides, such as "triton 3.7.1 → 3.9.0"
-    sides: tuple[str, str] = ("", "")  # the versions that are compared, or else the commits
+    sides: tuple[str, str]  # the two commits, or else each as AXIS=VALUE
+    torch: str = ""  # HEAD's
 
 
-@dataclass(frozen=True)
-class ValuePair:
+@dataclass(frozen=True, kw_only=True)
+class Row:
     place: Place
-    metric: Metric | Literal[""]  # empty for another project's benchmark
+    way: Way
+    detail: str = ""
+    accepted: str = ""  # why it is no regression
+    earlier: str = ""  # what was accepted of its series before
+
+    @property
+    def regression(self) -> bool:
+        return self.way == "worse" and not self.accepted
+
+    @property
+    def fails(self) -> bool:
+        return self.way in ("worse", "unclear") and not self.accepted
+
+    @property
+    def details(self) -> list[str]:
+        accepted = f"accepted: {self.accepted}" if self.accepted else ""
+        return list(filter(None, [accepted, self.detail, self.earlier]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValuePair(Row):
+    """For the metric `answer`, `head` is the distance and `margin` what rounding explains."""
+
+    metric: str  # empty for another project's benchmark
     unit: str
     base: float
     head: float
     ratio: float
     margin: float  # the relative change that noise could explain
-    outcome: Outcome
-    regression: bool
+    outcome: str
+    threshold: float = THRESHOLD
     paired: bool = False  # whether the ratio is from times that were taken in turns
     operators: tuple[OperatorChange, ...] = ()  # those that changed most, if the time moved
-    accepted: str = ""  # why it is no regression
+    answer: tuple[Sketch, ...] = ()  # HEAD's
+
+    @property
+    def change(self) -> Change:
+        size = self.head if self.metric == ANSWER else self.ratio
+        named = self.place.series, self.metric, self.outcome
+        return Change(
+            *named, *self.place.sides, size, self.margin, self.threshold, answer=self.answer
+        )
 
 
-@dataclass(frozen=True)
-class VerdictChange:
-    place: Place
-    base: State
+@dataclass(frozen=True, kw_only=True)
+class VerdictChange(Row):
+    base: State | None  # None where BASE lacks the series
     head: State
-    regression: bool
-    detail: str  # HEAD's reason, or why it is accepted
+    kind: str = "verdict changed"
+    extent: Extent = field(default_factory=Extent)  # of a wrong result
+
+    @property
+    def change(self) -> Change:
+        place, states = self.place, (self.base, self.head)
+        named = place.series, VERDICT, self.kind
+        return Change(*named, *place.sides, states=states, torch=place.torch, extent=self.extent)
+
+    @property
+    def outcome(self) -> str:
+        if self.kind == "more wrong":
+            return f"{self.head}, more than before"
+        where = " at other sizes" if self.kind == "fails at other sizes" else ""
+        return f"{self.base or 'absent'} → {self.head}{where}"
 
 
 @dataclass(frozen=True)
@@ -84,12 +107,13 @@ class Gap:
 class Comparison:
     base: str
     head: str
-    values: Sequence[ValuePair] = ()  # regressions first, then by falling ratio
+    values: Sequence[ValuePair] = ()  # by falling ratio
     verdicts: Sequence[VerdictChange] = ()
     not_compared: Sequence[Gap] = ()
     threshold: float = THRESHOLD
     measured: bool = False  # in which case a gap is a failure to do what was asked
     notes: Sequence[str] = ()  # what is amiss, though it did not change
+    unanswered: Mapping[Place, str] = field(default_factory=dict)  # why answers don't compare
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # of its workloads
 
     @property
@@ -99,16 +123,24 @@ class Comparison:
         return sorted(rows, key=lambda row: not row.regression)
 
     @property
+    def answers(self) -> list[ValuePair]:
+        return [value for value in self.values if value.metric == ANSWER]
+
+    @property
     def exit_status(self) -> int:
         if any(row.regression for row in self.rows):
             return 1
-        unknown = any(gap.lost_verdict for gap in self.not_compared)
-        unanswered = not self.rows or unknown or self.mostly_edited
-        return 3 if unanswered or (self.measured and self.not_compared) else 0
+        is_unclear = any(row.fails for row in self.rows) or self.mostly_edited
+        is_lost = any(gap.lost_verdict for gap in self.not_compared)
+        is_open = not self.rows or is_unclear or is_lost
+        excused = {change.place.series for change in self.verdicts if change.accepted}
+        lacks = any(gap.series not in excused for gap in self.not_compared)
+        return 3 if is_open or (self.measured and lacks) else 0
 
     @property
     def mostly_edited(self) -> bool:
         """A filter leaves series alone on one side. An edit does on both, or redefines them."""
         only = Counter(gap.only for gap in self.not_compared)
         redefined = sum(gap.redefined for gap in self.not_compared)
-        return redefined + min(only["BASE"], only["HEAD"]) > len(self.values)
+        compared = sum(value.metric != ANSWER for value in self.values)
+        return redefined + min(only["BASE"], only["HEAD"]) > compared

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from rnnbench.history.compare.comparison import THRESHOLD, WORSE
-from rnnbench.history.compare.pairs import judge_pairs, side_by_side
+from rnnbench.history.change.values import judge_pairs, side_by_side
 from rnnbench.history.table.lines import baselines
 from rnnbench.history.table.workloads import shape_words
 from rnnbench.store.entries import Shape
@@ -51,7 +50,7 @@ def overtakings(rows: pd.DataFrame) -> list[Overtaking]:
     both = both[both["variant"] != both["variant_base"]]
     if both.empty:
         return []
-    pairs = judge_pairs(side_by_side(rows.loc[both["row_base"]], rows.loc[both["row"]]), THRESHOLD)
+    pairs = judge_pairs(side_by_side(rows.loc[both["row_base"]], rows.loc[both["row"]]))
     groups = pairs[pairs["comparable"]].groupby(["variant", "variant_base"], observed=True)
     best = rows.sort_values("value").drop_duplicates("length").set_index("length")["variant"]
     baseline = set(zip(rows["variant"], baselines(rows)))
@@ -69,7 +68,7 @@ def _overtakings(pairs: pd.DataFrame) -> Iterator[Overtaking]:
     """Of BASE by HEAD. Only a difference beyond noise wins the lead, or loses one so won."""
     points, behind, led = pairs.to_dict("records"), False, False
     for number, point in enumerate(points):
-        if point["outcome"] in WORSE or (point["ratio"] > 1 + THRESHOLD and not led):
+        if point["way"] == "worse" or (point["ratio"] > 1 + point["threshold"] and not led):
             behind = True
         elif point["outcome"] != "same":
             if behind:

@@ -1,47 +1,28 @@
-"""Puts each row of one side beside its like on the other, and says how its value moved."""
+"""Puts each row of one side beside its like on the other."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.compare.comparison import Gap, Move, Paired
-from rnnbench.history.compare.noise import ERROR_GROWTH, error_sizes, margins
-from rnnbench.history.table.lines import HOST, METHOD, SERIES, label, newest, untimed, verdicts
+from rnnbench.history.change.values import side_by_side
+from rnnbench.history.compare.comparison import Gap
+from rnnbench.history.table.lines import HOST, SERIES, label, newest, untimed
 from rnnbench.history.table.places import Places
 from rnnbench.history.table.setups import by_setup, setups_of
 
-_MOVES: dict[str, tuple[Move, Move]] = {
-    "seconds": ("slower", "faster"),
-    "bytes": ("more memory", "less memory"),
-    "relative error": ("larger error", "smaller error"),
-    "floors": ("larger error", "smaller error"),
-}
 _KEYS = {
     "device": ["machine", "benchmark", "cell", "variant", "workload", "dtype"],
     "machine": SERIES,
 }
 
 
-def move(unit: str, change: float) -> Move:
-    return _MOVES.get(unit, ("changed", "changed"))[int(change < 0)]
-
-
-def side_by_side(base: pd.DataFrame, head: pd.DataFrame) -> pd.DataFrame:
-    """HEAD's rows, with BASE's columns under the ending `_base`. `row` is each one's index."""
-    base, head = (
-        rows.assign(verdict=verdicts(rows)).reset_index(names="row") for rows in (base, head)
-    )
-    return pd.concat([head, base.add_suffix("_base")], axis=1)
-
-
 def pair_up(
     base: pd.DataFrame, head: pd.DataFrame, axis: str, places: Places
-) -> tuple[pd.DataFrame, list[Gap]]:
+) -> tuple[pd.DataFrame, list[Gap], pd.DataFrame]:
     """Rows that are alike in all but `axis`, and for a series that has none, each side's newest.
 
-    `rest` is what a row's setup has beside the axis.
+    Last come HEAD's rows of series that BASE lacks. `rest` is a row's setup but for the axis.
     """
     keys = _KEYS.get(axis, [*HOST, *SERIES])
     sides = [rows.assign(rest=_rest(rows, axis)) for rows in (base, head)]
@@ -61,7 +42,7 @@ def pair_up(
         for row, moved in zip(rows.to_dict("records"), _among(rows, alone[1 - number], SERIES)):
             where = f" on this machine ({row['machine']}; {row['hardware']})" if moved else ""
             gaps.append(replace(gap(row, f"measured only on {name}{where}", places), only=name))
-    return pd.concat([alike, unlike], ignore_index=True), gaps
+    return pd.concat([alike, unlike], ignore_index=True), gaps, alone[1]
 
 
 def gap(row: pd.Series, why: str, places: Places) -> Gap:
@@ -99,49 +80,3 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndar
         return np.zeros(len(rows), bool)
     marked = rows[keys].merge(others[keys].drop_duplicates(), how="left", indicator=True)
     return (marked["_merge"] == "both").to_numpy()
-
-
-def _in_turns(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Where both have a ratio to one baseline, the values become those of the quieter run."""
-    paired = np.ones(len(pairs), bool)
-    for name in ("baseline", *HOST, *SERIES):
-        paired &= pairs[name].to_numpy(object) == pairs[f"{name}_base"].to_numpy(object)
-    paired &= (pairs["relative"] > 0) & (pairs["relative_base"] > 0)
-    ends = "", "_base"
-    seconds = np.fmin(*(pairs[f"value{end}"] / pairs[f"relative{end}"] for end in ends))
-    values = {
-        f"value{e}": pairs[f"value{e}"].mask(paired, seconds * pairs[f"relative{e}"]) for e in ends
-    }
-    return pairs.assign(paired=paired, **values)
-
-
-def judge_pairs(
-    pairs: pd.DataFrame, threshold: float, paired: Paired | None = None
-) -> pd.DataFrame:
-    """Adds `comparable`, `paired`, `ratio`, `margin` and `outcome`."""
-    comparable = np.ones(len(pairs), bool)
-    for column in METHOD:
-        ours, theirs = pairs[f"{column}_base"].astype(object), pairs[column].astype(object)
-        comparable &= ((ours == theirs) | ours.isna() | theirs.isna()).to_numpy()
-    pairs = _in_turns(pairs)
-    with np.errstate(all="ignore"):
-        change = np.log(pairs["value"].to_numpy(float) / pairs["value_base"].to_numpy(float))
-    units = pairs["unit"].to_numpy(object)
-    margin = margins(pairs, change, units == "seconds")
-    if paired:
-        values = pairs[["value_base", "value"]].to_numpy(float, copy=True)
-        turns = pairs["paired"].to_numpy(copy=True)
-        for index, pair in enumerate(pairs[[*SERIES, "metric"]].to_dict("records")):
-            if found := paired.get((label(pair), pair["metric"])):
-                change[index], margin[index], values[index] = found.change, found.margin, found[2:]
-                turns[index] = True
-        pairs = pairs.assign(value_base=values[:, 0], value=values[:, 1], paired=turns)
-    costs = pairs["metric"].isna().to_numpy() | np.isin(units, ["seconds", "bytes"])
-    moved = costs & np.isfinite(change) & (abs(change) > np.maximum(margin, math.log1p(threshold)))
-    growth = np.log(error_sizes(pairs) / error_sizes(pairs, "_base"))
-    grown = abs(growth) >= math.log(ERROR_GROWTH)
-    change = np.where(grown & np.isinf(change), growth, change)  # from or to an error of 0
-    outcome = [move(*each) if far else "same" for far, *each in zip(moved | grown, units, change)]
-    return pairs.assign(
-        comparable=comparable, ratio=np.exp(change), margin=np.expm1(margin), outcome=outcome
-    )

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from tabulate import tabulate
 
 from rnnbench.cases.series import ROUND_METRICS
+from rnnbench.history.change.kinds import ANSWER
 from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
 from rnnbench.history.table.workloads import series_words
 from rnnbench.units import counted, printable, readable
@@ -21,8 +22,10 @@ def conclusion(comparison: Comparison) -> str:
     regressions = sum(row.regression for row in rows)
     verdict = counted(regressions, "regression") if regressions else "no regression"
     said = f"{verdict} in {counted(len(rows), 'comparison')}" if rows else "nothing was compared"
-    if grown := len({v.place for v in comparison.values if v.outcome == "larger error"}):
-        said += f"; rounding error grew in {counted(grown, 'series')}"
+    if accepted := sum(bool(row.accepted) for row in rows):
+        said += f"; {accepted:,} accepted"
+    if unclear := sum(row.fails and not row.regression for row in rows):
+        said += f"; {unclear:,} unclear"
     if rows and comparison.mostly_edited:
         said += "; the benchmarks were edited, and most could not be compared"
     sides = comparison.base, comparison.head
@@ -33,19 +36,52 @@ def conclusion(comparison: Comparison) -> str:
 def sensitivity(comparison: Comparison) -> str:
     times = [value for value in comparison.values if value.unit == "seconds"]
     times = [value for value in times if value.metric != "compile_time"] or times
-    if not (margins := [value.margin for value in times]):
+    if not (margins := [max(value.margin, value.threshold) for value in times]):
         return "No times were compared."
-    typical, worst = (max(comparison.threshold, of(margins)) for of in (statistics.median, max))
+    typical, worst = statistics.median(margins), max(margins)
     said = (
         f"The smallest slowdown that could be seen is {typical:.0%} in the typical "
         f"series, and {worst:.0%} in the noisiest."
     )
-    if unpaired := sum(map(_is_unpaired, times)):
+    if unpaired := sum(map(is_unpaired, times)):
         said += f" Unpaired, so the machine may be the cause: {counted(unpaired, 'time')}."
     return said
 
 
-def _is_unpaired(value: ValuePair) -> bool:
+def answer_lines(comparison: Comparison) -> list[str]:
+    """How far the two sides' outputs and gradients are apart, over all series."""
+    lines = []
+    for has_moved, how in ((True, "by more than rounding"), (False, "by no more than rounding")):
+        if own := [one for one in comparison.answers if (one.outcome != "same") == has_moved]:
+            far = max(own, key=lambda one: one.head)
+            size = f"{'at most ' if own[1:] else ''}{far.head:.2g}"
+            where = place_words(comparison, far.place)
+            said = f"differ {how}, {size} of their size ({where})"
+            said = said if far.head else "are the very same"
+            lines.append(f"The answers of {counted(len(own), 'series')} {said}.")
+    by_reason = defaultdict(list)
+    for place, why in comparison.unanswered.items():
+        by_reason[why].append(place_words(comparison, place))
+    for why, (first, *rest) in by_reason.items():
+        more = f" and {len(rest):,} more" if rest else ""
+        lines.append(f"The answers of {first}{more} can't be compared: {why.rstrip('.')}.")
+    return lines
+
+
+def ratio_words(value: ValuePair) -> str:
+    """Empty where there is none."""
+    margin = f" ± {value.margin:.0%}" if value.margin else ""
+    return f"{value.ratio:,.2f}×{margin}" if math.isfinite(value.ratio) else ""
+
+
+def value_words(value: ValuePair) -> list[str]:
+    """For the columns of BASE and HEAD."""
+    if value.metric == ANSWER:
+        return ["", f"{value.head:.2g} apart"]
+    return [readable(own, value.unit) for own in (value.base, value.head)]
+
+
+def is_unpaired(value: ValuePair) -> bool:
     return value.metric in ROUND_METRICS and not value.paired
 
 
@@ -87,7 +123,7 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
         for row in comparison.rows
         if isinstance(row, VerdictChange)
         or row.outcome != "same"
-        or (few and row.unit == "seconds")
+        or (few and (row.unit == "seconds" or row.metric == ANSWER))
     ]
     parts = [f"**{clean(conclusion(comparison))}**" if markdown else clean(conclusion(comparison))]
     parts += map(clean, other_differences(comparison))
@@ -97,18 +133,14 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             tabulate(table, headers, "github" if markdown else "simple", disable_numparse=True)
         )
     details = dict.fromkeys(
-        f"{place_words(comparison, change.place)}: {change.detail}"
-        for change in comparison.verdicts
-        if change.detail
+        f"{_named(comparison, row)}: {line}" for row in comparison.rows for line in row.details
     )
-    values = [
-        (f"{place_words(comparison, v.place)} {v.metric}".strip(), v) for v in comparison.values
-    ]
-    details |= dict.fromkeys(f"{name}: accepted: {v.accepted}" for name, v in values if v.accepted)
     lists = {
         "Details": [*details, *comparison.notes],
         "Operators that changed most": [
-            f"{name}: {'; '.join(map(str, v.operators))}" for name, v in values if v.operators
+            f"{_named(comparison, value)}: {'; '.join(map(str, value.operators))}"
+            for value in comparison.values
+            if value.operators
         ],
         "Not compared": gap_lines(comparison),
     }
@@ -117,17 +149,22 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             lines[_MOST_ROWS:] = [f"… and {more:,} more; --json lists them"]
         if lines:
             parts.append("\n".join([f"{heading}:", *(f"- {clean(line)}" for line in lines)]))
-    return "\n\n".join([*parts, sensitivity(comparison)])
+    closing = [*map(clean, answer_lines(comparison)), sensitivity(comparison)]
+    return "\n\n".join([*parts, "\n".join(closing)])
+
+
+def _named(comparison: Comparison, row: VerdictChange | ValuePair) -> str:
+    metric = row.metric if isinstance(row, ValuePair) else ""
+    return f"{place_words(comparison, row.place)} {metric}".strip()
 
 
 def _cells(row: VerdictChange | ValuePair) -> list[str]:
-    also = f" (also {row.place.also})" * bool(row.place.also)
+    marks = ", accepted" if row.accepted else ", unclear" if row.way == "unclear" else ""
+    marks += f" (also {row.place.also})" if row.place.also else ""
     if isinstance(row, VerdictChange):
-        return ["verdict", "", "", "", f"{row.base} → {row.head}{also}"]
-    ratio = f"{row.ratio:.2f}" + f" ± {row.margin:.2f}" * bool(row.margin)
-    values = (readable(value, row.unit) for value in (row.base, row.head))
-    marks = ", unpaired" * _is_unpaired(row) + ", accepted" * bool(row.accepted) + also
-    return [row.metric, *values, ratio * math.isfinite(row.ratio), row.outcome + marks]
+        return ["verdict", "", "", "", row.outcome + marks]
+    outcome = f"{row.outcome}, unpaired" if is_unpaired(row) else row.outcome
+    return [row.metric, *value_words(row), ratio_words(row), outcome + marks]
 
 
 def _inert_markdown(text: object) -> str:
@@ -147,20 +184,16 @@ def comparison_json(comparison: Comparison) -> str:
             {"series": gap.series, "metric": gap.metric, "where": gap.where, "why": gap.why}
             for gap in comparison.not_compared
         ],
-        "notes": [*other_differences(comparison), *comparison.notes],
+        "notes": [*other_differences(comparison), *comparison.notes, *answer_lines(comparison)],
     }
     return json.dumps(content, allow_nan=False, indent=1)
 
 
 def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
-    place, details = row.place, [f"also {row.place.also}"] * bool(row.place.also)
-    if isinstance(row, VerdictChange):
-        metric, unit, outcome = "verdict", "", f"{row.base} → {row.head}"
-        numbers, details = (math.nan,) * 4, [row.detail] * bool(row.detail) + details
-    else:
-        metric, unit, outcome = row.metric, row.unit, row.outcome
-        numbers = row.base, row.head, row.ratio, row.margin
-        details = [f"accepted: {row.accepted}"] * bool(row.accepted) + details
+    place, details = row.place, row.details + ([f"also {row.place.also}"] if row.place.also else [])
+    metric, unit, numbers = "verdict", "", [math.nan] * 4
+    if isinstance(row, ValuePair):
+        metric, unit, numbers = row.metric, row.unit, [row.base, row.head, row.ratio, row.margin]
     finite = (number if math.isfinite(number) else None for number in numbers)
     return {
         "series": place.series,
@@ -169,7 +202,8 @@ def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
         "where": place.where,
         "unit": unit,
         **dict(zip(("base", "head", "ratio", "margin"), finite)),
-        "outcome": outcome,
+        **({"distance": numbers[1]} if metric == ANSWER else {}),
+        "outcome": row.outcome,
         "regression": row.regression,
         "detail": "; ".join(details),
         "paired": isinstance(row, ValuePair) and row.paired,

@@ -1,17 +1,14 @@
 """Rounding errors that grow or shrink several times over along commits, while the verdict holds."""
 
 from collections.abc import Iterator
-from math import sqrt
 from statistics import median
 
 import numpy as np
 import pandas as pd
 
-from rnnbench.history.compare.noise import ERROR_GROWTH, error_sizes
+from rnnbench.history.change.values import ERROR_GROWTH, error_sizes
 from rnnbench.history.findings.events import Event
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, split_lines
-
-_NEAR = sqrt(ERROR_GROWTH)  # an error within this factor of an earlier one is back there
 
 
 def error_events(rows: pd.DataFrame) -> Iterator[Event]:
@@ -24,10 +21,10 @@ def error_events(rows: pd.DataFrame) -> Iterator[Event]:
         left: list[float] = []  # the levels from which it has grown
         for index, level in _jumps(own):
             row, previous, grew = int(line[index]), int(line[index - 1]), own[index] > level
-            if any(not grew and 1 / _NEAR < own[index] / old < _NEAR for old in left):
+            if any(not grew and _are_alike(own[index], old) for old in left):
                 continue  # the way back is the same story
             left += [level] * bool(grew)
-            high = np.flatnonzero(own >= _NEAR * level)
+            high = np.flatnonzero(own >= ERROR_GROWTH * level)
             exact = level == own[index - 1] and values[row] > 0 and values[previous] > 0
             yield Event(
                 "larger error" if grew else "smaller error",
@@ -40,12 +37,16 @@ def error_events(rows: pd.DataFrame) -> Iterator[Event]:
             )
 
 
+def _are_alike(first: float, second: float) -> bool:
+    return max(first / second, second / first) < ERROR_GROWTH
+
+
 def _jumps(sizes: np.ndarray) -> Iterator[tuple[int, float]]:
     """Each point that is far from the level before it, and outside of all that the level spans."""
     seen = [float(sizes[0])]
     for index in np.flatnonzero(np.diff(sizes)) + 1:
         size, level = float(sizes[index]), median(seen)
-        if max(size / level, level / size) >= ERROR_GROWTH and not min(seen) <= size <= max(seen):
+        if not _are_alike(size, level) and not min(seen) <= size <= max(seen):
             yield int(index), level
             seen = []
         seen.append(size)

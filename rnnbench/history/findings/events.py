@@ -1,12 +1,18 @@
 """What happened to single series. `find` groups these by cause."""
 
 from dataclasses import dataclass
-from math import log, nan
+from math import hypot, log, nan
 
-from rnnbench.history.compare.noise import OF_PRECISION
+import numpy as np
+import pandas as pd
+
+from rnnbench.history.change.kinds import THRESHOLD
+from rnnbench.history.change.verdicts import way_of_verdicts
 from rnnbench.history.findings.finding import Kind
 from rnnbench.history.table.lines import State
-from rnnbench.verdicts import FAULTY, PASSING
+from rnnbench.verdicts import OF_PRECISION, PASSING
+
+CONFIRMING, CONFIRMING_PAIRED = 4, 2  # runs since a change of a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +34,11 @@ class Event:
     then: State | None = None  # and the verdict there
     span: tuple[int, int] | None = None  # the first and last row of a creep or a standing fault
     unpaired: bool = False
-    eased: tuple[int, float] | None = None  # the row at which part was undone, and the ratio left
+    now: tuple[int, float] | None = None  # a later row that has another ratio, and that ratio
+    margin: float = 0.0  # as a `Change` has it
+    threshold: float = THRESHOLD
+    distance: float = nan  # by which an answer changed
+    detail: str = ""
 
     @property
     def recovered(self) -> bool:
@@ -45,7 +55,7 @@ class Event:
 
     @property
     def size_left(self) -> float:
-        return abs(log(self.eased[1])) if self.eased and not self.recovered else self.size
+        return abs(log(self.now[1])) if self.now and not self.recovered else self.size
 
     @property
     def turn(self) -> str:
@@ -79,6 +89,33 @@ class Located:
     after: int  # the position of the last commit before it, or -1
     at: int
     excuse: str  # why it is a known fault
+    is_own: bool  # a user's code, and no built-in variant
+    accepted: str = ""  # why, by any acceptance
+    earlier: str = ""  # what was accepted of its series before
+
+
+def is_confirmed(first: int, length: int, paired: bool) -> bool:
+    """Whether enough of a line's runs show a time's change that begins at the `first`."""
+    since = length - first
+    return since >= CONFIRMING_PAIRED if paired else since >= CONFIRMING and first > 1
+
+
+def pair_event(pair: pd.Series) -> Event:
+    """Of two rows whose values were judged to differ."""
+    errors = hypot(pair["relative_noise"], pair["relative_noise_base"])
+    is_time = pair["unit"] == "seconds" and pair["metric"] != "compile_time"
+    return Event(
+        pair["outcome"],
+        pair["row"],
+        pair["row_base"],
+        pair["ratio"],
+        errors if pair["paired"] else np.fmax(pair["noise"], pair["noise_base"]) / 2,
+        confirmed=pair["way"] != "unclear",
+        worse=pair["way"] == "worse",
+        unpaired=is_time and not pair["paired"],
+        margin=pair["margin"],
+        threshold=pair["threshold"],
+    )
 
 
 def verdict_event(before: State, after: State, row: int, previous: int, passed: bool) -> Event:
@@ -91,9 +128,11 @@ def verdict_event(before: State, after: State, row: int, previous: int, passed: 
         kind = "stopped being measured"
     elif old in PASSING and new == "wrong" and after.cause in OF_PRECISION:
         kind = "drift grew past its limit"
-    worse = new in FAULTY or (new not in PASSING and old in PASSING)
-    worse |= new == "unsupported" and passed
+    # A fault that gives way to a skip is still worse than what once passed.
+    against = State("ok") if passed and new == "unsupported" else before
+    worse = way_of_verdicts(against, after) in ("worse", "unclear")
     return Event(kind, row, previous, before=before, after=after, worse=worse)
 
 
 Group = list[Located]
+Step = tuple[int, int]  # two rows: the last before it, and the first after it

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from rnnbench.history.accepted import Acceptance
-from rnnbench.history.compare.comparison import Move
+from rnnbench.history.change.kinds import Change, Move, OfResults
 from rnnbench.history.compare.operators import OperatorChange
 from rnnbench.units import counted
 
 Kind = Literal[
     Move,
+    OfResults,
     "verdict changed",
     "drift grew past its limit",
     "started failing",
@@ -26,7 +26,7 @@ COLUMNS = [
     *("confirmed", "axis", "previous", "start", "unmeasured", "changed", "subject", "link"),
     *("machines", "series", "reason", "accepted", "command"),
     *("worst_ratio", "worst_series", "ended", "last_measured", "unpaired", "operators", "bisect"),
-    "command_note",
+    *("command_note", "earlier", "distance"),
 ]
 
 
@@ -74,6 +74,9 @@ class Finding:
     bisect: str = ""  # the command that finds its commit or release among the unmeasured ones
     command_note: str = ""  # what to know before running either command
     size_left: float = 0.0  # the worst series' absolute log ratio, less what was undone since
+    earlier: str = ""  # what was accepted of its series before
+    distance: float = math.nan  # by which an answer changed, relative to its size
+    changes: tuple[Change, ...] = ()  # what accepting it would accept
 
     @property
     def count(self) -> int:
@@ -102,11 +105,6 @@ class Finding:
         if self.changed:
             notes.append(f"changed there: {', '.join(self.changed)}")
         return [f"id {self.id}", *notes]
-
-    def acceptance(self, reason: str) -> Acceptance:
-        """It holds only while the finding is no larger or more widespread than now."""
-        ratio = float(f"{self.ratio:.4g}") if self.ratio > 0 else 0.0
-        return Acceptance(reason, self.id, ratio, self.count)
 
 
 def findings_table(findings: Sequence[Finding]) -> pd.DataFrame:

@@ -51,6 +51,12 @@ _MOVES = {
     "larger error": "has|had a {} larger rounding error",
     "smaller error": "has|had a {} smaller rounding error",
 }
+_OF_RESULTS = {
+    "answer changed": "gives|gave another answer, off by {:.2g} of its size",
+    "more wrong": "is|was more wrong than before",
+    "fails at other sizes": "fails|failed the default check at sizes that are not timed",
+}
+_LONGEST_NAME = 50  # of another project's benchmark, with its modules
 _CELLS = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "tanh RNN", "rnn_relu": "ReLU RNN"}
 _ACTIVITIES = {
     "train_time": "training",
@@ -79,6 +85,8 @@ def size_words(ratio: float, faster: bool = False) -> str:
 
 
 def change_words(event: Event, unit: str, past: bool) -> str:
+    if event.kind in _OF_RESULTS:
+        return _in_tense(_OF_RESULTS[event.kind], past).format(event.distance)
     if not event.size:
         return _in_tense("is|was no longer measured", past)
     size, up = size_words(event.ratio, event.kind == "faster"), event.ratio > 1
@@ -98,16 +106,29 @@ def subject_words(group: Group, shapes: Mapping[str, Shape]) -> str:
 
     if not group[0].metric:
         several = f"each of {counted(len(shared('benchmark', len(group))), 'benchmark')}"
-        return next(iter(shared("label") or shared("benchmark")), several)
-    variants = " or ".join(shared("variant", 3))
-    cells = " or ".join(_CELLS.get(cell, cell) for cell in shared("cell", 2)) or "cell"
-    words = f"{'an' if variants[:1].lower() in 'aeiou' else 'a'} {variants} {cells}"
+        name, bracket, rest = next(iter(shared("label") or shared("benchmark")), several).partition(
+            "("
+        )
+        return (
+            (name if len(name) <= _LONGEST_NAME else ".".join(name.split(".")[-2:]))
+            + bracket
+            + rest
+        )
+    variants, cells = " or ".join(shared("variant", 3)), shared("cell", 2)
     if not variants:
         words = f"each of {counted(len(shared('variant', len(group))), 'variant')}"
-    elif cells == MODEL_CELL:
-        words = f"the model {variants}"
+    elif any(one.is_own for one in group):  # a user's own name needs no noun
+        words = f"the model {variants}" if cells == [MODEL_CELL] else variants
+    elif cells and set(cells) <= _CELLS.keys():
+        article = "an" if variants[0] in "aeiou" else "a"
+        words = f"{article} {variants} {' or '.join(_CELLS[cell] for cell in cells)}"
+    elif cells:
+        noun = "" if variants == "reference" else " form"
+        words = f"the {variants}{noun} of {' or '.join(cells)}"
+    else:
+        words = f"the {variants} variant"
     details = [workload_words(name, shapes) for name in shared("workload")]
-    details = [] if group[0].state.cause == "skipped-dropout" or cells == MODEL_CELL else details
+    details = [] if group[0].state.cause == "skipped-dropout" or cells == [MODEL_CELL] else details
     details += [own for own in shared("dtype") + shared("device") if own not in ("float32", "cpu")]
     activity = [
         _ACTIVITIES[m] for m in shared("metric") if m in _ACTIVITIES and group[0].event.size

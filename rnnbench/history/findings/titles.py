@@ -3,15 +3,19 @@
 import re
 import statistics
 from dataclasses import replace
+from typing import get_args
 
 import pandas as pd
 
+from rnnbench.history.change.kinds import OfResults
 from rnnbench.history.commands import release
-from rnnbench.history.findings.events import Group
+from rnnbench.history.findings.events import Event, Group
 from rnnbench.history.findings.finding import Finding
 from rnnbench.history.findings.locate import History
 from rnnbench.history.findings.phrases import change_words, size_words, state_words, subject_words
 from rnnbench.history.table.lines import sorted_versions
+from rnnbench.history.table.samples import record_beside
+from rnnbench.history.table.setups import may_lie_between
 from rnnbench.units import counted
 from rnnbench.verdicts import PASSING
 
@@ -19,32 +23,34 @@ _MOST_PLACES = 3
 
 
 def title(
-    finding: Finding, group: Group, history: History, around: tuple[pd.Series, pd.Series]
+    finding: Finding,
+    group: Group,
+    history: History,
+    placing: Event,
+    around: tuple[pd.Series, pd.Series],
 ) -> str:
-    """`group` has the worst first. `around` are the rows before it and where it began."""
-    worst, event, rows = group[0], group[0].event, history.rows
-    past = finding.recovered or bool(finding.last_measured or event.eased)
-    since = _since(finding, history, *around)
-    if not event.turn:
-        did = change_words(event, rows["unit"].iloc[event.row], past)
-        named, opening = [worst], f"{'From' if past else 'Since'} {since}"
-    else:
-        alike = [one for one in group if one.state.is_like(worst.state)]
-        named = [
-            one for one in alike if one.place == worst.place and (past or not one.event.recovered)
-        ]
+    """`group` has the worst first. `around` are the rows before and after the `placing` event."""
+    worst, event = group[0], group[0].event
+    past = finding.recovered or bool(finding.last_measured) or _has_other_size(event)
+    opening = _since(finding, group, history, placing, around, past) if finding.start else ""
+    if event.after and event.kind not in get_args(OfResults):
+        named = [one for one in group if one.state.is_like(worst.state)]
         state = next((one.state for one in named if not one.state.is_vague), worst.state)
-        did = state_words(state, past) if event.after else change_words(event, "", past)
-        opening = (
-            f"{'From' if past else 'Since'} {since}" if finding.start else _always(group, history)
-        )
-        if (
-            event.before and event.end == event.row
-        ):  # it is the end of a fault that was always there
-            opening, did = f"Before {since}", state_words(event.before, True)
+        did, opening = state_words(state, past), opening or _always(group, history)
+        if event.before and event.end == event.row:  # the end of a fault that was always there
+            opening, did = _until(finding, around[0]), state_words(event.before, True)
+        elif placing.end == placing.row:
+            opening = _until(finding, around[0])
+    else:
+        named = [worst] if event.size else group
+        did = change_words(event, history.rows["unit"].iloc[event.row], past)
     said = [f"{opening}, {subject_words(named, history.shapes)} {did}."]
-    said += [_outcome(finding, group, history), _others(finding, group)]
+    said += [_outcome(finding, group, history), _others(finding, group, named)]
     return " ".join(filter(None, said))
+
+
+def _has_other_size(event: Event) -> bool:
+    return event.now is not None and size_words(event.now[1]) != size_words(event.ratio)
 
 
 def _short(version: str) -> str:
@@ -56,34 +62,67 @@ def _run_words(row: pd.Series) -> str:
     return f"{loose} {row['date']:%Y-%m-%d %H:%M} UTC" if loose else f"commit {row['commit'][:8]}"
 
 
-def _since(finding: Finding, history: History, before: pd.Series, start: pd.Series) -> str:
-    if finding.axis != "commit":
-        also = history.setups[before["setup"]].differences(history.setups[start["setup"]])
-        others = ", ".join(
-            f"{n} {_short(new)}" for n, (_, new) in also.items() if n != finding.axis
-        )
-        return f"{finding.axis} {_short(finding.start)}" + f" (with {others})" * bool(others)
-    if finding.kind == "creeping":
-        return f"about {_run_words(start)}"
-    if finding.unmeasured > 0:
-        return f"a commit in {finding.previous[:8]}..{finding.start[:8]}"
-    return _run_words(start)
+def _since(
+    finding: Finding,
+    group: Group,
+    history: History,
+    placing: Event,
+    around: tuple[pd.Series, pd.Series],
+    past: bool,
+) -> str:
+    """It names one commit or release only where the one before was measured, and was not so."""
+    since, (before, start) = "From" if past else "Since", around
+    was = placing.before.verdict if placing.before and placing.worse else "ok"
+    is_hidden = was not in PASSING and placing.kind != "more wrong"  # it may have been there
+    if finding.axis == "commit":
+        if finding.kind == "creeping":
+            return f"{since} about {_run_words(start)}"
+        if is_hidden and was != "wrong":
+            return f"{since} {_run_words(start)} or earlier"
+        if finding.unmeasured > 0:
+            return f"{since} a commit in {finding.previous[:8]}..{finding.start[:8]}"
+        return f"{since} {_run_words(start)}"
+    also = history.setups[before["setup"]].differences(history.setups[start["setup"]])
+    others = ", ".join(f"{n} {_short(new)}" for n, (_, new) in also.items() if n != finding.axis)
+    old, new = release(finding.previous), release(finding.start)
+    named = _short(new) + (f" (with {others})" if others else "")
+    if is_hidden:
+        showing = history.rows.iloc[[one.event.newest for one in group]].to_dict("records")
+        last = sorted_versions(history.place(finding.axis, row) for row in showing)[-1]
+        span = f"{finding.axis} {named}" + (f" to {_short(last)}" if last != finding.start else "")
+        is_all = was == "unsupported" and not placing.recovered
+        return f"In every version that has it ({span})" if is_all else f"In {span}"
+    follows = record_beside(history.folder / start["file"]).follows.get(finding.axis)
+    if follows != old and may_lie_between(old, new, patches=False):
+        return f"{since} a release between {finding.axis} {_short(old)} and {named}"
+    return f"{since} {finding.axis} {named}"
+
+
+def _until(finding: Finding, before: pd.Series) -> str:
+    if finding.axis == "commit":
+        return f"Up to {_run_words(before)}"
+    return f"Up to {finding.axis} {_short(finding.previous)}"
 
 
 def _always(group: Group, history: History) -> str:
-    """Where and when a fault that was always there has been seen."""
-    dates = history.rows["date"].iloc[[row for one in group for row in one.event.span or ()]]
-    days = list(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
-    when = f"from {days[0]} to {days[1]}" if len(days) > 1 else f"of {days[0]}"
-    return f"In the runs {when} {_places(group, history)}".strip()
+    return f"In every run {_places(group, history)}".strip()
 
 
 def _places(group: Group, history: History) -> str:
-    """The environments and the machines, each said once. A finding's members have the rest."""
-    environments, machines = _environments(group), {one.machine for one in group}
-    on = f"on {min(machines)}" if len(machines) == 1 else f"on {len(machines)} machines"
-    words = [f"with {environments}"] * bool(environments) + [on] * history.places.several_machines
+    """Its environments and machines, where others ran the same series without it."""
+    rows = history.rows.iloc[[one.event.newest for one in group]]
+    like = history.newest[history.newest["benchmark"].isin(rows["benchmark"])]
+    like = like[like["params"].isin(rows["params"])]
+    machines, words = set(rows["machine"]), []
+    if set(like["setup"][like["machine"].isin(machines)]) - set(rows["setup"]):
+        words.append(f"with {_environments(group)}")
+    if set(like["machine"]) - machines:
+        words.append(_on(machines))
     return " ".join(words)
+
+
+def _on(machines: set[str]) -> str:
+    return f"on {min(machines)}" if len(machines) == 1 else f"on {len(machines)} machines"
 
 
 def _environments(group: Group) -> str:
@@ -99,32 +138,48 @@ def _environments(group: Group) -> str:
 def _outcome(finding: Finding, group: Group, history: History) -> str:
     event, rows = group[0].event, history.rows
     if finding.last_measured:
-        where = _places(group, history) * bool(finding.start)
-        return f"It was last measured on {finding.last_measured}{f', {where}' * bool(where)}."
+        where = _places([one for one in group if one.gone], history) if finding.start else ""
+        return f"It was last measured on {finding.last_measured}{f', {where}' if where else ''}."
     if finding.ended:
-        where = f"in {finding.axis} {_short(finding.ended)}"
-        if finding.axis == "commit":
-            where = f"at {_run_words(rows[rows['commit'] == finding.ended].iloc[0])}"
-        then = {one.event.then for one in group}
-        if other := [state for state in then if state and state.verdict not in PASSING]:
-            who = "it" if len(then) == 1 else "some of it"
-            return f"Then, {where}, {who} {state_words(max(other), True)} instead."
-        return f"{'Mended' if finding.regression or event.turn else 'Undone'} {where}."
-    if event.eased:
-        row, left = event.eased
+        return _ending(finding, group, history, finding.ended)
+    if finding.axis == "commit" and event.now:
+        row, left = event.now
         now = change_words(replace(event, ratio=left), rows["unit"].iloc[row], False)
         return f"Partly undone at {_run_words(rows.iloc[row])}, so it {now}."
-    if finding.axis == "commit" or not finding.regression:
+    if finding.axis != "commit" and not finding.confirmed:
+        return "That was seen in one pass over the versions, and counts once it repeats."
+    if finding.axis == "commit" or not (finding.regression or event.turn):
         return ""
-    newest = history.place(finding.axis, rows.iloc[event.newest])
-    return f"Still so in {_short(newest)}." * (newest != finding.start)
+    along = [one for one in group if one.event.axis == finding.axis]
+    if all(one.event.recovered for one in along):  # and what is left has yet to get that release
+        ends = (history.place(finding.axis, rows.iloc[one.event.end]) for one in along)
+        behind = [one for one in group if not (one.event.recovered or one.gone)]
+        where = f"with {_environments(behind)} {_on({one.machine for one in behind})}"
+        return f"{_ending(finding, along, history, sorted_versions(ends)[-1])} Still so {where}."
+    newest = history.place(finding.axis, rows.iloc[along[0].event.newest])
+    size = f", by {size_words(event.now[1])}" if event.now else ""
+    is_told = finding.regression and newest != finding.start
+    return f"Still so in {_short(newest)}{size}." if is_told else ""
 
 
-def _others(finding: Finding, group: Group) -> str:
+def _ending(finding: Finding, group: Group, history: History, ended: str) -> str:
+    where, rows = f"in {finding.axis} {_short(ended)}", history.rows
+    if finding.axis == "commit":
+        where = f"at {_run_words(rows[rows['commit'] == ended].iloc[0])}"
+    then = {one.event.then for one in group}
+    if other := [state for state in then if state and state.verdict not in PASSING]:
+        who = "it" if len(then) == 1 else "some of it"
+        return f"Then, {where}, {who} {state_words(max(other), True)} instead."
+    return f"{'Mended' if finding.regression or group[0].event.turn else 'Undone'} {where}."
+
+
+def _others(finding: Finding, group: Group, named: Group) -> str:
     if finding.count == 1:
         return ""
-    if group[0].event.turn:
-        return f"It shows in {counted(finding.count, 'series')}."
+    if not group[0].event.size:
+        unlike = len({one.label for one in group} - {one.label for one in named})
+        otherwise = f"; {unlike} of them in another way" if unlike else ""
+        return f"It shows in {counted(finding.count, 'series')}{otherwise}."
     rest = statistics.median(member.ratio for member in finding.members[1:])
     size = size_words(rest, finding.kind == "faster") + " at the median" * (finding.count > 2)
     back = {(one.label, one.metric) for one in group if one.event.recovered}

@@ -7,7 +7,6 @@ import pandas as pd
 
 from rnnbench.history.findings.events import Event
 from rnnbench.history.findings.locate import History
-from rnnbench.history.table.samples import entry_of
 from rnnbench.store.entries import changed_parts, parts_in_words
 
 
@@ -21,9 +20,7 @@ class Upgrades:
         row = history.rows.iloc[event.row]
         if event.axis != "commit" or event.previous is None or pd.isna(row["target"]):
             return cls()
-        old, new = (
-            entry_of(history.folder, own) for own in (history.rows.iloc[event.previous], row)
-        )
+        old, new = map(history.entries.of, (history.rows.iloc[event.previous], row))
         relative = new.get("metrics", {}).get(row["metric"], {}).get("relative")
         share = math.log(relative.get("packages", 1.0)) if relative and event.size else 0.0
         return cls(changed_parts(old, new), abs(share) > 0.75 * event.size > 0)

@@ -7,25 +7,25 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from rnnbench.cases.series import ROUND_METRICS
-from rnnbench.history.compare.comparison import THRESHOLD, WORSE
-from rnnbench.history.compare.noise import with_known_noise
-from rnnbench.history.compare.pairs import judge_pairs, side_by_side
-from rnnbench.history.findings.events import Event
+from rnnbench.history.change.current import has_recovered
+from rnnbench.history.change.noise import with_known_noise
+from rnnbench.history.change.values import along_versions, judge_pairs, side_by_side
+from rnnbench.history.findings.events import Event, pair_event
+from rnnbench.history.findings.result_events import along
 from rnnbench.history.findings.state_events import says_nothing, turn_events
 from rnnbench.history.table.lines import HOST, SERIES, State, numbered
+from rnnbench.history.table.samples import Entries
 from rnnbench.history.table.setups import Setup, setups_of, upgrade_paths
 
 
-def version_events(folder: Path, rows: pd.DataFrame) -> Iterator[Event]:
+def version_events(folder: Path, rows: pd.DataFrame, entries: Entries) -> Iterator[Event]:
     setups, rows = setups_of(rows), rows.reset_index(drop=True)
     if not upgrade_paths(setups.values()) or (steps := _steps(rows, setups)).empty:
         return
     pairs = side_by_side(rows.loc[steps["row_base"]], rows.loc[steps["row"]])
-    pairs = judge_pairs(with_known_noise(folder, rows, pairs), THRESHOLD)
+    pairs = along_versions(judge_pairs(with_known_noise(folder, rows, pairs)))
     chains = defaultdict(list)
     for pair, *chain in zip(pairs.to_dict("records"), steps["axis"], steps["path"], steps["line"]):
         # asv also skips the benchmarks that a filter left out.
@@ -39,7 +39,13 @@ def version_events(folder: Path, rows: pd.DataFrame) -> Iterator[Event]:
         turns = turn_events(
             states, [(pair["row"], pair["row_base"]) for pair in chain], chain[-1]["row"]
         )
-        for event in (*turns, *_levels(chain)):
+        judged = [
+            (pair["row_base"], pair["row"])
+            for pair in chain
+            if pair["metric"] == "drift" and str(pair["judged"]) != str(pair["judged_base"])
+        ]
+        results = along(rows, entries, judged, chain[-1]["row"], of_one_line=False)
+        for event in (*turns, *_levels(chain), *results):
             pair = by_row[event.row]
             others = setups[pair["setup_base"]].differences(setups[pair["setup"]]).keys() - {axis}
             code = ["code"] * (pair["commit"] != pair["commit_base"])
@@ -77,27 +83,18 @@ def _around(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 
 def _levels(chain: list[pd.Series]) -> Iterator[Event]:
-    returns: set[int | None] = set()
+    returns = set()
     for number, pair in enumerate(chain):
         if pair["outcome"] == "same" or number in returns:
             continue
-        size, worse = math.log(pair["ratio"]), pair["outcome"] in WORSE
-        left = size + np.nancumsum([np.log(later["ratio"]) for later in chain[number + 1 :]])
-        back = next(
-            (n for n, own in enumerate(left, number + 1) if worse and own <= size / 4), None
-        )
-        returns.add(back)
-        errors = pair["relative_noise"], pair["relative_noise_base"]
-        yield Event(
-            pair["outcome"],
-            pair["row"],
-            pair["row_base"],
-            pair["ratio"],
-            math.hypot(*errors)
-            if pair["paired"]
-            else np.fmax(pair["noise"], pair["noise_base"]) / 2,
-            worse=worse,
-            last=chain[-1]["row"],
-            end=None if back is None else chain[back]["row"],
-            unpaired=pair["metric"] in ROUND_METRICS and not pair["paired"],
-        )
+        event, size = replace(pair_event(pair), last=chain[-1]["row"]), math.log(pair["ratio"])
+        left, room = size, (math.log1p(event.margin), event.threshold)
+        for at, later in enumerate(chain[number + 1 :], number + 1) if size > 0 else ():
+            left += math.log(later["ratio"]) if 0 < later["ratio"] < math.inf else 0.0
+            event = replace(event, now=(later["row"], math.exp(left)))
+            if has_recovered(pair["metric"], size, left, *room):
+                returns.add(at)  # the way back is the same story
+                event = replace(event, end=later["row"])
+                break
+        if event.confirmed or not event.recovered:
+            yield event

@@ -10,17 +10,19 @@ import numpy as np
 
 from rnnbench.history.fitting.pieces import Piece, joined_pieces, piece
 from rnnbench.history.fitting.seasons import without_seasons
+from rnnbench.history.fitting.spells import Levels
 from rnnbench.history.fitting.sweep import FAR, running_median, sweep
 
 SMALLEST = math.log(1.035)  # levels nearer than this are one
 FEWEST = 6  # points from which a series' noise is estimated
-_LEAST_NOISE = 0.002
+LEAST_NOISE = 0.002
 _LUCK = 0.02  # the chance of so many outliers in a row, under which they are a level
 _SHORT = 6  # standard deviations between a short level and those around it
 _GROSS = math.log(1.5)
 _SURE = 3.5  # standard errors in a jump
 _SUDDEN = 5.5  # standard deviations from one point to the next, which no wandering explains
 _NEAR = 4  # points on each side of a jump
+_CONTEXT = 20  # and of a creep
 _BATCH = 256
 
 
@@ -52,9 +54,9 @@ class Course:
 def noise_of(logs: np.ndarray) -> float:
     """A standard deviation, from neighbours' differences, which a step barely touches."""
     if len(logs) < 2:
-        return _LEAST_NOISE
+        return LEAST_NOISE
     gaps = np.sort(np.abs(np.diff(logs)))
-    return max(float(gaps[len(gaps) // 2]) / 0.954, _LEAST_NOISE)
+    return max(float(gaps[len(gaps) // 2]) / 0.954, LEAST_NOISE)
 
 
 def courses(lines: Sequence[Line]) -> Iterator[Course]:
@@ -97,7 +99,20 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
     scale = max(1.0, math.sqrt(sum(one.misfit for one in pieces) / len(x)))
     pieces = _with_short_levels(line, scale * sigma, weights, pieces)
     jumps = list(_jumps(x, scale, pieces))
-    return Course(jumps, list(_creeps(pieces, jumps)), pieces, float(np.median(sigma)))
+    creeps = list(_creeps(pieces, jumps))
+    if jumps and line.sigma is None:  # times in turns don't depend on the runner
+        jumps = _of_the_code(Levels(x, float(np.median(sigma)), pieces), pieces, jumps)
+    creeps = [creep for creep in creeps if _is_borne_out(x, creep, jumps)]
+    return Course(jumps, creeps, pieces, float(np.median(sigma)))
+
+
+def _of_the_code(levels: Levels, pieces: list[Piece], jumps: list[Change]) -> list[Change]:
+    sides, found = {new.start: (old, new) for old, new in pairwise(pieces)}, list[Change]()
+    for jump in (own for own in jumps if not levels.is_spell(*sides[own.first])):
+        start = levels.start_of(*sides[jump.first])
+        start = jump.first if found and start <= found[-1].first else start
+        found.append(jump._replace(first=start, last=start))
+    return found
 
 
 def _with_short_levels(
@@ -162,6 +177,10 @@ def _jumps(x: np.ndarray, scale: float, pieces: list[Piece]) -> Iterator[Change]
         place, start = new.start - 0.5, new.start
         change = Change(start, start, old.at(place), new.at(place))
         error = scale * math.sqrt(old.variance(place) + new.variance(place))
+        if new.stop - old.start < _CONTEXT < len(x):  # noise may be larger here than elsewhere
+            own = np.r_[x[old.start : start] + change.size, x[start : new.stop]]
+            counts = start - old.start, new.stop - start
+            error = max(error, noise_of(own) * math.sqrt(sum(1 / count for count in counts)))
         if abs(change.size) < max(SMALLEST, FAR * error):
             continue
         after = np.median(x[start : min(new.stop, start + _NEAR)])
@@ -187,7 +206,9 @@ def _wander(x: np.ndarray, pieces: list[Piece]) -> tuple[float, float]:
     gaps = means[_NEAR:] - means[:-_NEAR]
     usual = float(np.median(gaps))
     scatter = float(np.median(abs(gaps - usual))) / 0.674
-    return usual, scatter * (scatter > 1.15 * noise_of(x))
+    # The median of the moves doesn't see a jumping between runners' levels, which is no wandering.
+    may_be_levels = scatter < 1.15 * float(np.quantile(abs(moves), 0.8)) / 1.81
+    return usual, scatter * (scatter > 1.15 * noise_of(x)) * (0.6 if may_be_levels else 1)
 
 
 def _creeps(pieces: list[Piece], jumps: list[Change]) -> Iterator[Change]:
@@ -202,3 +223,17 @@ def _creeps(pieces: list[Piece], jumps: list[Change]) -> Iterator[Change]:
         ):
             first, *_, last = np.repeat(np.flatnonzero(moves * moves.sum() > 0), 2)
             yield Change(places[first][0] + 1, places[last + 1][0], path[0], path[-1])
+
+
+def _is_borne_out(x: np.ndarray, creep: Change, jumps: list[Change]) -> bool:
+    """By the runs before it and at its end. A slope may also lead out of a spell, or into one."""
+    start = max(
+        [creep.first - _CONTEXT, 0, *(own.first for own in jumps if own.first < creep.first)]
+    )
+    stop = min([creep.last + _CONTEXT, *(own.first for own in jumps if own.first > creep.last)])
+    ends = (creep.last - creep.first) // 5
+    before, after = x[start : creep.first + ends], x[creep.last - ends : stop]
+    own = x[creep.first - 1 : creep.last + 1]
+    error = noise_of(own - np.linspace(0, creep.size, len(own))) * math.sqrt(12 / len(own))
+    is_clear = abs(creep.size) > FAR * error
+    return bool(is_clear and (np.median(after) - np.median(before)) / creep.size > 0.5)

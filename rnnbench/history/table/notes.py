@@ -1,6 +1,7 @@
 """What a record adds to the rows of its result file."""
 
 import math
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,15 @@ import numpy as np
 import orjson
 
 from rnnbench.history.table.result_file import Catalogue
-from rnnbench.store.entries import Environment, Relative
+from rnnbench.store.entries import Entry, Environment, Relative
 from rnnbench.store.records import Record
 
-OF_ENTRY = ("cause", "kernel", "target", "case", "interpreted", "torch", "hardware", "source")
+OF_ENTRY = (
+    *("cause", "kernel", "target", "case", "interpreted", "threshold", "judged"),
+    *("torch", "hardware", "source"),
+)
 OF_METRIC = ("verdict", "reason", "shape", "note", "failed_attempt", "baseline")
-NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise")
+NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise", "passes")
 
 _Places = dict[tuple[str, str], dict[str, int]]  # by series and method, each metric's row
 
@@ -64,7 +68,13 @@ class Notes:
                 where = environment.get("torch", torch), _hardware(environment) or hardware, source
             told, name, case = entry.get, (entry["series"], entry["method"]), entry.get("case")
             text = orjson.dumps(case).decode() if case and isinstance(case, dict) else None
-            rest = told("kernel"), told("target"), text, bool(told("interpret_triton")), *where
+            rest: tuple[object, ...] = (
+                told("kernel"),
+                told("target"),
+                text,
+                bool(told("interpret_triton")),
+            )
+            rest += told("threshold"), _judged(entry), *where
             judged = entry["verdict"], told("reason") or None, told("shape")
             usual, rows, at = -1, places.get(name, {}), entry.get("measured_at") or 0
             for metric, own in entry["metrics"].items():
@@ -93,12 +103,26 @@ class Notes:
                 timed.append(own.get("device_time", math.nan))
                 if "other_relatives" in own:
                     others += [(row, relative) for relative in own["other_relatives"]]
-                timed += (paired["ratio"], paired["noise"]) if paired else (math.nan, math.nan)
+                if paired:
+                    timed += paired["ratio"], paired["noise"], paired.get("passes", 1)
+                else:
+                    timed += (math.nan,) * 3
         numbers = np.array(notes, np.int32)
         undescribed = ours & (numbers < 0)
         numbers[undescribed] = self.bare(torch, hardware, source)
         table = np.array(timed, float).reshape(-1, 1 + len(NUMBERS))
         return Noted(numbers, np.array(times, np.int64), table, undescribed, others)
+
+
+def _judged(entry: Entry) -> str | None:
+    """Findings read a record again only where this differs from the run before."""
+    if "target" not in entry and entry["verdict"] != "wrong":
+        return None
+    answer = entry["metrics"].get("drift", {}).get("answer", {})
+    found: list[object] = [entry.get("other_sizes", {}).get("verdict"), entry.get("fault")]
+    found += [None if answer.get("has_reference") else answer]
+    found += [entry.get("report", {}).get("tensors") if entry["verdict"] == "wrong" else None]
+    return f"{zlib.crc32(orjson.dumps(found)):08x}"
 
 
 def _hardware(environment: Environment) -> str:

@@ -1,8 +1,9 @@
 """What the table leaves in the files: raw samples, intervals and whole record entries."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rnnbench.history.table.result_file import Catalogue, as_format_2
 from rnnbench.store.entries import Entry, Operators
 from rnnbench.store.records import Record, parse_record
 
+_OF_ENTRY, _KEPT_FILES = ("file", "params", "version", "metric"), 64
 _STATS = {"ci_low": "ci_99_a", "ci_high": "ci_99_b", "q25": "q_25", "q75": "q_75"}
 
 
@@ -75,20 +77,22 @@ def read_entries(result_file: Path) -> list[Entry]:
     return record_beside(result_file).entries
 
 
+class Entries:
+    """The records' entries behind rows of the table. Each file is read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._by_key = lru_cache(_KEPT_FILES)(lambda file: record_beside(folder / file).by_key())
+
+    def of(self, row: pd.Series, ending: str = "") -> Entry:
+        """Empty for another project's benchmark. `ending` is that of a pair's columns."""
+        file, params, version, metric = (row[name + ending] for name in _OF_ENTRY)
+        if pd.isna(metric):
+            return {}
+        return self._by_key(file).get((params.removeprefix("series="), version, metric), {})
+
+    def operators(self, row: pd.Series, ending: str = "") -> Operators | None:
+        return self.of(row, ending).get("metrics", {}).get(row["metric"], {}).get("operators")
+
+
 def entry_of(folder: Path, row: pd.Series) -> Entry:
-    """The record's entry behind a row of the table. Empty for another project's benchmark."""
-    for entry in read_entries(folder / row["file"]) if pd.notna(row["metric"]) else ():
-        same = f"series={entry['series']}" == row["params"] and entry["method"] == row["version"]
-        if same and row["metric"] in entry["metrics"]:
-            return entry
-    return {}
-
-
-def operators_of(entries: Iterable[Entry]) -> dict[tuple[str, str], Operators]:
-    """By series and metric."""
-    return {
-        (entry["series"], metric): own["operators"]
-        for entry in entries
-        for metric, own in entry["metrics"].items()
-        if "operators" in own
-    }
+    return Entries(folder).of(row)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from rnnbench import versions
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import narrowest
 from rnnbench.cases.gradient import Gradient
+from rnnbench.cases.series import DTYPES
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.subjects.inputs import Inputs, piece_name
 from rnnbench.judge.subjects.protocol import (
@@ -48,6 +50,7 @@ from rnnbench.variants.switches import without_cudnn
 NO_BACKWARD_IN_EVALUATION = "can only be called in training mode"  # as cuDNN words it
 # torch frees by recursion each node that Python has seen, and a long graph overflows the stack.
 _MOST_NODES = 4000
+_LEAST = [torch.finfo(getattr(torch, name)).min for name in DTYPES]
 
 
 @dataclass(frozen=True)
@@ -205,7 +208,7 @@ class _Pass:
         return outputs
 
     def outputs(self) -> Results:
-        return {name: to_array(tensor) for name, tensor in self._outputs.items()}
+        return {name: _as_masked(to_array(tensor)) for name, tensor in self._outputs.items()}
 
     def backward(self, cotangents: Arrays, keep: bool = False) -> Results:
         bound, layouts = self._session.bound, dict(self._session.how.path.layouts)
@@ -253,6 +256,13 @@ class _Pass:
             seen.constants = narrowest(seen.constants, self._session.bound.constants)
             seen.narrows = "both" if uses > self._forward_uses else "forward" if uses else None
         return seen
+
+
+def _as_masked(values: np.ndarray) -> np.ndarray:
+    """A mask is often its dtype's least number, and so is another number in a wider run."""
+    if values.size and not values.min() > max(_LEAST):
+        values[np.isin(values, _LEAST)] = -np.inf
+    return values
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:
