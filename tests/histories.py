@@ -9,6 +9,7 @@ from asv.environment import get_env_name
 from rnnbench import load_results
 from rnnbench.store.grid import COLUMNS
 from rnnbench.store.save import Run, Source, save, save_machine
+from rnnbench.store.sketches import as_text
 
 SERIES = "lstm/fused/tiny/float32/cpu"
 
@@ -146,13 +147,17 @@ def store_large(folder, commits, benchmarks=208):
 
 
 def store_own(folder, commits, count=150):
-    """rnnbench's own format with all that a run stores but sketches.
-
-    Later commits are copies of the second."""
+    """rnnbench's own format with all that a run stores. Later commits are copies of the second."""
     random = np.random.RandomState(0)
 
     def numbers(size):
         return [float(f"{value:.4g}") for value in random.lognormal(-7, 0.1, size)]
+
+    def answer():
+        lengths = {"weights": 6, "inputs": 6, "buffers": 6, "outputs": 48, "gradients": 48}
+        rest = {"layout": "0123abcd", "size": 12.34, "rounding": 1.234e-5}
+        own = {n: {"numbers": as_text(random.randn(k)), **rest} for n, k in lengths.items()}
+        return own | {"has_reference": True, "evaluating": False, "names": ["0123abcd"] * 2}
 
     def timed(operators, paired):
         calls = {
@@ -162,11 +167,13 @@ def store_own(folder, commits, count=150):
         own |= {"rounds": [numbers(8) for _ in range(3)], "yardsticks": numbers(3)}
         return own | ({"relative": beside(0, 1.01, commit=commits[0])} if paired else {})
 
+    answers = [answer() for _ in range(count)]
     for number, commit in enumerate(commits[:2]):
         entries = []
         for index in range(count):
             own = entry(f"lstm/v{index}/tiny/float32/cpu", grad_error=2e-7, memory=1e5)
             own["metrics"] |= {"train_time": timed(20, number), "output_error": {"value": 1e-7}}
+            own["metrics"]["drift"]["answer"] = answers[index]
             tensors = {f"grad_weight_{n}": numbers(3) for n in range(8)}
             along = {"along_time": {"stride": 2, "output": numbers(12), "grad_x": numbers(12)}}
             own |= {"shape": f"{index:06x}", "kernel": "native"}

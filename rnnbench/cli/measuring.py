@@ -5,7 +5,6 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from rnnbench.runner import selection
 from rnnbench.runner.builds.build import Packages
 from rnnbench.runner.builds.commits import say_if_dirty
 from rnnbench.runner.builds.packages import combinations, in_words
+from rnnbench.runner.progress import say_once
 from rnnbench.runner.ranges import commits_in
 from rnnbench.runner.record import prepare_folder
 from rnnbench.runner.run import Outcome, run_commits, run_working_tree
@@ -51,9 +51,11 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
         raise UsageError("give --target or --suite, not both")
     if arguments.target:
         own = Tracked.of(arguments, Path.cwd()).plan()
-        with suppress(UsageError):  # it may be a tracked series, whose threshold is stored with it
+        try:  # it may be a tracked series, whose threshold is stored with it
             if project := selection.project_benchmarks(Path.cwd()):
                 own = replace(own, thresholds=project.thresholds)
+        except UsageError as error:
+            say_once(f"the project's own thresholds are not used: {error}")
         filters.pop("workload", None)
     elif case_options(arguments):
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")

@@ -4,7 +4,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -144,15 +143,7 @@ def _accept_failures(
     excuses, comment = excuses_for(folder, known), wording.conclusion(comparison)
     path, added = accept_changes(folder, excuses, changes, reason, comment)
     print(f"Accepted {counted(len(added), 'change')} in {path}; commit it.", file=sys.stderr)
-    return replace(
-        comparison,
-        values=[
-            replace(r, accepted=reason, earlier="") if r.fails else r for r in comparison.values
-        ],
-        verdicts=[
-            replace(r, accepted=reason, earlier="") if r.fails else r for r in comparison.verdicts
-        ],
-    )
+    return with_accepted(comparison, folder, [*known, *added])
 
 
 def accept(arguments: Namespace) -> int:

@@ -49,7 +49,9 @@ def with_accepted(
     excuses = excuses_for(folder, accepted, rows)
 
     def excused(row: _Row) -> _Row:
-        reason, earlier = excuses.of(row.change) if row.fails else ("", "")
+        if not row.fails:
+            return row
+        reason, earlier = excuses.of(row.change)
         return replace(row, accepted=reason, earlier=earlier)
 
     values, verdicts = map(excused, comparison.values), map(excused, comparison.verdicts)

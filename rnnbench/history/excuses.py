@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from rnnbench.history.accepted import Acceptance
 from rnnbench.history.change.answers import in_brief, is_answer
-from rnnbench.history.change.faults import reaches_further
+from rnnbench.history.change.faults import further
 from rnnbench.history.change.kinds import ANSWER, VERDICT, Change, Extent
 from rnnbench.history.change.values import has_grown
 from rnnbench.history.lineage import Lineage
@@ -85,7 +85,7 @@ class Excuses:
         before, after = change.states
         if not _is_of(entry, change.series, change.torch, after):
             return False
-        if reaches_further(change.extent, Extent(entry.errors, entry.length), after.cause):
+        if further(change.extent, Extent(entry.errors, entry.length), after.cause):
             return False
         if change.kind in _OF_LIKE_VERDICTS:
             return entry.change == change.kind and self._fit(entry, change) != "no"

@@ -14,7 +14,7 @@ from torch import nn
 from rnnbench.cases.formats import FORMATS, Format, narrowest
 from rnnbench.cases.gradient import tensor_of
 from rnnbench.cases.workloads import fingerprint
-from rnnbench.judge.discrepancy import Results, finite, limit_for, or_zero
+from rnnbench.judge.discrepancy import Results, differing, finite, limit_for, or_zero
 from rnnbench.judge.report import Report
 from rnnbench.judge.subjects.caller import FLOAT32, FLOAT64, Run
 from rnnbench.judge.subjects.inputs import Inputs
@@ -30,6 +30,7 @@ from rnnbench.verdicts import OF_PRECISION
 _OF_RESULTS = 48  # numbers in a sketch. Its estimate is then within a factor of 1.5.
 _OF_GIVEN = 6  # these only have to tell rounding from anything else
 _DRAWN_ALIKE = 4  # roundings by which two machines' draws from one seed may differ
+_LONGEST_REASON = 120
 _NUDGES = 4  # times as far as one nudge moves it: that is a single draw of its rounding
 
 
@@ -80,22 +81,39 @@ def _answer(sweep: Sweep, report: Report) -> Answer:
         "outputs": outputs,
         "gradients": gradients,
     }
-    serving = replace(how, evaluating=True, backward=False)
-    if is_alone and run.seen.training:
-        with suppress(Exception):  # it may have no evaluation mode
-            if not (run := sweep.judged.caller.run(inputs, serving)).seen.drawn:
-                answer["evaluated"] = _results(sweep, report, inputs, serving, run, _OF_GIVEN)[0]
+    if is_alone and run.seen.training is not None:
+        try:
+            serving = replace(how, evaluating=True, quiet=False, backward=False)
+            run = sweep.judged.caller.run(inputs, serving)
+            answer["evaluated"] = _results(sweep, report, inputs, serving, run, _OF_GIVEN)[0]
+        except Exception as error:
+            answer["not_evaluated"] = outcome_of(error).reason[:_LONGEST_REASON]
     return answer
 
 
 def _without_noise(sweep: Sweep, inputs: Inputs) -> tuple[How, Run]:
-    """In its own mode where it can be: one seed gives other masks after any rewrite."""
+    """In its own mode where it can be: one seed gives other masks after any rewrite.
+
+    Where nothing stops the noise, the run is that without dropout.
+    """
     caller = sweep.judged.caller
     own = sweep.own_mode.how if sweep.own_mode and not inputs.case else sweep.how
-    for how in (own, replace(own, quiet=True), replace(own, quiet=True, evaluating=True)):
+    quiet = replace(own, quiet=True)
+    for how in (own, quiet):
         if not (run := caller.recall(inputs, how)).seen.drawn:
             return how, run
-    raise NotImplementedError("it draws random numbers even in evaluation mode")
+    resting = replace(quiet, evaluating=True)
+    if not _is_noisy(sweep, inputs, resting, rested := caller.recall(inputs, resting)):
+        return resting, rested
+    return quiet, run
+
+
+def _is_noisy(sweep: Sweep, inputs: Inputs, how: How, run: Run) -> bool:
+    """In evaluation mode, code often draws a number and then doesn't use it."""
+    if not (run.seen.drawn and how.evaluating):
+        return bool(run.seen.drawn)
+    other = sweep.judged.caller.run(inputs, replace(how, seed=how.seed + 1, backward=False))
+    return bool(differing(run.outputs, other.outputs, 0.0))
 
 
 def _plain(values: Iterable[object]) -> Iterator[object]:
@@ -141,7 +159,8 @@ def _results(
             moved = math.dist(numbers, sketches.sketch(map(other.get, own), length)[0])
         least = limit_for(precision) * precision.roundoff * precision.gain * size
         found.append(_stored(numbers, layout, size, max(times * moved, least)))
-    return found
+    is_noisy = _is_noisy(sweep, inputs, how, run)
+    return [own | {"noisy": True} if is_noisy else own for own in found]
 
 
 def _precision(sweep: Sweep, inputs: Inputs, run: Run) -> Format:

@@ -142,7 +142,9 @@ def _in_line(build: Build, point: str, line: Sequence[str]) -> Build:
 
 def _metric_of(row: Row) -> str:
     """That which has to be measured to see it."""
-    return row.metric if isinstance(row, ValuePair) and row.metric != ANSWER else "drift"
+    if isinstance(row, VerdictChange):
+        return "drift" if "drift" in row.metrics else row.metrics[0]
+    return "drift" if row.metric == ANSWER else row.metric
 
 
 def short(point: str) -> str:
@@ -158,6 +160,7 @@ class _Trial:
     question: Question
     settings: Settings
     sought: Sequence[Row] = ()  # the bad end's regressions, once they are known
+    left_out: Sequence[str] = ()  # of the bad end's answers, so these hide nothing that is sought
 
     def narrowed(self, bad: Decision) -> "_Trial":
         """To the series and the metrics in which the bad end is bad."""
@@ -165,7 +168,9 @@ class _Trial:
         wanted = set(map(_metric_of, rows))
         settings = replace(self.settings, metrics=[m for m in METRICS if m in wanted])
         series = dict.fromkeys(Series.parse(row.place.series) for row in rows)
-        return replace(self, plan=self.plan.narrowed(list(series)), settings=settings, sought=rows)
+        left_out = list(bad.comparison.unanswered.values()) if bad.comparison else []
+        plan = self.plan.narrowed(list(series))
+        return replace(self, plan=plan, settings=settings, sought=rows, left_out=left_out)
 
     def _regressions(self, comparison: Comparison) -> list[Row]:
         """Drift is always measured, for the verdict. Its growth counts if it is asked for."""
@@ -221,7 +226,7 @@ class _Trial:
             *(
                 f"{place.series}: the answers can't be compared: {why}"
                 for place, why in comparison.unanswered.items()
-                if (place.series, ANSWER) in sizes
+                if (place.series, ANSWER) in sizes and why not in self.left_out
             ),
             *(
                 f"{value.place.series}: the machine is too noisy to tell (± {value.margin:.0%})"

@@ -31,6 +31,7 @@ class Sketch(TypedDict):
     layout: str  # a fingerprint of their shapes. Sketches of other layouts don't compare.
     size: float
     rounding: float  # how far rounding may move them
+    noisy: NotRequired[bool]  # another seed gives others
 
 
 class Answer(TypedDict, total=False):
@@ -43,7 +44,8 @@ class Answer(TypedDict, total=False):
     inputs: Sketch
     outputs: Sketch
     gradients: Sketch
-    evaluated: Sketch  # the outputs in evaluation mode, of a module that is training
+    evaluated: Sketch  # the outputs in evaluation mode, with whatever dropout stays on there
+    not_evaluated: str  # what it raised there
     names: list[str]  # fingerprints of the weights' names: in their order, and sorted
     lacking: str
 

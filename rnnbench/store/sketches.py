@@ -10,7 +10,7 @@ import numpy as np
 
 _SUMS = 4099  # a prime, so that the rows of a tensor don't line up
 _CHUNK = 256 * _SUMS  # elements at a time
-_MASKING = 0.99e9  # a number this large is a mask's, and would drown all the others
+_MASKING = 0.99e9  # a number this large may be a mask's, and would drown all the others
 _SEED = 20261229
 
 
@@ -40,11 +40,13 @@ def _signs(random: np.random.RandomState, count: int) -> np.ndarray:
 
 
 def _ordinary(values: np.ndarray) -> np.ndarray:
-    """A mask's number or an infinity counts as its sign, and NaN as 2."""
+    """A number of a mask's size counts by its logarithm, an infinity as its sign, and NaN as 2."""
     values = values.astype(np.float64, copy=False)
     if values.min() > -_MASKING and values.max() < _MASKING:
         return values
-    return np.where(abs(values) < _MASKING, values, np.nan_to_num(np.sign(values), nan=2.0))
+    sizes = np.log(np.maximum(abs(values), _MASKING)) / np.log(_MASKING)
+    small = np.sign(values) * np.where(np.isinf(values), 1.0, sizes)
+    return np.where(abs(values) < _MASKING, values, np.nan_to_num(small, nan=2.0))
 
 
 def as_text(numbers: np.ndarray) -> str:

@@ -76,7 +76,6 @@ def test_another_function_is_worse(tmp_path, base, old, new, least, most):
         ("randn(5, 2, 3)", "randn(6, 2, 3)", "the inputs differ"),
         ("randn(3, 3)", "default_rng().random((3, 3))", "the buffers differ"),
         ("self.training))", "self.training))[-1]", "other shapes"),
-        ("0.2, self.training))", "0.2, False)) + torch.randn(2)", "random numbers"),
     ],
 )
 def test_what_cannot_be_compared_says_why_and_fails_nothing(tmp_path, base, old, new, why):
@@ -103,9 +102,33 @@ def test_a_change_that_only_evaluation_mode_shows_is_worse(tmp_path):
 
 def test_a_frozen_weight_leaves_the_gradients_uncompared_and_that_is_said(tmp_path, base):
     head = measure(tmp_path, "nn.Linear(4, 2)", "nn.Linear(4, 2).requires_grad_(False)")
-    assert (
-        answers_apart(base, head).lacks_gradients and not answers_apart(base, base).lacks_gradients
+    assert "other tensors get a gradient" in answers_apart(base, head).left_out
+    assert not answers_apart(base, base).left_out
+
+
+@pytest.mark.parametrize("mode", ["Tagger()", "Tagger().eval()"])
+@pytest.mark.parametrize("noise", ["0.2))", "0.2, False)) + torch.randn(2)"])
+def test_noise_that_now_stays_on_in_evaluation_mode_is_worse(tmp_path, mode, noise):
+    text = MODEL.replace("Tagger()", mode)
+    old, new = (
+        measure(tmp_path, "0.2, self.training))", own, text=text)
+        for own in ("0.2, self.training))", noise)
     )
+    assert answers_apart(old, new).is_worse
+    again = answers_apart(new, new)
+    assert "random numbers" in again.why_not + again.left_out and not again.is_worse
+
+
+def test_new_noise_in_training_hides_no_change_and_makes_none(tmp_path, base):
+    noisy = MODEL.replace("self.training))", "self.training)) + self.training * torch.randn(2)")
+    same, flipped = (measure(tmp_path, "(x @", own, text=noisy) for own in ("(x @", "(x.flip(0) @"))
+    assert not answers_apart(base, same).has_moved and answers_apart(base, flipped).is_worse
+    assert not answers_apart(same, same).left_out and answers_apart(same, flipped).is_worse
+
+
+def test_a_model_that_raises_in_evaluation_mode_says_so(tmp_path, base):
+    head = measure(tmp_path, "y = self", "assert self.training, 'no serving'; y = self")
+    assert "no serving" in answers_apart(base, head).left_out
 
 
 def test_a_mask_of_its_dtypes_least_number_is_right(tmp_path):

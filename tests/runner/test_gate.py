@@ -22,8 +22,9 @@ def example():
 """
 
 
-def test_a_model_that_reads_its_input_backwards_fails_and_is_bisected(tmp_path):
-    (model := tmp_path / "model.py").write_text(MODEL)
+@pytest.mark.parametrize("dropping", ["self.training", "True"])
+def test_a_model_that_reads_its_input_backwards_fails_and_is_bisected(tmp_path, dropping):
+    (model := tmp_path / "model.py").write_text(MODEL.replace("self.training", dropping))
     commit(tmp_path, "Start")
     rnnbench("init", "model.py:example", cwd=tmp_path)
     good = commit(tmp_path, "Track")
@@ -40,6 +41,18 @@ def test_a_model_that_reads_its_input_backwards_fails_and_is_bisected(tmp_path):
     (found,) = findings(tmp_path)
     assert (found.kind, found.news) == ("answer changed", "True")
     said = rnnbench(*shlex.split(found.bisect)[1:], cwd=tmp_path).stdout
+    assert f"first bad commit is {bad[:8]}" in said
+
+
+def test_a_model_that_raises_only_in_evaluation_mode_fails_and_is_bisected(tmp_path):
+    (model := tmp_path / "model.py").write_text(MODEL)
+    commit(tmp_path, "Start")
+    rnnbench("init", "model.py:example", cwd=tmp_path)
+    good = commit(tmp_path, "Track")
+    replace_in(model, "        return", "        assert self.training\n        return")
+    bad = commit(tmp_path, "Refuse to serve")
+    commit(tmp_path, "Go on")
+    said = rnnbench("bisect", good, "HEAD", "--device", "cpu", "--existing", cwd=tmp_path).stdout
     assert f"first bad commit is {bad[:8]}" in said
 
 

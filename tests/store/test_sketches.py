@@ -35,6 +35,10 @@ def test_a_mask_drowns_nothing(mask):
     assert apart([np.array([mask, 1.0])], [np.array([mask, 1.001])]) == pytest.approx(1e-3)
 
 
+def test_numbers_as_large_as_a_mask_still_show_a_change():
+    assert apart([np.array([3e12, -5e12])], [np.array([3.003e12, -5e12])]) > 1e-5
+
+
 def test_a_sketch_is_the_same_in_every_release():
     numbers, size = sketch([np.arange(3e6), None, np.ones((2, 3))], 2)
     assert [*numbers, size] == pytest.approx([1786805175, 1741418461, 2999999250], abs=1)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from rnnbench.history.table.lines import State
 from rnnbench.store import sketches
 from rnnbench.store.entries import Answer, Entry, Sketch
 
+_Part = Literal["outputs", "gradients", "evaluated"]
 _EVALUATED = "outputs in evaluation mode"
+_PARTS: dict[_Part, str] = {"outputs": "outputs", "gradients": "gradients", "evaluated": _EVALUATED}
 _BLURRED = 0.5  # where rounding may move a result by this share, nothing can be told
 _OF_GRADIENTS_ALONE = (
     *("detached-state", "truncated-bptt", "scaled-gradient", "missing-gradient"),
@@ -25,7 +28,7 @@ class Apart:
     rounding: float = math.nan
     is_worse: bool = False  # it moved, and neither a reference nor a verdict accounts for that
     why_not: str = ""  # they can't be compared
-    lacks_gradients: bool = False  # only the outputs could be
+    left_out: str = ""  # why only some of it could be
 
     @property
     def has_moved(self) -> bool:
@@ -48,23 +51,26 @@ def answers_apart(old: Entry, new: Entry) -> Apart:
     if why := _why_not(before, after):
         return Apart(why_not=why)
     has_reference, told = before["has_reference"] and after["has_reference"], _told(old, new)
-    both = {
-        "outputs": (before["outputs"], after["outputs"]),
-        "gradients": (before["gradients"], after["gradients"]),
-    }
-    if "evaluated" in before and "evaluated" in after:
-        both[_EVALUATED] = before["evaluated"], after["evaluated"]
-    found = []
-    for what, (ours, theirs) in both.items():
-        if ours["layout"] == theirs["layout"]:
-            distance, rounding = _apart(ours, theirs)
-            counts = not has_reference and what not in told
-            found.append(Apart(what, distance, rounding, counts and distance > rounding))
+    found, reasons = [], []
+    for part, what in _PARTS.items():
+        if part not in before and part not in after:
+            continue
+        if why := _why_left_out(part, before, after):
+            reasons.append(why)
+            continue
+        distance, rounding = _apart(before[part], after[part])
+        counts = not has_reference and what not in told
+        found.append(Apart(what, distance, rounding, counts and distance > rounding))
+    if not found:
+        return Apart(why_not=reasons[0])
     if not any(own.has_moved for own in found) and found[0].rounding > _BLURRED:
         return Apart(why_not="rounding alone moves its outputs too far")
     # The sketch of evaluation mode is a short one, so it speaks only where the others are silent.
     told_of = max(found, key=lambda a: (a.is_worse, a.has_moved, a.what != _EVALUATED, a.distance))
-    return replace(told_of, lacks_gradients=all(own.what != "gradients" for own in found))
+    compared = " and the ".join(own.what for own in found)
+    return replace(
+        told_of, left_out=f"only the {compared} can, since {reasons[0]}" if reasons else ""
+    )
 
 
 def results_in(entry: Entry) -> tuple[Sketch, ...]:
@@ -79,7 +85,7 @@ def in_brief(results: Sequence[Sketch]) -> str:
 
 
 def is_answer(results: Sequence[Sketch], brief: str) -> bool:
-    return all(
+    return len(results) == len(brief.split()) and all(
         sketches.distance(own["numbers"], theirs) <= own["rounding"]
         for own, theirs in zip(results, brief.split())
     )
@@ -101,9 +107,22 @@ def _why_not(before: Answer, after: Answer) -> str:
         return f"the {' and the '.join(others)} differ"
     if before["outputs"]["layout"] != after["outputs"]["layout"]:
         return "the outputs have other shapes or names"
-    if before["evaluating"] != after["evaluating"]:
-        return "one side is free of noise only in evaluation mode"
     return ""
+
+
+def _why_left_out(part: _Part, before: Answer, after: Answer) -> str:
+    """Noise on one side alone is no reason: that side does compute something else."""
+    if part not in before or part not in after:
+        raised = after.get("not_evaluated") or before.get("not_evaluated")
+        return f"evaluation mode raises: {raised}" if raised else "one side has no evaluation mode"
+    if part != "evaluated" and before["evaluating"] != after["evaluating"]:
+        return "one side is free of noise only in evaluation mode"
+    if before[part].get("noisy") and after[part].get("noisy"):
+        return "both sides draw random numbers even in evaluation mode"
+    if before[part]["layout"] == after[part]["layout"]:
+        return ""
+    is_gradients = part == "gradients"
+    return "other tensors get a gradient" if is_gradients else f"the {_EVALUATED} have other shapes"
 
 
 def _other_givens(before: Answer, after: Answer) -> list[str]:

@@ -1,7 +1,6 @@
 """Whether code whose verdict stayed the same is faulty in a new or a larger way."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rnnbench.history.change.answers import were_given_alike
 from rnnbench.history.change.kinds import Extent, OfResults, Way
@@ -31,68 +30,57 @@ def worsening(old: Entry, new: Entry) -> Worsening | None:
         if (way := way_of_verdicts(before, after)) in ("worse", "unclear"):
             said = f"In the default check: {new['other_sizes']['reason']}"
             return Worsening("fails at other sizes", way, before, after, said)
-    if after.verdict != "wrong" or not before.is_like(after) or after.cause == "nondeterministic":
+    if after.verdict != "wrong" or not before.is_like(after):
         return None
-    said = next(_more_wrong(old, new, after.cause), "")
+    than = extent_of(old)
+    than = than if old.get("shape") == new.get("shape") else replace(than, length=0)
+    said = further(extent_of(new), than, after.cause, were_given_alike(old, new))
     return Worsening("more wrong", "worse", before, after, said) if said else None
 
 
 def extent_of(entry: Entry) -> Extent:
     """A tensor of a trial other than the timed one is named with its length."""
-    errors, fault = (
-        {name: own[2] for name, own in _off(entry.get("report", {})).items()},
-        entry.get("fault"),
-    )
+    timed, fault = entry.get("report", {}), entry.get("fault")
     length = (fault and fault["seq_len"]) or 0
-    if fault and fault["tensors"] != entry.get("report", {}).get("tensors"):
-        errors |= {f"{name}{_AT}{length}": own[2] for name, own in _off(fault).items()}
-    return Extent(tuple(errors.items()), length)
-
-
-def reaches_further(extent: Extent, than: Extent, cause: str) -> bool:
-    """Which tensors a loss of precision puts past their limit is partly luck."""
-    if not than.errors or cause == "nondeterministic":
-        return False
-    known = dict(than.errors)
-    unlisted = max(known.values()) if cause in OF_PRECISION else 0.0
-    return 0 < extent.length < than.length or any(
-        error > _growth(cause) * known.get(name, unlisted)
-        for name, error in extent.errors
-        if _AT not in name or extent.length == than.length
+    trials: dict[str, StoredReport | Fault] = {"": timed}
+    if fault and fault["tensors"] != timed.get("tensors"):
+        trials[f"{_AT}{length}"] = fault
+    errors, right, rounding = {}, {}, {}
+    for ending, trial in trials.items():
+        for name, (error, floor, relative) in trial.get("tensors", {}).items():
+            if error > trial["limit"] * floor:
+                errors[name + ending] = relative
+                rounding[name + ending] = 2 * trial["limit"] * floor / error * relative
+            else:
+                right[name + ending] = relative
+    named = fault["trial"] if fault else ""
+    return Extent(
+        tuple(errors.items()), length, named, tuple(right.items()), tuple(rounding.items())
     )
 
 
-def _growth(cause: str) -> float:
-    return ERROR_GROWTH if cause in OF_PRECISION else _GROWTH
+def further(extent: Extent, than: Extent, cause: str, were_alike: bool = True) -> str:
+    """How it reaches further, or "". Tensors are held one to one where they had the same numbers.
 
-
-def _off(report: StoredReport | Fault) -> dict[str, list[float]]:
-    tensors = report.get("tensors", {})
-    return {name: own for name, own in tensors.items() if own[0] > report["limit"] * own[1]}
-
-
-def _more_wrong(old: Entry, new: Entry, cause: str) -> Iterator[str]:
-    is_alike = were_given_alike(old, new)
-    yield from _grown(old.get("report", {}), new.get("report", {}), cause, is_alike)
-    if "fault" not in old or "fault" not in new or old.get("shape") != new.get("shape"):
-        return
-    before, after = old["fault"], new["fault"]
-    if before["seq_len"] and after["seq_len"] and after["seq_len"] < before["seq_len"]:
-        yield f"It is wrong from length {after['seq_len']} on, and was from {before['seq_len']}."
-    if (before["seq_len"], before["trial"]) == (after["seq_len"], after["trial"]):
-        yield from _grown(before, after, cause, is_alike)
-
-
-def _grown(
-    old: StoredReport | Fault, new: StoredReport | Fault, cause: str, is_alike: bool
-) -> Iterator[str]:
-    """Tensor by tensor, where both had the same numbers and names. Else by the worst one."""
-    if not (before := old.get("tensors")):
-        return
-    worst = max(own[2] for own in before.values())
-    for name, (error, floor, relative) in sorted(_off(new).items(), key=lambda own: -own[1][2]):
-        if not (is_alike and name in before):
-            if relative > ERROR_GROWTH * worst:
-                yield f"Its largest relative error grew from {worst:.2g} to {relative:.2g}."
-        elif error > _growth(cause) * before[name][0] + 2 * new["limit"] * floor:
-            yield f"The relative error of {name} grew from {before[name][2]:.2g} to {relative:.2g}."
+    Other numbers or names go by the worst tensor. So does one that an acceptance doesn't list,
+    under a loss of precision: which tensors that puts past their limit is partly luck.
+    """
+    known, rounding = dict(than.errors + than.right), dict(extent.rounding)
+    if not known or cause == "nondeterministic":
+        return ""
+    if 0 < extent.length < than.length:
+        return f"It is wrong from length {extent.length} on, and was from {than.length}."
+    is_same_trial = extent.length == than.length and than.trial in ("", extent.trial)
+    is_of_precision, worst = cause in OF_PRECISION, max(known.values())
+    is_acceptance = not (than.rounding or than.right)
+    if is_acceptance and not is_of_precision:  # what it doesn't list was right
+        known = dict.fromkeys(rounding, 0.0) | known
+    for name, error in sorted(extent.errors, key=lambda own: -own[1]):
+        if _AT in name and not is_same_trial:
+            continue
+        if not (were_alike and name in known):
+            if error > ERROR_GROWTH * worst:
+                return f"Its largest relative error grew from {worst:.2g} to {error:.2g}."
+        elif error > (ERROR_GROWTH if is_of_precision else _GROWTH) * known[name] + rounding[name]:
+            return f"The relative error of {name} grew from {known[name]:.2g} to {error:.2g}."
+    return ""

@@ -36,6 +36,10 @@ class Extent:
 
     errors: tuple[tuple[str, float], ...] = ()  # the relative error of each tensor that is off
     length: int = 0  # the shortest at which it was found
+    # An acceptance keeps none of these:
+    trial: str = ""  # what else tells the trial of that length from others
+    right: tuple[tuple[str, float], ...] = ()  # the relative error of each other tensor
+    rounding: tuple[tuple[str, float], ...] = ()  # how much of each of `errors` may be rounding
 
 
 @dataclass(frozen=True)

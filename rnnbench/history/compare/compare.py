@@ -117,7 +117,8 @@ class _Sides:
     def _add_verdict(self, pair: pd.Series, change: VerdictChange) -> None:
         extent = extent_of(self.entries.of(pair) if change.head.verdict == "wrong" else {})
         whole = replace(change, detail=change.detail or _reason(pair, ""), extent=extent)
-        self.verdicts.setdefault((change.place, change.outcome), whole)
+        first = self.verdicts.get(key := (change.place, change.outcome), whole)
+        self.verdicts[key] = replace(first, metrics=(*first.metrics, pair["metric"]))
 
     def _add_new_faults(self) -> None:
         wrong = self.added[self.added["verdict"] == "wrong"]
@@ -148,8 +149,8 @@ class _Sides:
                 answer=results_in(new),
             )
             self.values.append(answer)
-            if apart.lacks_gradients:
-                self.unanswered[place] = "only the outputs can, since other tensors get a gradient"
+            if apart.left_out:
+                self.unanswered[place] = apart.left_out
         elif answer_in(old) or answer_in(new):
             self.unanswered[place] = apart.why_not
 

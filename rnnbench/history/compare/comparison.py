@@ -75,6 +75,7 @@ class VerdictChange(Row):
     head: State
     kind: str = "verdict changed"
     extent: Extent = field(default_factory=Extent)  # of a wrong result
+    metrics: tuple[str, ...] = ()  # those that show it
 
     @property
     def change(self) -> Change:
