@@ -64,8 +64,9 @@ def _up_to_top(start: Path) -> list[Path]:
 def read_accepted(results: Path, commit: str | None = None) -> list[Acceptance]:
     """With a `commit`, its own too: it need not be the one that is checked out."""
     texts = [path.read_bytes() for path in accepted_files(results)]
-    if commit:
-        texts += [(ask_git(Path(), "cat-file", "blob", f"{commit}:./{FILE_NAME}") or "").encode()]
+    for folder in _up_to_top(Path()) if commit else ():
+        if text := ask_git(folder, "cat-file", "blob", f"{commit}:./{FILE_NAME}"):
+            texts.append(f"{text}\n".encode())  # git's last line end is cut off
     try:
         return list(dict.fromkeys(entry for text in texts for entry in _parsed(text)))
     except (TOMLKitError, ValueError, TypeError, AttributeError) as error:
@@ -124,5 +125,5 @@ def accept(results: Path, acceptances: Sequence[Acceptance], comment: str) -> Pa
         entries.append({name: value for name, value in keys.items() if value})
         if isinstance(entries, AoT) and not number:  # an inline table has no room for a comment
             entries[-1].comment(printable(comment))
-    write_whole(path, document.as_string().encode())
+    write_whole(path, document.as_string().encode(errors="replace"))
     return path

@@ -14,7 +14,7 @@ from rnnbench.history.change.kinds import ANSWER, VERDICT, Change, Extent
 from rnnbench.history.change.values import has_grown
 from rnnbench.history.lineage import Lineage
 from rnnbench.history.table.lines import State
-from rnnbench.verdicts import PASSING, with_cause
+from rnnbench.verdicts import with_cause
 
 _OF_LIKE_VERDICTS = ("more wrong", "fails at other sizes")
 
@@ -53,6 +53,9 @@ class Excuses:
         if entries:
             return Excuse("; ".join(dict.fromkeys(one.reason for one in entries)))
         earlier = [one for one in self._accepted if _shares_metric(one, change)]
+        if change.states:  # that of the same verdict says the most
+            verdict = change.states[1].verdict
+            earlier.sort(key=lambda one: one.verdict == verdict)
         return Excuse(earlier=_in_words(earlier[-1]) if earlier else "")
 
     def acceptance(self, change: Change, reason: str) -> Acceptance:
@@ -80,7 +83,7 @@ class Excuses:
         )
 
     def _excuses_fault(self, entry: Acceptance, change: Change) -> bool:
-        """A fault is accepted wherever it shows, until it has been mended and comes again."""
+        """It excuses the step that brought the fault, and runs that never were without it."""
         assert change.states
         before, after = change.states
         if not _is_of(entry, change.series, change.torch, after):
@@ -91,9 +94,7 @@ class Excuses:
             return entry.change == change.kind and self._fit(entry, change) != "no"
         if entry.change == "fails at other sizes":
             return False
-        is_on_commits = bool(entry.after) and "=" not in entry.after + change.head
-        was_right = before is not None and before.verdict in PASSING
-        return not (is_on_commits and was_right and self._fit(entry, change) == "no")
+        return before is None or not entry.after or self._fit(entry, change) != "no"
 
     def _fit(self, entry: Acceptance, change: Change) -> str:
         return self._lineage.fit(entry, change.base, change.head) if entry.after else "no"

@@ -1,7 +1,4 @@
-"""`compare`, the findings and the dashboard agree, and an acceptance excuses one change."""
-
-import json
-import shutil
+"""`compare`, the findings and the dashboard agree."""
 
 import numpy as np
 import pytest
@@ -11,14 +8,11 @@ from rnnbench.dashboard.views import compare as compare_view
 
 from rnnbench import load_results
 from rnnbench.cli import main
-from rnnbench.history.accepted import FILE_NAME, read_accepted
 from rnnbench.history.compare.compare import compare_measured, compare_stored
 from rnnbench.history.findings.find import find_findings
-from rnnbench.store.sketches import as_text
 from tests.histories import SERIES, beside, commit_id, entry, store
-from tests.shell import commit, git
+from tests.history.models import GOOD, attention, measured
 
-GOOD = {"seconds": 1.0, "memory": 1e5, "grad_error": 1e-7, "answer": 0.0}
 WORSE = {
     "seconds": lambda state, random: state["seconds"] * random.choice([1.2, 2.7, 8.3]),
     "memory": lambda state, random: state["memory"] * random.choice([1.1, 333]),
@@ -26,30 +20,6 @@ WORSE = {
     "answer": lambda state, random: state["answer"] + random.uniform(0.01, 1),
     "verdict": lambda state, random: random.choice(["wrong", "error", "unsupported"]),
 }
-
-
-def measured(state, number, baseline=None, noise=1.0):
-    """An entry of a model with no reference, whose time is paired with commit 0's."""
-
-    def sketch(value):
-        numbers = as_text(np.array([1.0, value, 0, 0, 0, 0]))
-        return {"numbers": numbers, "layout": "", "size": 1.0, "rounding": 1e-6}
-
-    given = {name: value for name, value in state.items() if name != "answer"}
-    if number:
-        given["relative"] = beside(0, state["seconds"] * noise, commit=baseline)
-    found = entry(at=number, target="model.py:example", **given)
-    if "value" in found["metrics"]["drift"]:
-        answer = dict.fromkeys(("weights", "inputs", "buffers", "gradients"), sketch(0))
-        answer |= {"outputs": sketch(state["answer"]), "has_reference": False, "evaluating": False}
-        answer["names"] = ["", ""]
-        found["metrics"]["drift"]["answer"] = answer
-    return found
-
-
-def attention(folder):
-    rows = load_results(folder)
-    return [f for f in find_findings(folder, rows, read_accepted(folder)) if f.needs_attention]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -132,154 +102,3 @@ def test_a_small_slowdown_along_versions_counts_once_it_has_repeated(tmp_path, p
     store(tmp_path, 0, [entry(torch="2.14.0", relative=beside(0, 1.2) | {"passes": passes})])
     assert main(["compare", "torch=2.13.0", "torch=2.14.0", "--results", str(tmp_path)]) == status
     assert len(attention(tmp_path)) == (status == 1)
-
-
-class Project:
-    """A repository whose commits get made-up results."""
-
-    def __init__(self, root):
-        self.root, self.results, self.runs = root, root / ".asv/results", 0
-        (root / "deep").mkdir(parents=True)
-        (root / ".gitignore").write_text(".asv")
-        self.first = None
-        self.first = self.commit("Start", GOOD)
-
-    def commit(self, subject, state):
-        (self.root / subject).touch()
-        return self.measure(commit(self.root, subject), state)
-
-    def measure(self, made, state):
-        self.runs += 1
-        entries = [measured(state, 0 if made == (self.first or made) else self.runs, self.first)]
-        store(self.results, self.runs, entries, commit=made)
-        return made
-
-
-def compare(capsys, *words):
-    capsys.readouterr()
-    status = main(["compare", *words, "--json"])
-    return status, "; ".join(
-        row["detail"] for row in json.loads(capsys.readouterr().out)["comparisons"]
-    )
-
-
-@pytest.mark.parametrize("rewritten", ["not", "squashed", "rebased", "squashed onto a newer main"])
-@pytest.mark.parametrize(
-    ("meant", "further"),
-    [
-        ({"seconds": 2.0}, {"seconds": 3.0}),
-        ({"memory": 3e5}, {"memory": 3.3e5}),
-        ({"answer": 0.5}, {"answer": 0.4}),
-    ],
-)
-def test_an_acceptance_outlives_its_hashes_and_excuses_nothing_more(
-    tmp_path, monkeypatch, capsys, rewritten, meant, further
-):
-    project = Project(root := tmp_path / "project")
-    monkeypatch.chdir(root / "deep")
-    git(root, "checkout", "-qb", "work")
-    project.commit("Change", GOOD | meant)
-    assert compare(capsys, "main", "work")[0] == 1
-    assert compare(capsys, "main", "work", "--accept", "safer")[0] == 0
-    commit(root, "Accept it")
-    assert (root / FILE_NAME).exists()
-    git(root, "checkout", "-q", "main")
-    is_moved = rewritten in ("rebased", "squashed onto a newer main")
-    base = project.commit("Meanwhile", GOOD) if is_moved else project.first
-    if rewritten.startswith("squashed"):
-        git(root, "merge", "--squash", "work")
-        commit(root, "All in one")
-    else:
-        git(root, "cherry-pick", "--ff", "main..work")
-    git(tmp_path, "clone", "-q", "--no-local", "--single-branch", root, clone := tmp_path / "clone")
-    shutil.rmtree(project.results)
-    project.root, project.results = clone, clone / ".asv/results"
-    monkeypatch.chdir(clone)
-    for own in dict.fromkeys([project.first, base]):
-        project.measure(own, GOOD)
-    head = project.measure(git(clone, "rev-parse", "HEAD"), GOOD | meant)
-    assert compare(capsys, base, head)[0] == 0 and not attention(project.results)
-    project.commit("Worse still", GOOD | further)
-    for start in (base, head):
-        status, details = compare(capsys, start, "HEAD")
-        assert status == 1 and "Accepted before" in details
-    monkeypatch.chdir(tmp_path)
-    (found,) = attention(project.results)
-    assert found.previous == head and "safer" in found.earlier
-
-
-def test_an_accepted_finding_stays_so_after_a_commit_a_backfill_and_noise(tmp_path, monkeypatch):
-    project = Project(tmp_path)
-    (tmp_path / ".git/info/exclude").write_text(FILE_NAME)
-    monkeypatch.chdir(tmp_path)
-    between = [commit(tmp_path, f"Unmeasured {number}") for number in range(2)]
-    slow = GOOD | {"seconds": 2.7}
-    store(project.results, 2**20, [measured(slow, 2**20, project.first)], kind="dirty")
-    assert main(["accept", attention(project.results)[0].id, "--reason", "meant"]) == 0
-    project.runs = 2**20
-    project.commit("Commit that", slow)
-    assert not attention(project.results)
-    for made in between:
-        project.measure(made, GOOD)
-    project.commit("Go on", GOOD | {"seconds": 2.9})
-    assert not attention(project.results)
-    worse = project.commit("Worse still", GOOD | {"seconds": 6.0})
-    assert [found.start for found in attention(project.results)] == [worse]
-
-
-def test_an_accepted_fault_fails_again_once_it_was_mended(tmp_path, monkeypatch, capsys):
-    project, wrong = Project(tmp_path), GOOD | {"verdict": "wrong"}
-    monkeypatch.chdir(tmp_path)
-    project.commit("Break", wrong)
-    assert compare(capsys, "HEAD~1", "HEAD", "--accept", "known")[0] == 0
-    assert compare(capsys, "HEAD~1", "HEAD")[0] == 0 and not attention(project.results)
-    project.commit("Mend", GOOD)
-    project.commit("Break again", wrong)
-    assert compare(capsys, "HEAD~1", "HEAD")[0] == 1 and attention(project.results)
-
-
-def test_a_fault_that_was_always_there_is_accepted_until_it_is_mended(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for number, verdict in enumerate(["wrong", "wrong", "ok", "wrong"]):
-        store(tmp_path, number, [entry(verdict=verdict)])
-        if not number:
-            assert (
-                main(["accept", attention(tmp_path)[0].id, "--reason", "x", "--results", "."]) == 0
-            )
-        assert len(attention(tmp_path)) == (number == 3)
-
-
-def test_two_accepted_answers_excuse_no_third(tmp_path, monkeypatch, capsys):
-    project = Project(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    for answer in (0.8, 1.2):
-        project.commit(f"Answer {answer}", GOOD | {"answer": answer})
-        assert compare(capsys, project.first, "HEAD", "--accept", "meant")[0] == 0
-    assert compare(capsys, project.first, "HEAD")[0] == 0 and not attention(project.results)
-    project.commit("As far, and another", GOOD | {"answer": -1.2})
-    assert compare(capsys, project.first, "HEAD")[0] == 1 and attention(project.results)
-
-
-@pytest.mark.parametrize(
-    ("errors", "length", "status"),
-    [
-        ({"a": 0.5, "b": 0.01}, 65, 0),
-        ({"a": 0.5, "b": 0.1}, 65, 1),
-        ({"c": 0.1}, 65, 1),
-        ({}, 5, 1),
-    ],
-)
-def test_an_accepted_fault_excuses_no_other_of_its_cause(
-    tmp_path, monkeypatch, errors, length, status
-):
-    monkeypatch.chdir(tmp_path)
-    known = {"a": 0.5, "b": 0.01, "c": 1e-7}
-    store(tmp_path, 0, [entry()])
-    for number, (own, seq_len) in enumerate([(known, 65), (known | errors, length)], 1):
-        report = {"limit": 16, "tensors": {name: [e, 1e-7, e] for name, e in own.items()}}
-        fault = report | {"seq_len": seq_len, "trial": ""}
-        store(tmp_path, number, [entry(verdict="wrong") | {"report": report, "fault": fault}])
-    assert main(["compare", commit_id(0), commit_id(1), "--results", ".", "--accept", "known"]) == 0
-    for base in (0, 1):
-        assert main(["compare", commit_id(base), commit_id(2), "--results", "."]) == status
-    assert len(attention(tmp_path)) == status

@@ -96,7 +96,7 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
         outlier &= gross | (abs(x - running_median(x, 7)) > FAR * sigma)
     weights = np.where(outlier, 1e-9, 1) / sigma**2
     pieces = joined_pieces(np.where(outlier, levels, x), weights, starts)
-    scale = max(1.0, math.sqrt(sum(one.misfit for one in pieces) / len(x)))
+    scale = math.sqrt(max(1.0, sum(one.misfit for one in pieces) / len(x)))
     pieces = _with_short_levels(line, scale * sigma, weights, pieces)
     jumps = list(_jumps(x, scale, pieces))
     creeps = list(_creeps(pieces, jumps))
