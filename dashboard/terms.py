@@ -74,6 +74,8 @@ CAUSES = {
     "relu-at-zero": "ReLU takes another slope at exactly 0, where any is legitimate.",
     "reduced-precision": "It is only as accurate as a narrower number format.",
     "narrow-accumulation": "Gradients are summed over time in 16 bits.",
+    "missing-bias": "The result is what it would be without one of its biases.",
+    "within-budget": "It differs by more than rounding, and by no more than its budget.",
     "lossy-form": "The same function, in a form that loses more to rounding.",
     "detached-state": "No gradient crosses from one time step to the one before.",
     "truncated-bptt": "Gradients are cut off every few time steps.",

@@ -1,7 +1,9 @@
 """The names of what a check tries, as `skip`, `also` and `report.checked` have them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 from rnnbench.errors import UsageError, require_choice
 
@@ -20,6 +22,12 @@ ON_REQUEST = SECOND_DERIVATIVES, FORWARD_MODE, VMAP = "second derivatives", "for
 OTHER_SIZES = "other sizes"  # of a benchmark: the default check, beside that of the timed size
 
 Names = Iterable[str] | str
+# The relative error that each tensor may have, or a user's function of the two outputs.
+Budget = float | Callable[[Any, Any], object]
+
+
+class BadArgumentError(UsageError):
+    """It shows only once the code runs, and is still the caller's slip, not a verdict."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,14 @@ class Scope:
 
     skip: tuple[str, ...] = ()
     also: tuple[str, ...] = ()
+    budget: Budget | None = None
 
     @classmethod
-    def of(cls, skip: Names, also: Names, regimes: Iterable[str] = ()) -> "Scope":
+    def of(
+        cls, skip: Names, also: Names, regimes: Iterable[str] = (), budget: Budget | None = None
+    ) -> "Scope":
         scope, known = (
-            cls(as_names(skip), as_names(also)),
+            cls(as_names(skip), as_names(also), as_budget(budget)),
             (*USUAL, *ON_REQUEST, OTHER_SIZES, *regimes),
         )
         for name in scope.skip:
@@ -42,6 +53,17 @@ class Scope:
             if name in scope.skip:
                 raise UsageError(f"{name!r} is in both skip and also; give it once")
         return scope
+
+
+def as_budget(given: Budget | None) -> Budget | None:
+    if given is None or callable(given):
+        return given
+    if isinstance(given, bool) or not isinstance(given, Real) or not 0 < float(given) < 1:
+        raise UsageError(
+            "a budget is a relative error between 0 and 1, such as 0.02, or a function "
+            f"(expected, got) -> bool; got {given!r}"
+        )
+    return float(given)
 
 
 def as_names(given: Names) -> tuple[str, ...]:

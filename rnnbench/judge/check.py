@@ -5,7 +5,7 @@ from torch import nn
 
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import format_of
-from rnnbench.checks import Names, Scope
+from rnnbench.checks import Budget, Names, Scope
 from rnnbench.errors import require_choice
 from rnnbench.judge.cases import judge_case
 from rnnbench.judge.recurrences import check_recurrence
@@ -28,6 +28,7 @@ def check(
     load: Load | None = None,
     skip: Names = (),
     also: Names = (),
+    budget: Budget | None = None,
 ) -> Report:
     """Compare an implementation's outputs and gradients with the exact answer to `case`.
 
@@ -37,16 +38,19 @@ def check(
     For a `Recurrence` or a built-in one's name, `impl` is a function or a module of its inputs.
 
     `skip` names what the code doesn't promise, as `report.checked` does. `also` adds
-    "second derivatives", "forward mode" or "vmap".
+    "second derivatives", "forward mode" or "vmap". For code that approximates on purpose, `budget`
+    is the relative error that each tensor may have, or a function `(expected, got) -> bool`.
     """
     case = built_in(case) if isinstance(case, str) else case
     _require_arguments(impl, case, load)
     place, stored = parse_device(device), format_of(dtype or "float32")
     if isinstance(case, Case):
-        return report_of(*judge_case(impl, case, place, stored, load, Scope.of(skip, also)))
+        return report_of(
+            *judge_case(impl, case, place, stored, load, Scope.of(skip, also, (), budget))
+        )
     assert not isinstance(impl, str)
     cast = getattr(torch, stored.name) if dtype else None
-    return check_recurrence(impl, case, place, cast, Scope.of(skip, also, case.regimes))
+    return check_recurrence(impl, case, place, cast, Scope.of(skip, also, case.regimes, budget))
 
 
 def _require_arguments(impl: object, case: Case | Recurrence, load: Load | None) -> None:

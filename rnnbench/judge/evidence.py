@@ -56,6 +56,23 @@ class Lossy(Excuse):
 
 
 @dataclass(frozen=True)
+class Coarse(Excuse):
+    """It is known to compute in this format, and the reference was run as that would run it."""
+
+    cause = "reduced-precision"
+    format: str
+    times_expected: float  # its error over the reference's in that format
+
+
+@dataclass(frozen=True)
+class WithinBudget(Excuse):
+    """The caller gave a budget."""
+
+    cause = "within-budget"
+    fits: bool
+
+
+@dataclass(frozen=True)
 class NearKink(Excuse):
     """It is right in float64, and on nearby numbers: rounding put a value across a kink."""
 

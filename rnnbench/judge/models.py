@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from rnnbench import checks
 from rnnbench.cases.formats import format_of, narrowest
-from rnnbench.checks import Names, Scope
+from rnnbench.checks import Budget, Names, Scope
 from rnnbench.errors import UsageError
 from rnnbench.judge.cases import without_gradients
-from rnnbench.judge.evidence import UnclearError
+from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.pairs import Pair
 from rnnbench.judge.report import Report
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import How, Layout, Path
+from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
 from rnnbench.judge.subjects.torch.code import FunctionCode, Loss
 from rnnbench.judge.subjects.torch.devices import describe_environment
 from rnnbench.judge.subjects.torch.nests import (
@@ -25,7 +26,7 @@ from rnnbench.judge.subjects.torch.nests import (
     name_of,
     named_tensors,
 )
-from rnnbench.judge.subjects.torch.pairing import paired
+from rnnbench.judge.subjects.torch.pairing import holds_same_weights, paired, unpaired
 from rnnbench.judge.subjects.torch.placing import moved
 from rnnbench.judge.subjects.torch.tensors import inputs_of
 from rnnbench.judge.sweep.judging import Judgement, judged
@@ -73,24 +74,43 @@ def compare_models(
     kwargs: Mapping[str, object] | None = None,
     skip: Names = (),
     also: Names = (),
+    budget: Budget | None = None,
 ) -> Report:
     """Compare `candidate`, in its own dtype and on its own device, with `reference` in float64.
 
-    Parameters pair up by name, else by order, and must hold the same values.
+    Parameters pair up by name, else by order, and must hold the same values. Without gradients,
+    with a `budget`, or for a quantised candidate they need not, and then only values are compared.
     """
-    scope, given = Scope.of(skip, also), arguments_for(candidate, inputs, kwargs or {})
-    ours, theirs = (code_of(model, given, loss) for model in (reference, candidate))
+    scope = Scope.of(skip, also, (), budget)
+    ours = code_of(reference, given := arguments_for(candidate, inputs, kwargs or {}), loss)
+    theirs = _callable_code(candidate, given, loss)
     modules = isinstance(reference, nn.Module) and isinstance(candidate, nn.Module)
-    device, home = _device(theirs, given), _device(ours, given)
-    exact = None if checks.VALUES in scope.skip else paired(ours, theirs, every=modules)
-    pair = Pair(theirs, exact, device, None, home if ours.parameters and home != device else None)
-    given = moved(theirs, given, device, _cast_for(theirs, given))
+    pair = _pair_of(ours, theirs, given, scope, modules)
+    given = moved(theirs, given, pair.device, _cast_for(theirs, given))
 
     def build() -> Sweep:
-        _require_two(ours, theirs, reference is candidate, modules)
+        if not pair.apart:
+            _require_two(ours, theirs, reference is candidate, modules)
         return _sweep(pair, given, scope, only_asked=False)
 
-    return report_of(judged(name_of(candidate), [device, home], build), _about(pair, given))
+    devices = [pair.device, pair.reference_device or pair.device]
+    return report_of(judged(name_of(candidate), devices, build), _about(pair, given))
+
+
+def _pair_of(
+    ours: FunctionCode, theirs: FunctionCode, given: Arguments, scope: Scope, modules: bool
+) -> Pair:
+    home = _device(ours, given)
+    device = _device(theirs, given) if _leaves(theirs, given) else torch.device("cpu")
+    pair = Pair(theirs, None, device, None, home if ours.parameters and home != device else None)
+    if checks.VALUES in scope.skip:
+        return pair
+    coarse = quantised_format(theirs.module)
+    if coarse or not holds_same_weights(ours, theirs, modules):
+        coarse = coarse or rounded_format(theirs.module, ours.module)
+        if coarse or checks.GRADIENTS in scope.skip or scope.budget is not None:
+            return replace(pair, code=unpaired(theirs), reference=ours, apart=True, coarse=coarse)
+    return replace(pair, reference=paired(ours, theirs, every=modules))
 
 
 def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Sweep:
@@ -100,7 +120,12 @@ def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Swee
     layout: Layout = "given"
     layouts = tuple((name, layout) for name, slot in inputs.slots.items() if slot.strides)
     how = How(frozen=unasked if only_asked else frozenset(), path=Path(layouts))
-    how, own_mode = without_gradients(how, scope), None
+    how, own_mode, gaps = without_gradients(how, scope), None, []
+    if pair.apart and pair.reference:
+        # Quantising leaves a model in evaluation mode, whatever the original is in.
+        evaluating = pair.reference.module.training != pair.code.module.training
+        how = replace(how, backward=False, inference=True, evaluating=evaluating)
+        gaps = [NotTried(checks.GRADIENTS, "the two models hold different weights")]
     both = pair.judged(inputs, how)
 
     def noise_differs() -> bool:
@@ -127,16 +152,20 @@ def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Swee
         own_mode=own_mode,
         noise_differs=differs,
         as_given=unasked if pair.reference and how.backward else frozenset(),
-        gaps=pair.frozen_weights(how),
+        gaps=[*gaps, *pair.frozen_weights(how)],
     )
 
 
-def code_of(model: Function, given: Arguments, loss: Loss | None) -> FunctionCode:
+def _callable_code(model: Function, given: Arguments, loss: Loss | None) -> FunctionCode:
     if isinstance(model, type) or not callable(model):
         raise TypeError(f"the model must be an nn.Module or a function, got {model!r}")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function of the model's output, got {loss!r}")
-    if not _leaves(code := FunctionCode(model, loss, given), given):
+    return FunctionCode(model, loss, given)
+
+
+def code_of(model: Function, given: Arguments, loss: Loss | None) -> FunctionCode:
+    if not _leaves(code := _callable_code(model, given, loss), given):
         raise UsageError("there is no floating-point parameter or input to check")
     return code
 
@@ -150,7 +179,8 @@ def _device(code: FunctionCode, given: Arguments) -> torch.device:
 
 
 def _about(pair: Pair, given: Arguments) -> About:
-    precision = narrowest(*(format_of(leaf.real.dtype) for leaf in _leaves(pair.code, given)))
+    leaves = _leaves(pair.code, given) or pair.weights.values()
+    precision = narrowest(*(format_of(leaf.real.dtype) for leaf in leaves))
     device = pair.device
     return About(name_of(pair.code.function), precision, str(device), describe_environment(device))
 

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from rnnbench.cases.gradient import Gradient
+from rnnbench.checks import BadArgumentError
 from rnnbench.judge.answers.reference import Reference
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import NotTried, UnclearError
-from rnnbench.judge.subjects.caller import FLOAT64, Caller
+from rnnbench.judge.subjects.caller import FLOAT64, Caller, Wide
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
-from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.pairing import require_same_weights
 from rnnbench.judge.subjects.torch.subject import TorchSubject
 
@@ -25,13 +26,20 @@ class Pair:
     dtype: torch.dtype | None
     reference_device: torch.device | None = None  # where it is another
     hasty: bool = False  # see `Reference`
+    # The reference keeps its own numbers, and the code gets only those that it has an alias for.
+    apart: bool = False
+    coarse: str = ""  # see `Caller`
+    spared: str = ""  # why the code is never run in float64, if it isn't
 
     @property
     def weights(self) -> dict[str, Tensor]:
         theirs = self.reference.parameters if self.reference else {}
-        return self.code.parameters | {
-            n: w for n, w in theirs.items() if n not in self.code.parameters
-        }
+        return (
+            theirs
+            if self.apart
+            else self.code.parameters
+            | {n: w for n, w in theirs.items() if n not in self.code.parameters}
+        )
 
     @property
     def has_unpaired(self) -> bool:
@@ -47,7 +55,9 @@ class Pair:
 
     def judged(self, inputs: Inputs, how: How) -> Judged:
         """`inputs` are for the first calls, from which the code's traits are learnt."""
-        caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how)
+        wide = Wide(None, self.spared) if self.spared else None
+        caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how, wide)
+        caller.coarse = self.coarse
         names = list(caller.run(inputs, replace(how, backward=False)).outputs)
         if not names:
             raise BadArgumentError(
@@ -55,7 +65,8 @@ class Pair:
             )
         if not self.reference:
             return Judged.of(caller)
-        require_same_weights(self.reference, self.code)
+        if not self.apart:
+            require_same_weights(self.reference, self.code)
         code, elsewhere = replace(self.reference, output_names=names), self.reference_device
         subject = TorchSubject(code, elsewhere or self.device, self.dtype, bool(elsewhere))
         exact = Caller(subject, inputs, replace(how, wide=FLOAT64, widened="both"))

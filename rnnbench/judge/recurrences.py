@@ -6,7 +6,7 @@ import torch
 
 from rnnbench import checks
 from rnnbench.cases.formats import format_of
-from rnnbench.checks import Scope
+from rnnbench.checks import BadArgumentError, Scope
 from rnnbench.errors import UsageError
 from rnnbench.judge.laws.parts import Parts
 from rnnbench.judge.laws.sequences import LAWS
@@ -16,7 +16,7 @@ from rnnbench.judge.subjects.caller import Run
 from rnnbench.judge.subjects.draws import Size, probe_sizes
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
-from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.devices import describe_environment
 from rnnbench.judge.subjects.torch.drawing import Drawing
 from rnnbench.judge.subjects.torch.nests import Function, name_of
@@ -120,8 +120,12 @@ def _snippet(
     source = f"rnnbench.built_in({name!r})" if name else "recurrence"
     source += f".in_regime({regime!r})" if regime else ""
     skip = [name for name in scope.skip if not regime or name not in recurrence.regimes]
-    options = {"dtype": dtype, "device": "" if device.type == "cpu" else str(device)}
+    options: dict[str, object] = {
+        "dtype": dtype,
+        "device": "" if device.type == "cpu" else str(device),
+    }
     given = options | {"skip": skip, "also": list(scope.also)}
+    given |= {} if callable(scope.budget) else {"budget": scope.budget}
     arguments = "".join(f", {key}={value!r}" for key, value in given.items() if value)
     return (
         f"import dataclasses, rnnbench{', torch' if dtype else ''}\n"

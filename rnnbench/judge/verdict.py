@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from rnnbench.judge.evidence import (
     Broken,
+    Coarse,
     Cudnn,
     Evidence,
     Held,
@@ -17,6 +18,7 @@ from rnnbench.judge.evidence import (
     Raised,
     SlopeAtZero,
     Unclear,
+    WithinBudget,
 )
 from rnnbench.verdicts import PASSING, VERDICTS, Verdict
 
@@ -52,6 +54,8 @@ ALLOWANCES = (
     # more than the usual limit does.
     Allowance("convention", Cudnn, lambda shown, _: shown.drift <= 256),
     Allowance("convention", Lossy, lambda shown, at: shown.size < _most_lost(shown, at)),
+    Allowance("convention", Coarse, lambda shown, _: shown.times_expected <= 3),
+    Allowance("convention", WithinBudget, lambda shown, _: shown.fits),
     # A jump is large. An error near the limit may pass on other numbers by mere chance.
     Allowance("ok", NearKink, lambda shown, _: shown.times_limit > 20),
     # Gaps. Each is listed as not checked.

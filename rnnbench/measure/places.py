@@ -18,8 +18,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnbench.cases.series import Series
+from rnnbench.checks import BadArgumentError
 from rnnbench.errors import UsageError, one_line, root_cause
-from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.measure.operators import is_arithmetic
 from rnnbench.measure.plan import Plan, Project, target_file
 from rnnbench.measure.subjects import prepare

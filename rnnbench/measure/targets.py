@@ -11,8 +11,8 @@ from typing import Any
 from torch import nn
 
 from rnnbench.cases.case import CELLS, Case
+from rnnbench.checks import BadArgumentError
 from rnnbench.errors import UsageError, one_line
-from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.judge.subjects.triton.switch import INSTALL
 from rnnbench.measure.plan import Project, names_file, target_file
 from rnnbench.recurrences import cells

@@ -33,6 +33,8 @@ _CAUSES = {
     "non-finite": "gives|gave NaN or infinity",
     "reduced-precision": "computes|computed with less precision than its dtype has",
     "narrow-accumulation": "sums|summed its gradients with too little precision",
+    "missing-bias": "leaves|left a bias out",
+    "within-budget": "differs|differed within its budget",
     "lossy-form": "loses|lost precision in rounding",
 }
 _VERDICTS = {

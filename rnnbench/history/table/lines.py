@@ -25,6 +25,7 @@ _VAGUE = ("forward-mismatch", "backward-mismatch", "")
 _STORED_AS = {
     **dict.fromkeys(("skipped-dropout", "ignored-strides"), _VAGUE),
     **dict.fromkeys(("ignored-state", "row-leak", "future-leak", "padding-leak"), _VAGUE[:1]),
+    "missing-bias": _VAGUE[:1],
     "ignored-cotangent": ("backward-mismatch", "missing-gradient"),
     "forward-mismatch": ("state-handoff",),
 }
@@ -50,7 +51,8 @@ class State(NamedTuple):
     @property
     def in_ids(self) -> "State":
         """As findings' ids have it. Acceptances store those, so a later name can't change them."""
-        return self._replace(cause=_VAGUE[0]) if self.cause == "skipped-dropout" else self
+        is_later = self.cause in ("skipped-dropout", "missing-bias")
+        return self._replace(cause=_VAGUE[0]) if is_later else self
 
     def may_be_stored_as(self, cause: str) -> bool:
         return cause == self.cause or cause in _STORED_AS.get(self.cause, ())

@@ -83,6 +83,12 @@ CAUSES = (
         OF_VALUES,
     ),
     Known(
+        "missing-bias",
+        "Add that bias, or look for where the conversion or the export lost it.",
+        of_calls.lost_bias,
+        OF_VALUES,
+    ),
+    Known(
         "narrow-accumulation",
         "Sum the weight gradients in float32. Under autocast, pass cache_enabled=False or use the "
         "fused layer.",
@@ -131,8 +137,8 @@ CAUSES = (
     ),
     Known(
         "reduced-precision",
-        "Look for TF32, autocast or a cast to a narrower dtype, and switch it off where you need "
-        "every digit.",
+        "Look for TF32, autocast, quantised weights or a cast to a narrower dtype. Switch it off, "
+        "or give a budget that it must keep.",
         of_precision.reduced_precision,
         _SMALL,
     ),
@@ -174,6 +180,7 @@ CAUSES = (
         "Look for long running sums that are subtracted or exponentiated. Shorter chunks, or a "
         "wider dtype for those sums, lose less.",
     ),
+    Known("within-budget", "Nothing, as long as that budget is what you can afford."),
     Known(
         "scaled-gradient",
         "Look for a backward that runs twice, gradients that are not zeroed, a hook, or a mean in "
@@ -197,7 +204,9 @@ CAUSES = (
     Known("non-finite", "Look for an overflowing exp, a division by zero or uninitialised memory."),
     Known("shared-parameters", "Give the candidate its own copy, as with load_state_dict."),
     Known(
-        "different-weights", "Copy them first: candidate.load_state_dict(reference.state_dict())."
+        "different-weights",
+        "Copy them first: candidate.load_state_dict(reference.state_dict()). If they are meant "
+        "to differ, give a budget.",
     ),
 )
 _OF_TORCH = (

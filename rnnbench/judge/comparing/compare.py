@@ -6,13 +6,13 @@ does it lose to rounding? That is answered in its own dtype.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from rnnbench.judge.answers.answer import Exact
 from rnnbench.judge.answers.reference import Reference
-from rnnbench.judge.comparing import excuses
+from rnnbench.judge.comparing import budgets, coarse, excuses
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.comparing.symptoms import symptom
 from rnnbench.judge.discrepancy import Fit, differing, not_finite, or_zero
@@ -35,13 +35,33 @@ def compare(
     if (mutated := _mutated(own)) is not None:
         return mutated
     outcome = _carefully(judged, partial(_both_questions, judged, inputs, how, own, thorough))
-    if not isinstance(outcome, Broken):
-        return outcome
-    if outcome.cause == "non-finite" and (kernels := sorted(own.seen.overreading)):
-        stray = f"A load in {', '.join(kernels)} goes outside its tensors, which gives NaN here."
-        return replace(outcome, reason=f"{outcome.reason} {stray}")
-    again = partial(compare, judged, thorough=thorough)
-    return excuses.excused(outcome, judged, inputs, how, own, again) if excusing else outcome
+    if isinstance(outcome, Broken) and outcome.cause == "non-finite":
+        kernels = ", ".join(sorted(own.seen.overreading))
+        stray = f" A load in {kernels} goes outside its tensors, which gives NaN here."
+        return replace(outcome, reason=outcome.reason + stray) if kernels else outcome
+
+    @cache
+    def own_fit() -> Fit:
+        exact = judged.answer.solve(inputs, how)
+        fits = (exact.fit(exact.aligned(run), judged.precision(inputs), 0) for run in calls)
+        return max(fits, key=lambda fit: fit.figures.drift)
+
+    def excused() -> Compared:
+        if not (excusing and isinstance(outcome, Broken)) or outcome.excuses:
+            return outcome
+        if judged.caller.coarse and judged.reference:
+            return coarse.explained(outcome, own_fit(), judged, inputs, how)
+        again = partial(compare, judged, thorough=thorough)
+        return excuses.excused(outcome, judged, inputs, how, own, again)
+
+    calls = own, *own.repeats
+    if judged.caller.budget is None:
+        return excused()
+    if (budget := budgets.weighed(own_fit(), judged, inputs, how, own.seen)) is None:
+        return excused()
+    if budget.fits:
+        return budgets.within(outcome, own_fit(), budget)
+    return budgets.exceeding(excused(), own_fit(), budget)
 
 
 @np.errstate(all="ignore")
@@ -54,7 +74,9 @@ def same_function(judged: Judged, inputs: Inputs, how: How) -> Compared:
 
     if judged.caller.is_exact:
         outcome = _carefully(judged, ask)
-        if judged.caller.is_exact:  # or these inputs were the first to launch a kernel
+        # A difference is held against a budget in the code's own dtype.
+        is_settled = judged.caller.budget is None or not isinstance(outcome, Broken)
+        if is_settled and judged.caller.is_exact:  # these inputs may be the first to need a kernel
             return outcome
     return compare(judged, inputs, how)
 

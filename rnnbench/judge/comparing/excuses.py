@@ -86,7 +86,7 @@ class _Difference:
 def excused(
     broken: Broken, judged: Judged, inputs: Inputs, how: How, own: Run, again: Again
 ) -> Broken:
-    if not broken.fit or broken.excuses or broken.cause == "non-finite":
+    if not broken.fit:
         return broken
     difference, found = _Difference(broken, broken.fit, judged, inputs, how, own, again), None
     for experiment in (_slope_at_zero, _autocast, _tf32, _cudnn, _kernel_rounding, _near_kink):

@@ -6,11 +6,13 @@ from dataclasses import replace
 from rnnbench.cases.formats import Format
 from rnnbench.checks import CALLS
 from rnnbench.errors import one_line
+from rnnbench.judge.comparing.budgets import by_number, relative_errors
 from rnnbench.judge.discrepancy import Results, differing, limit_for
 from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome
 from rnnbench.judge.subjects.caller import FLOAT32, Caller, Run, finished
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How, NoBackwardInEvaluationError
+from rnnbench.judge.verdict import passes
 
 
 class _OneBackwardError(Exception):
@@ -25,28 +27,30 @@ def equal_calls(caller: Caller, inputs: Inputs, how: How, thorough: bool) -> lis
         thorough = True
         narrowest = caller.run(inputs, replace(how, watched=True)).seen.narrowest
         room = 2 if narrowest.narrow or first.seen.tf32_allowed else 32
-        if broken := _broken(
-            changes, first, room, narrowest if narrowest.narrow else inputs.precision
-        ):
-            return [broken]
+        precision = narrowest if narrowest.narrow else inputs.precision
+        if broken := _broken(caller, changes, first, room, precision):
+            return [broken, *gaps]
     if thorough and caller.is_exact:
         wide = caller.widened(replace(how, path=replace(how.path, calls=1)))
         first = caller.recall(inputs, wide)
-        if broken := _broken(_changes(caller, inputs, wide, first)[0], first, 1, FLOAT32):
+        if broken := _broken(caller, _changes(caller, inputs, wide, first)[0], first, 1, FLOAT32):
             return [broken]
     return [Held((CALLS,)), *gaps]
 
 
 def _broken(
-    changes: list[tuple[str, Results]], first: Run, room: float, precision: Format
+    caller: Caller, changes: list[tuple[str, Results]], first: Run, room: float, precision: Format
 ) -> Broken | None:
+    found, share = None, room * limit_for(precision) * 2 * precision.roundoff
     for when, results in changes:
-        share = room * limit_for(precision) * 2 * precision.roundoff
         if names := differing(results, first.results, share):
-            return Broken(
-                "nondeterministic", f"{', '.join(names[:6])} changed {when}.", tensor=names[0]
-            )
-    return None
+            reason = f"{', '.join(names[:6])} changed {when}."
+            found = Broken("nondeterministic", reason, tensor=names[0])
+            if caller.budget is not None:
+                found = by_number(caller, relative_errors(results, first.results, names), found)
+            if not passes(found):
+                break
+    return found
 
 
 def _changes(

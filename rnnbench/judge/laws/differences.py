@@ -10,6 +10,7 @@ from rnnbench.cases.formats import Format
 from rnnbench.cases.gradient import tensor_of
 from rnnbench.checks import DIFFERENCES, GRADIENTS
 from rnnbench.judge.answers.differences import LIMIT, Probed, against_differences, typical
+from rnnbench.judge.comparing.budgets import by_number
 from rnnbench.judge.comparing.symptoms import non_finite, symptom
 from rnnbench.judge.discrepancy import Figures, finite, largest, not_finite, or_zero
 from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome, Unclear
@@ -124,7 +125,9 @@ class _Differences:
                 claimed, measured, {n: LIMIT * p.floor for n, p in off.items()}, figures
             )
             reason = f"By finite differences: {found.reason}"
-            return [replace(found, reason=reason, basis="differences", checked=(GRADIENTS,))]
+            found = replace(found, reason=reason, basis="differences", checked=(GRADIENTS,))
+            errors = {name: probed.tensors[name].relative_error for name in off}
+            return [by_number(self.caller, errors, found)]
         if unsettled := [tensor_of(name) for name in probed.unsettled if name not in masks]:
             reason = (
                 f"Finite differences don't settle for {', '.join(unsettled)}: the loss has a kink "

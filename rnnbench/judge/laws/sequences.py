@@ -9,7 +9,7 @@ from rnnbench.judge.answers.reference import OtherShapesError, Reference
 from rnnbench.judge.comparing.compare import Compared, compare, same_function
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import Results, differing
-from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome
+from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome, WithinBudget
 from rnnbench.judge.laws.parts import ALL, Parts
 from rnnbench.judge.laws.pieces import in_pieces
 from rnnbench.judge.subjects.caller import Run, Way
@@ -237,7 +237,9 @@ def _tried(
         except RuntimeError as error:  # as when a cache is changed in place
             gaps.append(NotTried(f"{law}: gradients", one_line(error)))
     if passes(outcome):
-        return [Held((law,)), *gaps]
+        excuses = outcome.excuses if isinstance(outcome, Broken) else ()
+        spent = [outcome] if any(isinstance(own, WithinBudget) for own in excuses) else []
+        return [Held((law,)), *spent, *gaps]
     if pair.unlisted:
         return [NotTried(law, "it takes one length alone; give two in seq_lens, or a reference")]
     if not pair.spliced and _is_noisy(judged, parts.draws.draw(pair.size), how):

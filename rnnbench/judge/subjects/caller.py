@@ -10,6 +10,7 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
+from rnnbench.checks import Budget
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.discrepancy import Results, differing, finite, largest, or_zero
 from rnnbench.judge.subjects.inputs import Inputs
@@ -85,6 +86,8 @@ class Caller:
         self.subject, self._inputs, self._how = subject, inputs, how
         self._wide = wide  # found on first use, unless it is given
         self.off: frozenset[Switch] = frozenset()  # in all of its runs
+        self.budget: Budget | None = None
+        self.coarse = ""  # the format in which it is known to compute, whatever it is handed
         self.kernel = ""  # of Triton, once one was launched. That may be only at some sizes.
         self.library = ""  # that computed its first run with a graph
         self.untuned = self.random = self.closes_over = False
@@ -106,7 +109,9 @@ class Caller:
         if self.off or self.random:
             path = replace(how.path, off=how.path.off | self.off)
             how = replace(how, path=path, same_noise=self.random)
-        return self.subject.opened(inputs, how)
+        return self.subject.opened(
+            inputs, replace(how, nested=True) if callable(self.budget) else how
+        )
 
     def run(self, inputs: Inputs, how: How) -> Run:
         try:

@@ -3,7 +3,7 @@
 A subject raises NotImplementedError for a way of running that its framework lacks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -15,11 +15,15 @@ from rnnbench.judge.subjects.inputs import Inputs
 
 INTERPRETED, COMPILED = "triton-interpreter", "triton"
 COMPILER = "inductor"
+INT8 = "int8"  # a coarse format, beside bfloat16 and float16
 
 # sliced: a part of a larger block. stepped: every other element. transposed: the axes lie in
 # reverse order. swapped: the first two do. expanded: a stride of 0 wherever the numbers repeat.
 Layout = Literal["given", "sliced", "stepped", "transposed", "swapped", "expanded"]
 Switch = Literal["autocast", "tf32", "cudnn", "compiler"]
+# Gives outputs the form in which the code returned them. Those that are not among the results are
+# None, or with True as the call returned them.
+Nest = Callable[[Results, bool], object]
 
 
 def cotangent_name(output: str) -> str:
@@ -68,6 +72,8 @@ class How:
     # In which passes a cast to a narrower format is kept from narrowing. It costs time.
     widened: Literal["forward", "both"] | None = None
     rounding: tuple[Format, int] | None = None  # each operation gets this noise, from this seed
+    coarse: tuple[str, float] | None = None  # it rounds as in this format, on a grid so stretched
+    nested: bool = False  # find out `Seen.nest`
     watched: bool = False  # find out all of `Seen`
 
 
@@ -92,6 +98,7 @@ class Seen:
     closes_over: bool = False  # a tensor that is neither an input nor a weight needs a gradient
     tangents: tuple[str, ...] = ()  # the inputs and weights that got one
     padding_rows: Mapping[str, int] = field(default_factory=dict)  # of embeddings, by weight
+    nest: Nest | None = None
     relu_zeros: int = 0  # only with a `slope`
     # Only where it is widened:
     casts: Format = FORMATS["float64"]  # the narrowest format that it asks for by itself

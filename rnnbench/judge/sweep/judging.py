@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 
 from rnnbench import checks
+from rnnbench.checks import BadArgumentError
 from rnnbench.judge.evidence import Evidence, NotTried, Raised
 from rnnbench.judge.laws.sequences import HANDOFF
 from rnnbench.judge.subjects.protocol import COMPILER
-from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.judge.subjects.torch.devices import absence
 from rnnbench.judge.subjects.torch.failures import outcome_of
 from rnnbench.judge.subjects.torch.isolation import isolated

@@ -13,6 +13,7 @@ from rnnbench.judge.causes.table import advice_for
 from rnnbench.judge.discrepancy import Details, Figures, limit_for
 from rnnbench.judge.evidence import (
     Broken,
+    Coarse,
     Cudnn,
     Evidence,
     Excuse,
@@ -23,6 +24,7 @@ from rnnbench.judge.evidence import (
     Raised,
     SlopeAtZero,
     Unclear,
+    WithinBudget,
 )
 from rnnbench.judge.report import Report, Where
 from rnnbench.judge.subjects.caller import FLOAT32
@@ -146,7 +148,9 @@ def _told(record: Record, verdict: Verdict) -> tuple[Cause | None, str, Details]
 def _details_of(excuse: Excuse) -> Details:
     if isinstance(excuse, SlopeAtZero):
         return {"slope": excuse.slope}
-    if isinstance(excuse, Lossy):
+    if isinstance(excuse, Coarse):
+        return {"format": excuse.format, "relative_error": excuse.size}
+    if isinstance(excuse, (Lossy, WithinBudget)):
         return {"relative_error": excuse.size}
     if isinstance(excuse, Narrowed):
         return {"format": excuse.format.name}

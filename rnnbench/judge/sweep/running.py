@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from rnnbench.checks import BadArgumentError
 from rnnbench.judge.evidence import Broken, Evidence, Held, NotTried, Outcome, Raised, Unclear
 from rnnbench.judge.subjects.inputs import Inputs
-from rnnbench.judge.subjects.torch.code import BadArgumentError
 from rnnbench.judge.subjects.torch.failures import outcome_of
 from rnnbench.judge.sweep.sweep import Record, Sweep, Trial
 from rnnbench.judge.verdict import verdict_of

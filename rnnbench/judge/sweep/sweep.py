@@ -93,6 +93,12 @@ class Sweep:
     ragged: bool = False  # padding is the usual case, and no option
     clock: Clock = field(default_factory=Clock)
 
+    def __post_init__(self) -> None:
+        """Every comparison and every law asks the caller for its budget."""
+        self.judged.caller.budget = self.scope.budget
+        if reference := self.judged.reference:
+            reference.caller.budget = self.scope.budget
+
     @cached_property
     def inputs(self) -> Callable[[Size], Inputs]:
         def draw(size: Size) -> Inputs:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from rnnbench.cases.case import Case
+from rnnbench.checks import BadArgumentError
 from rnnbench.errors import one_line
 from rnnbench.judge.subjects.torch.borrow import borrowed
-from rnnbench.judge.subjects.torch.code import BadArgumentError, Gradients, take_gradients
+from rnnbench.judge.subjects.torch.code import Gradients, take_gradients
 from rnnbench.judge.subjects.torch.nests import Function, name_of, parameters_of
 from rnnbench.variants.modules import unroll_cell
 from rnnbench.variants.registry import variant_for

@@ -123,7 +123,9 @@ def _checked(returned: object, case: Case) -> Returned:
                 f"{name} has shape {tuple(outputs[name].shape)}, expected {shape}; "
                 f"return it as ({axes}, features)"
             )
-    return Returned(outputs, state, case.output_names[1:])
+    return Returned(
+        outputs, state, case.output_names[1:], value=(tensors[0], as_torch(tuple(tensors[1:])))
+    )
 
 
 def _pair(value: object) -> tuple[object, object] | None:

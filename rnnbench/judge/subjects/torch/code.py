@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
-from rnnbench.errors import UsageError
+from rnnbench.checks import BadArgumentError
 from rnnbench.judge.subjects.inputs import LOSS, Arguments, Inputs
 from rnnbench.judge.subjects.protocol import How
 from rnnbench.judge.subjects.torch.borrow import borrowed
@@ -23,16 +23,13 @@ Loss = Callable[[Any], Tensor]
 Gradients = dict[str, Tensor | None]
 
 
-class BadArgumentError(UsageError):
-    """It shows only once the code runs, and is still the caller's slip, not a verdict."""
-
-
 @dataclass(frozen=True)
 class Returned:
     tensors: dict[str, Tensor]  # the floating-point and complex ones
     state: object = None  # the final one, as the code itself returned it
     state_names: tuple[str, ...] = ()
     unjudged: tuple[str, ...] = ()  # the other tensors
+    value: object = None  # all of it, as the caller sees it
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,7 @@ class FunctionCode:
         if self.loss:
             returned.tensors[LOSS] = self._loss_of(self.loss, value, arguments)
         whole = (name for name, t in named_tensors(value, "output").items() if not is_inexact(t))
-        return replace(_renamed(returned, self.output_names), unjudged=tuple(whole))
+        return replace(_renamed(returned, self.output_names), unjudged=tuple(whole), value=value)
 
     def _loss_of(self, loss: Loss, value: object, arguments: Arguments) -> Tensor:
         copies = named_tensors(arguments.values)

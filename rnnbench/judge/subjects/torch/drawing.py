@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnnbench.checks import BadArgumentError
 from rnnbench.errors import one_line
 from rnnbench.judge.subjects.draws import Draws, Size, probe_sizes, row_lengths
 from rnnbench.judge.subjects.inputs import Arguments, Inputs
-from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.isolation import replay
 from rnnbench.judge.subjects.torch.nests import (
     Function,

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnbench.cases.formats import Format, format_of, narrowest
-from rnnbench.judge.subjects.protocol import Seen
+from rnnbench.judge.subjects.protocol import INT8, Seen
 
 WIDE = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
 WIDE[torch.complex64] = torch.complex128
@@ -26,6 +26,7 @@ _EXACT = (
 )
 _SHIFTS = 32749  # a prime, so that no tensor's rows line up with it
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "dot")
+_FIRST_FACTOR = {"mm": 0, "bmm": 0, "convolution": 0, "addmm": 1, "baddbmm": 1, "mv": 1}
 _CLAMPS = ("clamp", "clip", "clamp_min", "clamp_max", "hardtanh")
 
 # What the user's code passes to an operator.
@@ -135,6 +136,31 @@ class Rounding(Widened):
                 wander = 0.5 * self._sum_unit * math.sqrt(_terms(operator.name, args, tensor) - 1)
                 tensor.data.mul_(self._noise(tensor).mul(self._unit + wander).add_(1))
         return result
+
+
+class Coarsened(Widened):
+    """In 16 bits each result is rounded. In int8, what goes into a product gets 7 bits."""
+
+    def __init__(self, seen: Seen, name: str, stretch: float) -> None:
+        super().__init__(seen)
+        self._name, self._stretch = name, stretch
+
+    def call(self, func: OpOverload, operator: _Operator, args: Args, kwargs: Kwargs) -> object:
+        if self._name == INT8:
+            if (at := _FIRST_FACTOR.get(operator.name)) is not None and args[at].numel():
+                args = [*args[:at], self._quantised(args[at]), *args[at + 1 :]]
+            return super().call(func, operator, args, kwargs)
+        result, dtype = super().call(func, operator, args, kwargs), getattr(torch, self._name)
+        for tensor in result if isinstance(result, (tuple, list)) else [result]:
+            if operator.rounds and isinstance(tensor, Tensor) and tensor.dtype == torch.float64:
+                rounded = (tensor * self._stretch).to(dtype).double() / self._stretch
+                # An overflow is a fault of the code, and explains nothing.
+                tensor.data.copy_(torch.where(rounded.isinf(), tensor, rounded))
+        return result
+
+    def _quantised(self, tensor: Tensor) -> Tensor:
+        step = self._stretch * float(tensor.max().clamp(min=0) - tensor.min().clamp(max=0)) / 127
+        return (tensor / step).round() * step if 0 < step < math.inf else tensor
 
 
 def _terms(name: str, args: Args, result: Tensor) -> int:

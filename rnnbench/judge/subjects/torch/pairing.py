@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rnnbench.checks import BadArgumentError
 from rnnbench.judge.evidence import UnclearError
-from rnnbench.judge.subjects.torch.code import BadArgumentError, FunctionCode
+from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import is_inexact
 from rnnbench.judge.subjects.torch.tensors import converted, to_array
 
@@ -34,8 +35,21 @@ def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> Function
                 f"the candidate's {twin} has shape {tuple(theirs[twin].shape)} and the reference's "
                 f"{name} has {tuple(ours[name].shape)}; give both the same layout and order"
             )
-    unpaired = {name: f"reference.{name}" for name in ours if name not in aliases}
-    return replace(reference, aliases=aliases | unpaired)
+    others = {name: f"reference.{name}" for name in ours if name not in aliases}
+    return replace(reference, aliases=aliases | others)
+
+
+def holds_same_weights(reference: FunctionCode, code: FunctionCode, every: bool) -> bool:
+    try:
+        require_same_weights(paired(reference, code, every), code)
+    except (BadArgumentError, UnclearError):
+        return False
+    return True
+
+
+def unpaired(code: FunctionCode) -> FunctionCode:
+    """It is then handed none of the reference's numbers."""
+    return replace(code, aliases={name: f"candidate.{name}" for name in code.parameters})
 
 
 def require_same_weights(reference: FunctionCode, code: FunctionCode) -> None:

@@ -18,6 +18,7 @@ from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.subjects.inputs import Inputs, piece_name
 from rnnbench.judge.subjects.protocol import (
     How,
+    Nest,
     NoBackwardInEvaluationError,
     NoStateError,
     Seen,
@@ -34,7 +35,13 @@ from rnnbench.judge.subjects.torch.devices import (
     tf32_allowed,
 )
 from rnnbench.judge.subjects.torch.isolation import random_mark, replay
-from rnnbench.judge.subjects.torch.nests import copy_of_cache, is_inexact, is_opaque
+from rnnbench.judge.subjects.torch.nests import (
+    copy_of_cache,
+    is_inexact,
+    is_opaque,
+    map_named,
+    named_tensors,
+)
 from rnnbench.judge.subjects.torch.tensors import (
     Relaid,
     cast,
@@ -50,6 +57,7 @@ from rnnbench.variants.switches import without_cudnn
 NO_BACKWARD_IN_EVALUATION = "can only be called in training mode"  # as cuDNN words it
 # torch frees by recursion each node that Python has seen, and a long graph overflows the stack.
 _MOST_NODES = 4000
+CPU = torch.device("cpu")
 _LEAST = [torch.finfo(getattr(torch, name)).min for name in DTYPES]
 
 
@@ -205,6 +213,8 @@ class _Pass:
             returned = session.bound.call(arguments, inputs)
             outputs |= {piece_name(name, number): t for name, t in returned.tensors.items()}
             self._seen.state_names, self._seen.unjudged = returned.state_names, returned.unjudged
+            if session.how.nested and not number:
+                self._seen.nest = _nest_of(returned)
         return outputs
 
     def outputs(self) -> Results:
@@ -258,6 +268,22 @@ class _Pass:
         return seen
 
 
+def _nest_of(returned: Returned) -> Nest:
+    names = {id(tensor): name for name, tensor in returned.tensors.items()}
+    places = {path: names.get(id(t)) for path, t in named_tensors(returned.value).items()}
+    bare = map_named(lambda _, tensor: converted(tensor, CPU, torch.float64), returned.value)
+
+    def nest(results: Results, is_whole: bool) -> object:
+        def filled(path: str, own: Tensor) -> Tensor | None:
+            if (array := results.get(places[path] or "")) is not None:
+                return to_tensor(array, own.dtype, CPU)
+            return own if is_whole else None
+
+        return map_named(filled, bare)
+
+    return nest
+
+
 def _as_masked(values: np.ndarray) -> np.ndarray:
     """A mask is often its dtype's least number, and so is another number in a wider run."""
     if values.size and not values.min() > max(_LEAST):
@@ -270,6 +296,8 @@ def _equal(a: Tensor, b: Tensor) -> bool:
 
 
 def _widening(how: How, seen: Seen) -> operators.Widened | None:
+    if how.coarse:
+        return operators.Coarsened(seen, *how.coarse)
     if how.rounding:
         return operators.Rounding(seen, *how.rounding)
     return operators.Widened(seen) if how.widened else None
@@ -303,7 +331,7 @@ def _function_modes(
         modes.append(functions.WithoutAutocast(device))
     if how.path.unclamped is not None:
         modes.append(functions.UnclampedFunctions(how.path.unclamped))
-    if how.watched or (how.widened == "both" and not how.rounding):
+    if how.watched or (how.widened == "both" and not (how.rounding or how.coarse)):
         modes.append(functions.WatchedFunctions(seen, device))
     return modes
 

@@ -1,0 +1,39 @@
+"""Tells from a model's weights that it was made coarser on purpose."""
+
+import torch
+from torch import Tensor, nn
+
+from rnnbench.judge.subjects.protocol import INT8
+
+_SIXTEEN_BITS = {"bfloat16": torch.bfloat16, "float16": torch.float16}  # the coarser first
+_MATRIX = 1024  # elements, of which 256 would hardly be all the values by chance
+
+
+def quantised_format(module: nn.Module) -> str:
+    """The format of torch's quantised layers in it, or of matrices of bytes; else ""."""
+    layers = [part for part in module.modules() if ".quantized." in type(part).__module__]
+    kinds = {getattr(part, "dtype", None) for part in layers} - {None}
+    tensors = (*module.parameters(), *module.buffers())
+    if any(t.dim() > 1 and (t.is_quantized or t.dtype == torch.int8) for t in tensors):
+        return INT8
+    return "float16" if kinds == {torch.float16} else INT8 if layers else ""
+
+
+def rounded_format(module: nn.Module, original: nn.Module) -> str:
+    """The format to which the original's weights were rounded to give its own, or ""."""
+    ours, theirs = (list(own.parameters()) for own in (module, original))
+    if [own.shape for own in ours] != [own.shape for own in theirs]:
+        return ""
+    pairs = [(a.detach().cpu().double(), b.detach().cpu().double()) for a, b in zip(ours, theirs)]
+    changed = [(a, b) for a, b in pairs if not torch.equal(a, b)]
+    for name, dtype in _SIXTEEN_BITS.items():
+        # One that also lost a bias is coarse all the same, and is then found wrong.
+        matrices = [(a, b) for a, b in changed if a.dim() > 1] or changed
+        if matrices and all(torch.equal(a, b.float().to(dtype).double()) for a, b in matrices):
+            return name
+    return INT8 if changed and all(_is_on_a_grid(a, b) for a, b in changed) else ""
+
+
+def _is_on_a_grid(weight: Tensor, original: Tensor) -> bool:
+    is_near = (weight - original).abs().max() <= original.abs().max() / 100
+    return weight.numel() >= _MATRIX and bool(is_near) and len(weight.unique()) <= 256
