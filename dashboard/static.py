@@ -24,6 +24,10 @@ _WRITTEN = {"className": "class", "tabIndex": "tabindex", "role": "role", "scope
 
 def offline_page(folder: Path, rows: pd.DataFrame, findings: list[Finding]) -> str:
     snapshot = replace(Snapshot.of(folder, rows), findings=findings)
+    return whole_page(_content(snapshot, findings))
+
+
+def whole_page(content: list[Any]) -> str:
     assets = Path(__file__).parent / "assets"
     style, script = ((assets / n).read_text(encoding="utf-8") for n in ("page.css", "page.js"))
     return (
@@ -32,7 +36,7 @@ def offline_page(folder: Path, rows: pd.DataFrame, findings: list[Finding]) -> s
         f"<style>{style}</style><script>{plotly.offline.get_plotlyjs()}</script>"
         f'<script>{script}</script></head><body class="offline">'
         '<header><span class="brand">rnnbench</span></header>'
-        f"<main>{_markup(_content(snapshot, findings))}</main></body></html>"
+        f"<main>{_markup(content)}</main></body></html>"
     )
 
 

@@ -1,6 +1,7 @@
 """Numbers and stored text as people read them."""
 
 import math
+import re
 
 _SCALES = {
     "seconds": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
@@ -10,6 +11,7 @@ _METRICS = {
     "train_time": "training step",
     "inference_time": "inference",
     "compile_time": "compile time",
+    "first_call_time": "first call",
     "grad_error": "gradient error",
     "output_error": "output error",
 }
@@ -35,6 +37,11 @@ def counted(count: int, noun: str) -> str:
 def printable(text: object) -> str:
     """Stored text can't move a terminal's cursor."""
     return "".join(c if c.isprintable() else " " for c in str(text))
+
+
+def inert_markdown(text: object) -> str:
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~!#@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: "\\" + m[0], text)
 
 
 def metric_words(metric: str) -> str:

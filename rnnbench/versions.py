@@ -1,6 +1,7 @@
 """Everything that differs between the supported versions of torch, 1.13.1 and newer."""
 
 import functools
+import inspect
 import re
 import sys
 import weakref
@@ -47,6 +48,19 @@ def export(layer: Any, example: Any) -> Any:
     except ValueError:  # 2.8's default tracer rejects a recurrent layer's own list of weights
         with dynamo().config.patch(allow_rnn=True):
             return torch.export.export(layer, example, strict=True)
+
+
+def export_onnx(
+    module: torch.nn.Module,
+    inputs: tuple[torch.Tensor, ...],
+    file: str,
+    names: list[str],
+    open_axes: dict[str, dict[int, str]],
+) -> None:
+    """By tracing, where torch still has that: the newer exporter can freeze an LSTM's length."""
+    export = require("torch.onnx", "export")
+    older = {"dynamo": False} if "dynamo" in inspect.signature(export).parameters else {}
+    export(module, inputs, file, input_names=names, dynamic_axes=open_axes, **older)
 
 
 def functional_call() -> Any:

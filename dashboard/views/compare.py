@@ -52,7 +52,10 @@ def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[s
         ]
         given[name] = hashes[0] if len(hashes) == 1 else given[name]
     implied = [k for k, sides in kinds.items() if {given.get("base"), given.get("head")} & {*sides}]
-    names = {kind: f"{kind}s" if kind in COLUMN_AXES else f"{kind} versions" for kind in kinds}
+    names = {
+        kind: f"{kind.removesuffix('s')}s" if kind in COLUMN_AXES else f"{kind} versions"
+        for kind in kinds
+    }
     sides = kinds[kind := controls.option("kind", "Compare", names, [*implied, ""][0])]
     order = list(sides)
     after = order.index(given["head"]) if given.get("head") in sides else 0

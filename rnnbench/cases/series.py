@@ -8,12 +8,20 @@ from rnnbench.errors import UsageError
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 Metric = Literal[
-    "train_time", "inference_time", "compile_time", "memory", "grad_error", "output_error", "drift"
+    "train_time",
+    "inference_time",
+    "compile_time",
+    "first_call_time",
+    "memory",
+    "grad_error",
+    "output_error",
+    "drift",
 ]
 UNITS: dict[str, str] = {
     "train_time": "seconds",
     "inference_time": "seconds",
     "compile_time": "seconds",
+    "first_call_time": "seconds",
     "memory": "bytes",
     "grad_error": "relative error",
     "output_error": "relative error",
@@ -21,8 +29,10 @@ UNITS: dict[str, str] = {
 }
 METRICS: tuple[Metric, ...] = get_args(Metric)
 ERROR_METRICS: tuple[Metric, ...] = ("grad_error", "output_error", "drift")
-ROUND_METRICS: tuple[Metric, ...] = ("train_time", "inference_time")  # taken in many rounds
+FIRST_CALL: Metric = "first_call_time"  # a process gives one sample of it
+ROUND_METRICS: tuple[Metric, ...] = ("train_time", "inference_time", FIRST_CALL)  # in many rounds
 MODEL_CELL = "model"  # stands for the cell in the id of a whole model
+OWN_INPUTS = "own"  # and for its workload. That of its variants is the model's name.
 BENCHMARK_PREFIX = "rnn.track_"
 
 Filters = Mapping[str, Sequence[str]]  # the names wanted for each of FILTERS; none means all
@@ -44,6 +54,15 @@ class Series(NamedTuple):
         if len(parts) != len(cls._fields):
             raise UsageError(f"a series id is {'/'.join(cls._fields)}, got {text!r}")
         return cls(*parts)
+
+    @property
+    def is_model_variant(self) -> bool:
+        return self.cell == MODEL_CELL and self.workload != OWN_INPUTS
+
+    @property
+    def target_name(self) -> str:
+        """The name under which a plan has the user's code for it, if it has any."""
+        return self.workload if self.is_model_variant else self.variant
 
     def matches(self, filters: Filters) -> bool:
         return all(v in (filters.get(name) or [v]) for name, v in zip(self._fields, self))

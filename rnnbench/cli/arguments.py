@@ -4,15 +4,18 @@ import argparse
 import re
 from collections.abc import Mapping
 from dataclasses import fields
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rnnbench import hardware
 from rnnbench.cases.case import CELLS, SIZES, Case
+from rnnbench.cases.model_variants import MODEL_VARIANTS
 from rnnbench.cases.series import FILTERS, Filters
 from rnnbench.cases.workloads import BUILT_IN_SIZES, DEFAULT_WORKLOAD, RECURRENCE_SIZES, WORKLOADS
-from rnnbench.checks import ON_REQUEST
+from rnnbench.checks import ON_REQUEST, as_budget
 from rnnbench.errors import UsageError
-from rnnbench.measure.plan import cell_name
+from rnnbench.measure.plan import cell_name, variant_name
 from rnnbench.recurrences.built_in import FORMS
 
 _TARGET = "a variant's name, package.module:name or path/to/file.py:name"
@@ -25,9 +28,13 @@ MEASURING = {  # the flags that mean nothing for stored results
     "interpret_triton": "--interpret-triton",
     "skip": "--skip",
     "also": "--also",
+    "budget": "--budget",
+    "seq_lens": "--seq-lens",
 }
+_MOST_THREADS = 1024
 _MODEL = "with no --cell, a function that returns (model, *inputs)"
 _PLACES = f"{_TARGET}; {_MODEL}. Of several, the first that a commit has serves"
+_VARIANT = f"{', '.join(MODEL_VARIANTS)}, or file.py:name of (model, *inputs) -> callable; repeats"
 _CELL = f"{', '.join([*CELLS, *FORMS])}, or a Recurrence as file.py:name"
 
 
@@ -64,6 +71,25 @@ def parser() -> argparse.ArgumentParser:
     _add_scope(check)
     _add_interpreting(check)
     _add_case(check)
+
+    variants = command(
+        "variants", "variants:variants", "say what each way to run your model gains and costs"
+    )
+    variants.add_argument(
+        "target", metavar="TARGET", help="a function that returns (model, *inputs)"
+    )
+    variants.add_argument("--variant", action="append", default=[], metavar="NAME", help=_VARIANT)
+    variants.add_argument("--device", action="append", metavar="NAME", help="by default, all here")
+    variants.add_argument("--inference", action="store_true", help="leave training out")
+    variants.add_argument(
+        "--html", type=Path, metavar="FILE", help="with a chart, as one offline file"
+    )
+    _add_threads(variants)
+    _add_budget(variants)
+    _add_skip(variants)
+    _add_timeout(variants)
+    _add_form(variants)
+    _add_results(variants)
 
     explain = command("explain", "checking:explain", "run the five questions about RNN gradients")
     explain.add_argument("name", nargs="?", metavar="NAME")
@@ -105,12 +131,11 @@ def parser() -> argparse.ArgumentParser:
         compare.add_argument(
             side,
             metavar=side.upper(),
-            help="a commit, PACKAGE=VERSION, device=NAME, machine=NAME or environment=NAME",
+            help="a commit, PACKAGE=VERSION, or a value of device=, variant=, dtype=, threads=, "
+            "machine= or environment=",
         )
     _add_threshold(compare)
-    form = compare.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true")
-    form.add_argument("--markdown", action="store_true")
+    _add_form(compare)
     compare.add_argument(
         "--measure", action="store_true", help="build both and measure them in turns"
     )
@@ -151,7 +176,9 @@ def parser() -> argparse.ArgumentParser:
     init = command("init", "projects:init", "set up tracking and CI in your repository")
     init.add_argument("--source", default="", help="where CI installs rnnbench from, for pip")
     init.add_argument("target", nargs="+", metavar="TARGET", help=_PLACES)
+    init.add_argument("--variant", action="append", default=[], metavar="NAME", help=_VARIANT)
     _add_scope(init)
+    _add_seq_lens(init)
     _add_interpreting(init)
     _add_case(init, is_timed=True)
 
@@ -184,7 +211,43 @@ def _add_threshold(parser: Any) -> None:
     )
 
 
-def _add_scope(parser: Any) -> None:
+def _add_form(parser: Any) -> None:
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true")
+    form.add_argument("--markdown", action="store_true")
+
+
+def _add_threads(parser: Any) -> None:
+    parser.add_argument(
+        "--threads", type=_count, action="append", metavar="N", help="1 by default; repeats"
+    )
+
+
+def _add_timeout(parser: Any) -> None:
+    parser.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="for one measurement; 120 by default"
+    )
+
+
+def _add_seq_lens(parser: Any) -> None:
+    parser.add_argument(
+        "--seq-lens",
+        type=_several_lengths,
+        metavar="N,N,A..B",
+        help="time a first call at each of these lengths too",
+    )
+
+
+def _add_budget(parser: Any) -> None:
+    parser.add_argument(
+        "--budget",
+        type=_budget,
+        metavar="X",
+        help="the relative error that it may have, or file.py:name of (expected, got) -> bool",
+    )
+
+
+def _add_skip(parser: Any) -> None:
     parser.add_argument(
         "--skip",
         action="append",
@@ -192,6 +255,11 @@ def _add_scope(parser: Any) -> None:
         metavar="NAME",
         help="what the code doesn't promise, as the report names it after Checked; repeats",
     )
+
+
+def _add_scope(parser: Any) -> None:
+    _add_skip(parser)
+    _add_budget(parser)
     parser.add_argument(
         "--also",
         action="append",
@@ -232,9 +300,9 @@ def _add_measuring(parser: Any) -> None:
     )
     parser.add_argument("--index-url", metavar="URL", help="where torch comes from")
     parser.add_argument("--machine", metavar="NAME", help="by default, named after its hardware")
-    parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="for one measurement; 120 by default"
-    )
+    _add_timeout(parser)
+    _add_threads(parser)
+    _add_seq_lens(parser)
     _add_filters(parser)
     _add_case(parser, with_cell=False, is_timed=True)
 
@@ -274,6 +342,25 @@ def _lengths(text: str) -> list[int]:
     return list(map(int, _names(text)))
 
 
+def _several_lengths(text: str) -> list[int]:
+    spans = [re.fullmatch(r"(\d+)(?:\.\.(\d+))?", word) for word in _names(text)]
+    ranges = [range(int(own[1]), int(own[2] or own[1]) + 1) for own in spans if own]
+    if not spans or len(ranges) < len(spans) or not all(ranges):
+        raise argparse.ArgumentTypeError(f"write lengths, such as 5,9 or 20..50; got {text!r}")
+    return list(islice(chain.from_iterable(ranges), 10**4))  # far more than a plan takes
+
+
+def _budget(text: str) -> float | str:
+    if ":" in text:
+        return text
+    try:
+        return as_budget(float(text.rstrip("%")) / (100 if text.endswith("%") else 1))  # type: ignore[return-value]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"write a relative error between 0 and 1, such as 0.02, or file.py:name; got {text!r}"
+        ) from None
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"write a whole number from 1; got {text!r}")
@@ -301,7 +388,15 @@ def _seconds(text: str) -> float:
 
 def filters_of(arguments: argparse.Namespace) -> Filters:
     given = {name: getattr(arguments, name) for name in FILTERS if getattr(arguments, name)}
-    return given | ({"cell": list(map(cell_name, given["cell"]))} if "cell" in given else {})
+    names = {"cell": cell_name, "variant": variant_name}
+    return given | {key: list(map(names[key], given[key])) for key in names.keys() & given.keys()}
+
+
+def threads_of(arguments: argparse.Namespace) -> list[int]:
+    counts = list(dict.fromkeys(arguments.threads or [hardware.thread_count()]))
+    if max(counts) > _MOST_THREADS:
+        raise UsageError(f"--threads may be {_MOST_THREADS:,} at most, got {max(counts):,}")
+    return counts
 
 
 def case_options(arguments: argparse.Namespace) -> dict[str, Any]:

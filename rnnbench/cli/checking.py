@@ -11,7 +11,7 @@ from rnnbench.cases.formats import format_of
 from rnnbench.checks import Scope
 from rnnbench.cli.apart import DiedError, apart
 from rnnbench.cli.arguments import case_of, case_options, cell_of
-from rnnbench.cli.targets import check_target
+from rnnbench.cli.targets import budget_of, check_target
 from rnnbench.errors import UsageError
 from rnnbench.judge.evidence import Evidence, Raised
 from rnnbench.judge.report import Report
@@ -48,7 +48,7 @@ def _check_answer(arguments: Namespace) -> Report:
     case, stored = exchange.read_case(arguments.case)
     answer = exchange.read_answer(Path(arguments.target), case)
     precision = format_of(arguments.dtype) if arguments.dtype else stored
-    scope = Scope.of(arguments.skip, arguments.also)
+    scope = Scope.of(arguments.skip, arguments.also, (), budget_of(arguments))
     return check_answer(arguments.target, case, answer, stored, precision, scope)
 
 

@@ -3,18 +3,18 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from rnnbench.checks import Scope
 from rnnbench.cli.lengths import require_lengths
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git, top_of
-from rnnbench.measure.tracked import with_scope
+from rnnbench.measure.tracked import with_budgets, with_scope, with_seq_lens
 from rnnbench.runner.builds import declared, installer, torches
+from rnnbench.runner.builds.source import relative_target
 from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"
@@ -28,7 +28,17 @@ class Setup:
     notes: list[str] = field(default_factory=list)
 
 
-def init(root: Path, tracked: Tracked, scope: Scope, source: str = "") -> Setup:
+@dataclass(frozen=True)
+class Options:
+    """Of `track`, for all series."""
+
+    skip: list[str]
+    also: list[str]
+    budget: float | str | None
+    seq_lens: list[int]
+
+
+def init(root: Path, tracked: Tracked, options: Options, source: str = "") -> Setup:
     """It writes only files that are absent, and appends to .gitignore."""
     top = top_of(root)
     if top is None:
@@ -37,16 +47,19 @@ def init(root: Path, tracked: Tracked, scope: Scope, source: str = "") -> Setup:
         )
     tracked, setup = tracked.in_any_checkout(root), Setup()
     setup.notes += filter(None, [tracked.import_trouble(root)])
-    require_lengths(with_scope(tracked.plan(), scope.skip, scope.also), root)
+    plan = with_seq_lens(with_budgets(tracked.plan(), options.budget), options.seq_lens)
+    require_lengths(with_scope(plan, options.skip, options.also), root)
+    if isinstance(options.budget, str):
+        options = replace(options, budget=relative_target(root, options.budget))
     if special := torches.special_build(torches.installed_torch()):
         setup.notes.append(
             f"Here, torch {special} serves. CI gets the default build, unless you set the "
             "repository variable RNNBENCH_GPU_INDEX_URL to an index that has this one."
         )
-    config = _configure(root, setup)
+    config = _configure(root, _needed_settings(tracked), setup)
     folder = config.get("benchmark_dir", "benchmarks")
     _write(root, f"{folder}/__init__.py", "", setup)
-    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked, scope), setup):
+    if not _write(root, f"{folder}/rnn.py", tracking := _benchmark_file(tracked, options), setup):
         setup.notes.append(f"To track this target, a file in {folder} needs:\n{tracking}")
     if root == top:
         _add_workflow(root, config.get("results_dir", "results"), source or install_source(), setup)
@@ -69,9 +82,9 @@ def _write(root: Path, name: str, content: str, setup: Setup) -> bool:
     return True
 
 
-def _configure(root: Path, setup: Setup) -> dict[str, Any]:
+def _configure(root: Path, needed: dict[str, Any], setup: Setup) -> dict[str, Any]:
     if (existing := config_path(root)) is None:
-        _write(root, "asv.conf.json", _config(root), setup)
+        _write(root, "asv.conf.json", _config(root, needed), setup)
         return read_config(root)
     setup.kept.append(existing.name)
     if PLUGIN not in (config := read_config(root)).get("plugins", []):
@@ -79,7 +92,7 @@ def _configure(root: Path, setup: Setup) -> dict[str, Any]:
             "`rnnbench run` and `compare --measure` work as it is. For plain `asv run`, and so "
             f"for CI, set these in {existing.name}:"
         )
-        lines = (f'  "{key}": {json.dumps(value)},' for key, value in _needed_settings().items())
+        lines = (f'  "{key}": {json.dumps(value)},' for key, value in needed.items())
         setup.notes.append("\n".join([intro, *lines]))
     return config
 
@@ -97,15 +110,19 @@ def _add_workflow(root: Path, results: str, source: str, setup: Setup) -> None:
         )
 
 
-def _needed_settings() -> dict[str, Any]:
+def _needed_settings(tracked: Tracked) -> dict[str, Any]:
+    """A commit's environment has only what is listed. An empty version is the newest."""
+    packages = {"torch": [torches.installed_torch()]}
+    for name in ("onnx", "onnxruntime") if "onnxruntime" in tracked.model_variants else ():
+        packages[name] = [next((own.version for own in metadata.distributions(name=name)), "")]
     return {
         "plugins": [PLUGIN],
         "environment_type": "rnnbench",
-        "matrix": {"req": {"torch": [torches.installed_torch()]}},
+        "matrix": {"req": packages},
     }
 
 
-def _config(root: Path) -> str:
+def _config(root: Path, needed: dict[str, Any]) -> str:
     subdir = (ask_git(root, "rev-parse", "--show-prefix") or "").rstrip("/")
     # asv imports every file in its folder, which would run a project's own benchmark scripts.
     scripts = (path for path in root.glob("benchmarks/**/*.py") if path.name != "__init__.py")
@@ -116,7 +133,7 @@ def _config(root: Path) -> str:
         "repo": (ask_git(root, "rev-parse", "--show-cdup") or ".").rstrip("/"),
         **({"repo_subdir": subdir} if subdir else {}),
         "branches": ["HEAD"],
-        **_needed_settings(),
+        **needed,
         **({"benchmark_dir": "benchmarks/tracked"} if taken else {}),
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
     }
@@ -124,8 +141,8 @@ def _config(root: Path) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _benchmark_file(tracked: Tracked, scope: Scope) -> str:
-    given = tracked.arguments() | {name: list(own) for name, own in vars(scope).items() if own}
+def _benchmark_file(tracked: Tracked, options: Options) -> str:
+    given = tracked.arguments() | {name: own for name, own in vars(options).items() if own}
     arguments = "".join(f"    {name}={value!r},\n" for name, value in given.items())
     return f"import rnnbench\n\nBenchmarks = rnnbench.track(\n{arguments})\n"
 

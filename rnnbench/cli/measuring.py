@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rnnbench.cases.series import METRICS, Series
-from rnnbench.cli.arguments import case_options, filters_of
+from rnnbench.cli.arguments import case_options, filters_of, threads_of
 from rnnbench.cli.lengths import require_lengths
 from rnnbench.cli.tracked import Tracked
 from rnnbench.errors import UsageError
@@ -19,7 +19,7 @@ from rnnbench.history.accepted import Acceptance
 from rnnbench.history.compare.comparison import Comparison
 from rnnbench.history.table.workloads import series_words
 from rnnbench.measure.plan import TIMEOUT, Plan
-from rnnbench.measure.tracked import with_scope
+from rnnbench.measure.tracked import with_budgets, with_scope, with_seq_lens
 from rnnbench.runner import selection
 from rnnbench.runner.builds.build import Packages
 from rnnbench.runner.builds.commits import say_if_dirty
@@ -61,9 +61,14 @@ def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
     elif any(tracked):
         own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
+    elif not arguments.suite:
+        own = selection.project_benchmarks(Path.cwd())
+    if arguments.seq_lens and not own:
+        raise UsageError("--seq-lens goes with --target, or with what a project tracks")
+    own = own and with_seq_lens(own, arguments.seq_lens or ())
     plan = selection.choose(Path.cwd(), arguments.suite, own, filters)
     require_lengths(plan, Path.cwd())
-    plan = with_scope(plan, arguments.skip, arguments.also)
+    plan = with_budgets(with_scope(plan, arguments.skip, arguments.also), arguments.budget)
     return replace(plan, interpret_triton=plan.interpret_triton or arguments.interpret_triton)
 
 
@@ -78,6 +83,8 @@ def _asked(arguments: Namespace) -> str:
 
 
 def settings_of(arguments: Namespace, plan: Plan) -> Settings:
+    if threads_of(arguments)[1:] and hasattr(arguments, "base"):
+        raise UsageError("both sides get the same threads, so give --threads once")
     only_gpu = all(Series.parse(series).device != "cpu" for series in plan.series)
     return Settings(
         root=Path.cwd(),
@@ -90,6 +97,7 @@ def settings_of(arguments: Namespace, plan: Plan) -> Settings:
         asked=_asked(arguments),
         existing=arguments.existing,
         again=getattr(arguments, "again", False),
+        threads=threads_of(arguments)[0],
     )
 
 
@@ -124,14 +132,15 @@ def run(arguments: Namespace) -> int:
         prepare_folder(plan, settings)
         print("This shard holds none of the selected series.")
         return 0
+    threads = threads_of(arguments)
+    coming = run_working_tree(plan, environments, settings, threads)
     if commits:
         say_if_dirty(settings.root)
-        coming = run_commits(commits, plan, environments, settings)
-    else:
-        coming = iter([run_working_tree(plan, environments, settings)])
+        each = (replace(settings, threads=count) for count in threads)
+        coming = (one for own in each for one in run_commits(commits, plan, environments, own))
     outcomes = []
     for outcome in coming:
-        _tell(outcome, len(environments) > 1)
+        _tell(outcome, len(environments) * len(threads) > 1)
         outcomes.append(outcome)
     return _conclude(
         outcomes, plan.compared(arguments.variant or ()), settings, bool(arguments.shard)

@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from rnnbench.checks import Scope
 from rnnbench.cli import init as initialising
 from rnnbench.cli.tracked import Tracked
+from rnnbench.errors import UsageError
 from rnnbench.hardware import machine_name
 from rnnbench.store import branch as branching
 from rnnbench.store.location import results_folder
@@ -14,9 +14,13 @@ from rnnbench.units import counted
 
 
 def init(arguments: Namespace) -> int:
-    scope = Scope(tuple(arguments.skip), tuple(arguments.also))
     tracked = Tracked.of(arguments, Path.cwd())
-    setup = initialising.init(Path.cwd(), tracked, scope, arguments.source)
+    if arguments.variant and tracked.cell:
+        raise UsageError("--variant is for a whole model; leave out --cell")
+    options = initialising.Options(
+        arguments.skip, arguments.also, arguments.budget, arguments.seq_lens or []
+    )
+    setup = initialising.init(Path.cwd(), tracked, options, arguments.source)
     for verb, names in (("wrote", setup.written), ("exists, so kept as it is:", setup.kept)):
         for name in names:
             print(f"{verb} {name}")

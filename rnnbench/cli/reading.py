@@ -123,6 +123,7 @@ def compare(arguments: Namespace) -> int:
     else:
         rows = _load_sides(folder, arguments.base, arguments.head, filters_of(arguments))
         rows = rows[rows["machine"] == arguments.machine] if arguments.machine else rows
+        rows = rows[rows["threads"].isin(arguments.threads)] if arguments.threads else rows
         found = compare_stored(folder, rows, arguments.base, arguments.head, arguments.threshold)
         comparison = with_accepted(found, folder, known)
     if arguments.accept:

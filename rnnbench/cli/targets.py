@@ -13,7 +13,7 @@ from rnnbench.cases.arrays import require_room
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.formats import format_of
 from rnnbench.cases.workloads import checked_sizes
-from rnnbench.checks import Scope
+from rnnbench.checks import Budget, Scope
 from rnnbench.cli.arguments import case_options, require_only_length
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
@@ -22,6 +22,13 @@ from rnnbench.recurrences.built_in import CHECK_WIDTH, FORMS
 
 # A case is announced before it is tried. The text is about speed.
 Send = Callable[[Case | Report | str], None]
+
+
+def budget_of(arguments: Namespace) -> Budget | None:
+    from rnnbench.measure.targets import load_target
+
+    given = arguments.budget
+    return load_target(given, Project(str(Path.cwd())), True) if isinstance(given, str) else given
 
 
 def check_target(arguments: Namespace, send: Send) -> None:
@@ -66,7 +73,7 @@ def _against_cases(found: Any, arguments: Namespace, send: Send) -> None:
     )
     device, scope = (
         parse_device(arguments.device),
-        Scope.of(arguments.skip, arguments.also, REGIMES),
+        Scope.of(arguments.skip, arguments.also, REGIMES, budget_of(arguments)),
     )
     send(case)
     if arguments.case or options.keys() & set(SIZES):
@@ -96,4 +103,5 @@ def _against_recurrence(found: Any, arguments: Namespace) -> Report:
         dtype=arguments.dtype,
         skip=arguments.skip,
         also=arguments.also,
+        budget=budget_of(arguments),
     )

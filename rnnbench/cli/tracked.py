@@ -1,6 +1,7 @@
 """What a TARGET and its flags ask to have measured, as the arguments of `track`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class Tracked:
     cell: str | None  # None for a whole model
     workloads: dict[str, Shape] = field(default_factory=dict)
     interpret_triton: bool = False
+    model_variants: Sequence[str] = ()
 
     @classmethod
     def of(cls, arguments: Namespace, root: Path) -> "Tracked":
@@ -38,7 +40,10 @@ class Tracked:
         if ":" in (target := places[0]):
             require_target(root, places)
         if arguments.cell in (None, [MODEL_CELL]) and ":" in target and not case_options(arguments):
-            model = cls(name_in(target), places, None, interpret_triton=interpret)
+            variants = [own for own in arguments.variant or () if own != name_in(target)]
+            for variant in (own for own in variants if ":" in own):
+                require_target(root, [variant])
+            model = cls(name_in(target), places, None, {}, interpret, variants)
             model.import_trouble(root)
             return model
         require_cell(cell := cell_of(arguments))
@@ -52,6 +57,8 @@ class Tracked:
     def arguments(self) -> dict[str, object]:
         target = list(self.places) if self.places[1:] else self.places[0]
         what: dict[str, object] = {"models": {self.name: target}}
+        if self.model_variants:
+            what["model_variants"] = list(self.model_variants)
         if self.cell:
             what = {"variants": {self.name: (self.cell, target)}, "workloads": self.workloads}
         return what | ({"interpret_triton": True} if self.interpret_triton else {})
@@ -61,7 +68,11 @@ class Tracked:
 
     def in_any_checkout(self, root: Path) -> "Tracked":
         cell = self.cell and relative_target(root, self.cell)
-        return replace(self, places=[relative_target(root, own) for own in self.places], cell=cell)
+        places, variants = (
+            [relative_target(root, own) for own in named]
+            for named in (self.places, self.model_variants)
+        )
+        return replace(self, places=places, cell=cell, model_variants=variants)
 
     def import_trouble(self, root: Path) -> str:
         """A wrong name is an error. An import may fail only because nothing is installed here."""

@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from rnnbench.cases.series import ERROR_METRICS, FILTERS, MODEL_CELL, Filters, Series
+from rnnbench.cases.series import (
+    ERROR_METRICS,
+    FILTERS,
+    FIRST_CALL,
+    MODEL_CELL,
+    OWN_INPUTS,
+    Filters,
+    Series,
+)
 from rnnbench.errors import UsageError
 from rnnbench.git import ask_git
 from rnnbench.history.table.samples import entry_of
@@ -80,7 +88,8 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
     places = entry.get("places") or filter(None, [entry.get("target")])
     target = [word for place in places for word in ("--target", place)]
     if target and row["cell"] == MODEL_CELL:  # it brings its own inputs
-        words, chosen = target, chosen | dict.fromkeys(Series._fields[:3], "")
+        variant = "" if row["workload"] == OWN_INPUTS else entry.get("variant", row["variant"])
+        words, chosen = target, chosen | {"cell": "", "workload": "", "variant": variant}
     elif target and case:
         words = [*target, *_case_flags(case)]
         chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
@@ -88,6 +97,17 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
         words += [f"--{name}", value] * (value not in ("", _DEFAULTS.get(name)))
     words += [word for name in entry.get("skip", ()) for word in ("--skip", name)]
     words += [word for name in entry.get("also", ()) for word in ("--also", name)]
+    words += ["--budget", str(entry["budget"])] if "budget" in entry else []
+    words += (
+        ["--seq-lens", ",".join(map(str, entry["seq_lens"]))]
+        if metric == FIRST_CALL and "seq_lens" in entry
+        else []
+    )
+    words += (
+        ["--threads", str(row["threads"])]
+        if pd.notna(row["threads"]) and row["threads"] > 1
+        else []
+    )
     return words + ["--interpret-triton"] * bool(row["interpreted"])
 
 

@@ -146,6 +146,7 @@ class Details(TypedDict, total=False):
     regime: str
     regimes: Mapping[str, str]
     reproduce: str
+    stream: list[float | None]  # the relative error in each tenth of a long one
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ from rnnbench.judge.sweep.judging import Judgement, judged
 from rnnbench.judge.sweep.reporting import About, report_of
 from rnnbench.judge.sweep.sweep import GIVEN, OwnMode, Sweep
 
+_VARIANT = "a variant is only held against its model"
+
 
 def check_model(
     model: Function,
@@ -111,6 +113,25 @@ def _pair_of(
         if coarse or checks.GRADIENTS in scope.skip or scope.budget is not None:
             return replace(pair, code=unpaired(theirs), reference=ours, apart=True, coarse=coarse)
     return replace(pair, reference=paired(ours, theirs, every=modules))
+
+
+def judge_variant(
+    ours: FunctionCode, theirs: FunctionCode, given: Arguments, scope: Scope, coarse: str
+) -> tuple[Judgement, About]:
+    """One comparison with the model that it was made from. Its weights go by their order."""
+    aliases = dict(zip(theirs.parameters, ours.parameters))
+    code = unpaired(theirs) if checks.GRADIENTS in scope.skip else replace(theirs, aliases=aliases)
+    pair = Pair(code, ours, _device(ours, given), None, apart=True, coarse=coarse, spared=_VARIANT)
+    about = _about(replace(pair, code=ours), given)
+
+    def build() -> Sweep:
+        inputs = replace(inputs_of(given, pair.weights, None), precision=about.dtype)
+        unasked = frozenset(name for name, slot in inputs.slots.items() if not slot.asked)
+        how = without_gradients(How(frozen=unasked, evaluating=True), scope)
+        both = pair.judged(inputs, how)
+        return Sweep(both, how, scope, GIVEN, "given", given=inputs, spared=_VARIANT)
+
+    return judged(about.subject, [pair.device], build), about
 
 
 def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Sweep:

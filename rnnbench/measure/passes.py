@@ -89,17 +89,21 @@ def function_step(code: FunctionCode, given: Arguments, training: bool) -> Itera
         return [returned[LOSS]] if LOSS in returned else list(returned.values())
 
     def train() -> None:
-        _backward(outputs(), cotangents, leaves)
+        """The first call makes the cotangents: one beforehand would leave it no first call."""
+        found = outputs()
+        cotangents.extend(map(torch.ones_like, found[len(cotangents) :]))
+        _backward(found, cotangents, leaves)
 
     modes = [(part, part.training) for part in code.module.modules()]
     if training:
-        cotangents = [torch.ones_like(output) for output in outputs()]
+        cotangents: list[Tensor] = []
         leaves = [
             *code.parameters.values(),
             *filter(is_inexact, named_tensors(given.values).values()),
         ]
         with ExitStack() as stack:
-            if not all(mode for _, mode in modes) and _refused_by_cudnn(train):
+            is_on_gpu = any(leaf.is_cuda for leaf in leaves)
+            if is_on_gpu and not all(mode for _, mode in modes) and _refused_by_cudnn(train):
                 stack.enter_context(without_cudnn())
             yield train
         return

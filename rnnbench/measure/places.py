@@ -39,9 +39,9 @@ class NoTargetError(UsageError):
 def locate(plan: Plan, project: Project, series: Series, device: torch.device) -> Plan:
     """With the first target and recurrence that are there, and take the series' arguments."""
     reasons, lent = [], {Path(project.root, name).resolve() for name in project.lent}
-    places = plan.targets.get(series.variant, ())
+    places = plan.target(series)
     own_first = sorted(places, key=lambda place: _file_of(place, project) in lent)
-    targets = [{series.variant: (place,)} for place in own_first]
+    targets = [{series.target_name: (place,)} for place in own_first]
     cells = [{series.cell: (place,)} for place in plan.recurrences.get(series.cell, ())]
     for target, cell in itertools.product(targets or [{}], cells or [{}]):
         tried = replace(plan, targets=target, recurrences=cell)
@@ -60,7 +60,7 @@ def _misfit(
     plan: Plan, project: Project, series: Series, device: torch.device, lent: set[Path]
 ) -> str:
     """Why these places don't serve. Any other trouble is for the verdict to tell."""
-    file = _file_of(plan.targets.get(series.variant, [""])[0], project)
+    file = _file_of([*plan.target(series), ""][0], project)
     counter = _Arithmetic() if file in lent else None
     try:
         with prepare(plan, project, series, device).steps(False) as step, counter or nullcontext():

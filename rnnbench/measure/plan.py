@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeVar
 
 from rnnbench.cases.case import CELLS
-from rnnbench.cases.series import METRICS, MODEL_CELL, Metric, Series
+from rnnbench.cases.model_variants import MODEL_VARIANTS
+from rnnbench.cases.series import FIRST_CALL, METRICS, MODEL_CELL, Metric, Series
 from rnnbench.cases.variant_names import COMPILING
 from rnnbench.cases.workloads import NAMED_WORKLOADS
 from rnnbench.checks import Scope
@@ -29,6 +31,7 @@ TIMEOUT = 120.0  # seconds for one measurement
 BASELINES = FUSED, REFERENCE = "fused", "reference"  # beside a cell's target, and a recurrence's
 
 Places = Sequence[str]  # where one thing has lain over time. The first that a commit has serves.
+_Value = TypeVar("_Value")
 
 
 def method_of(metric: Metric) -> str:
@@ -58,11 +61,27 @@ class Plan:
     skip: Mapping[str, Sequence[str]] = field(default_factory=dict)
     also: Mapping[str, Sequence[str]] = field(default_factory=dict)
     thresholds: Mapping[str, float] = field(default_factory=dict)  # likewise
+    budgets: Mapping[str, float | str] = field(default_factory=dict)  # a function by its place
+    seq_lens: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for the first calls
+    model_variants: Mapping[str, Places] = field(default_factory=dict)  # those that aren't built in
 
     def threshold(self, series: str) -> float | None:
-        """That of the last pattern that matches."""
-        found = [own for key, own in self.thresholds.items() if fnmatchcase(series, key)]
-        return found[-1] if found else None
+        return _of_last_match(self.thresholds, series)
+
+    def budget(self, series: str) -> float | str | None:
+        """What a user's code is held against gets none."""
+        is_baseline = Series.parse(series).variant in set(BASELINES) - {*self.targets}
+        return None if is_baseline and self.targets else _of_last_match(self.budgets, series)
+
+    def lengths(self, series: str) -> Sequence[int]:
+        return _of_last_match(self.seq_lens, series) or ()
+
+    def target(self, series: Series) -> Places:
+        """Empty for a built-in variant of a cell or a recurrence."""
+        return self.targets.get(series.target_name, ())
+
+    def own_variant(self, series: Series) -> Places:
+        return self.model_variants.get(series.variant, ()) if series.is_model_variant else ()
 
     def scope(self, series: Series, regimes: Iterable[str] | None = None) -> Scope:
         """A series that has no `regimes` passes over the names of other series' regimes."""
@@ -80,9 +99,13 @@ class Plan:
 
     def metrics_of(self, series: str) -> list[Metric]:
         """Only a built-in variant has a compile time, whatever a user's own is called."""
-        variant = Series.parse(series).variant
-        compiles = self.targets.get(variant, [variant])[0] in COMPILING
-        return [metric for metric in METRICS if compiles or metric != "compile_time"]
+        one = Series.parse(series)
+        code = self.own_variant(one) if one.is_model_variant else self.target(one)
+        has = {
+            "compile_time": [*code, one.variant][0] in COMPILING,
+            FIRST_CALL: self.lengths(series),
+        }
+        return [metric for metric in METRICS if has.get(metric, True)]
 
     def compared(self, named: Iterable[str] = ()) -> list[str]:
         """Beside a user's own code, `fused` or `reference` is only stored, unless it is `named`."""
@@ -93,24 +116,32 @@ class Plan:
     @property
     def lists_of_places(self) -> list[Places]:
         """Of each target and recurrence that is loaded as `file.py:name` or `module:name`."""
-        return [
-            own for own in (*self.targets.values(), *self.recurrences.values()) if ":" in own[0]
-        ]
+        named = self.targets, self.recurrences, self.model_variants
+        return [own for each in named for own in each.values() if ":" in own[0]]
 
     @property
     def places(self) -> list[str]:
         return [place for own in self.lists_of_places for place in own]
 
     def places_of(self, series: Series) -> list[str]:
-        own = [*self.targets.get(series.variant, ()), *self.recurrences.get(series.cell, ())]
+        own = [
+            *self.target(series),
+            *self.recurrences.get(series.cell, ()),
+            *self.own_variant(series),
+        ]
         return [place for place in own if ":" in place]
 
     def with_places(self, changed: Callable[[str], str]) -> "Plan":
-        targets, recurrences = (
+        targets, recurrences, variants = (
             {name: tuple(map(changed, own)) for name, own in named.items()}
-            for named in (self.targets, self.recurrences)
+            for named in (self.targets, self.recurrences, self.model_variants)
         )
-        return replace(self, targets=targets, recurrences=recurrences)
+        return replace(self, targets=targets, recurrences=recurrences, model_variants=variants)
+
+
+def _of_last_match(by_pattern: Mapping[str, _Value], series: str) -> _Value | None:
+    found = [own for pattern, own in by_pattern.items() if fnmatchcase(series, pattern)]
+    return found[-1] if found else None
 
 
 def names_file(target: str) -> bool:
@@ -137,6 +168,12 @@ def cell_name(cell: str) -> str:
     """What stands for the cell in a series id. A user's recurrence never takes a built-in name."""
     name = name_in(cell) if ":" in cell else cell
     return f"own-{name}" if ":" in cell and name in (*CELLS, *FORMS, MODEL_CELL) else name
+
+
+def variant_name(variant: str) -> str:
+    """Likewise for a model's variant."""
+    name = name_in(variant) if ":" in variant else variant
+    return f"own-{name}" if ":" in variant and name in MODEL_VARIANTS else name
 
 
 def require_cell(cell: str) -> None:

@@ -4,6 +4,7 @@ import gc
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -31,6 +32,8 @@ _NO_SUCH_ERROR: Measurement = {
 def profile(ready: Ready, device: torch.device) -> tuple[Measurement, dict[Metric, Operators]]:
     """Memory, and the operators of each time: both need the profiler, and only once."""
     operators: dict[Metric, Operators] = {}
+    if ready.weights_size:
+        return _profile_of_variant(ready, ready.weights_size(), device)
     with ready.steps(True) as train:
         wait = timing.synchroniser(device)
         seconds = min(timing.sample(train, wait) for _ in range(timing.WARM_CALLS))
@@ -43,6 +46,42 @@ def profile(ready: Ready, device: torch.device) -> tuple[Measurement, dict[Metri
             infer()
         operators["inference_time"] = count_operators(infer, device)
     return memory, operators
+
+
+def _profile_of_variant(
+    ready: Ready, weights: int, device: torch.device
+) -> tuple[Measurement, dict[Metric, Operators]]:
+    """Its memory is that of its weights and of one inference, since not all variants train."""
+    with ready.steps(False) as infer:
+        seconds = min(timing.sample(infer, timing.synchroniser(device)) for _ in range(2))
+        memory: Measurement = {"value": weights + added_peak(infer, device)}
+        is_slow = seconds > _SLOWEST_COUNTED
+        return memory, {} if is_slow else {"inference_time": count_operators(infer, device)}
+
+
+def first_calls(ready: Ready, lengths: Sequence[int], device: torch.device) -> float:
+    """The mean seconds of a first inference and training step at each length, once it is warm."""
+    assert ready.at_length
+    wait, modes, seconds = timing.synchroniser(device), [], 0.0
+    for training in (False, True):
+        try:
+            with ready.steps(training) as step:
+                timing.warm_up(step, wait)
+            modes.append(training)
+        except NotImplementedError:
+            if not modes:
+                raise
+    for steps in map(ready.at_length, lengths):
+        for training in modes:
+            with steps(training) as step:
+                seconds += timing.sample(step, wait)
+    return seconds / len(lengths)
+
+
+def first_calls_round(ready: Ready, lengths: Sequence[int], device: torch.device) -> Measurement:
+    seconds = float(f"{first_calls(ready, lengths, device):.4g}")
+    pace = float(f"{timing.machine_pace(time.perf_counter):.4g}")
+    return {"value": seconds, "number": 1, "rounds": [[seconds]], "yardsticks": [pace]}
 
 
 def time_round(ready: Ready, metric: Metric, device: torch.device) -> Measurement:
@@ -90,7 +129,7 @@ def judgement(ready: Ready, series: Series) -> Entry:
     }
     if report.environment:  # as it was inside a variant's switches
         entry["environment"] = report.environment
-    if series.cell == MODEL_CELL:
+    if series.cell == MODEL_CELL and not series.is_model_variant:
         entry["metrics"] = {n: own | {"shape": MODEL_CHECK} for n, own in entry["metrics"].items()}
     if report.verdict in STATUS:
         return entry
@@ -113,6 +152,10 @@ def of_other_sizes(ready: Ready) -> Entry:
     entry: Entry = {"verdict": report.verdict, "cause": report.cause, "reason": reason}
     if report.verdict == "wrong":
         entry |= {"fault": _fault(report), "report": {"advice": report.advice}}
+    if ready.weights_size:
+        gaps = (f"Not tried with {name}: {why}." for name, why in report.unchecked.items())
+        entry["reason"] = " ".join(filter(None, [reason, *gaps]))
+        entry["stream"] = report.details.get("stream", [])
     return entry
 
 

@@ -56,6 +56,11 @@ class Locate(Request[Plan]):
 
 
 @dataclass(frozen=True)
+class OwnDtype(Request[str]):
+    """That in which a whole model comes."""
+
+
+@dataclass(frozen=True)
 class Judged:
     entry: Entry  # with the verdict and all three errors
     modules: dict[str, str]  # where each one lies that the code imported

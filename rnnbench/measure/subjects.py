@@ -1,8 +1,9 @@
 """Makes a series ready to be judged and timed: a cell, a recurrence or a whole model."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,15 +13,20 @@ from rnnbench.cases.formats import format_of
 from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
 from rnnbench.cases.workloads import TIMED_WIDTH, fingerprint, workload_case
 from rnnbench.checks import Scope
-from rnnbench.errors import UsageError
 from rnnbench.judge.cases import judge_case
 from rnnbench.judge.models import code_of, judge_model
 from rnnbench.judge.report import Report
 from rnnbench.judge.series import SeriesCheck, check_at, series_check
+from rnnbench.judge.subjects.cases import resized, size_of
 from rnnbench.judge.subjects.draws import Size
+from rnnbench.judge.subjects.inputs import Arguments
+from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, named_tensors
 from rnnbench.judge.subjects.torch.placing import moved
 from rnnbench.judge.subjects.triton.switch import interpret_triton
+from rnnbench.measure.models.example import Example
+from rnnbench.measure.models.sizes import sizes_of
+from rnnbench.measure.models.variant import ModelVariant
 from rnnbench.measure.other_sizes import check_cell, check_over_lengths
 from rnnbench.measure.passes import Steps, function_step, layer_step, timed_call
 from rnnbench.measure.plan import REFERENCE, Plan, Project
@@ -43,22 +49,31 @@ class Ready:
     module: torch.nn.Module | None = None  # which holds its own weights
     check_other_sizes: Callable[[], Report] | None = None
     twin: Callable[[], torch.nn.Module] | None = None  # builds the module again
+    at_length: Callable[[int], Steps] | None = None
+    weights_size: Callable[[], int] | None = None  # of a model's variant, whose memory has them
 
 
 def prepare(plan: Plan, project: Project, series: Series, device: torch.device) -> Ready:
-    shape, own = plan.shape(series), plan.targets.get(series.variant, [""])[0]
+    shape, own = plan.shape(series), [*plan.target(series), ""][0]
     if series.dtype not in DTYPES or (shape is None and series.cell != MODEL_CELL):
         raise NotImplementedError(_UNKNOWN)
     dtype = getattr(torch, series.dtype)
     cell = plan.recurrences.get(series.cell, [series.cell])[0]
     if plan.interpret_triton and device.type == "cpu" and (own or ":" in cell):
         interpret_triton()
-    found = load_target(own, project) if own else series.variant
+    found: Any = load_target(own, project) if own else series.variant
+    if series.is_model_variant and own:
+        variant = (
+            load_target(plan.own_variant(series)[0], project, reuse=True)
+            if plan.own_variant(series)
+            else series.variant
+        )
+        return _model_variant(Example.made_by(found), variant, device, dtype, _scope(plan, series))
     if series.cell == MODEL_CELL and own:
-        return _model(found, device, dtype, plan.scope(series))
+        return _model(found, device, dtype, _scope(plan, series))
     if shape and series.cell in CELLS and (own or found in VARIANTS):
         case = workload_case(series.cell, shape)
-        impl, scope = instantiate(found, case), plan.scope(series)
+        impl, scope = instantiate(found, case), _scope(plan, series)
         return Ready(
             lambda: series_check(
                 *judge_case(impl, case, device, format_of(dtype), None, scope, benchmark=True)
@@ -66,6 +81,9 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             partial(layer_step, impl, case, device, dtype),
             fingerprint(case.given()),
             check_other_sizes=partial(check_cell, found, case, device, dtype, scope),
+            at_length=lambda n: partial(
+                layer_step, impl, resized(case, size_of(case)._replace(seq_len=n)), device, dtype
+            ),
         )
     if shape and (":" in cell or cell in FORMS):
         sizes = recurrence_sizes(cell, shape)
@@ -73,7 +91,7 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             cell, project, sizes.get("width", TIMED_WIDTH), sizes.get("heads")
         )
         impl = _reference(recurrence) if found == REFERENCE else for_recurrence(found, cell)
-        scope = plan.scope(series, recurrence.regimes)
+        scope = _scope(plan, series, recurrence.regimes)
         usual = recurrence if ":" in cell else built_in(cell)
         return replace(
             _recurrence(impl, recurrence, sizes, device, dtype, scope),
@@ -82,6 +100,14 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             ),
         )
     raise NotImplementedError(_UNKNOWN)
+
+
+def _scope(plan: Plan, series: Series, regimes: Iterable[str] | None = None) -> Scope:
+    budget = plan.budget(str(series))
+    if isinstance(budget, str):
+        loaded = load_target(budget, Project(os.path.dirname(budget)), reuse=True)
+        return replace(plan.scope(series, regimes), budget=loaded)
+    return replace(plan.scope(series, regimes), budget=budget)
 
 
 def _reference(recurrence: Recurrence) -> Callable[..., Any]:
@@ -104,10 +130,10 @@ def _recurrence(
         raise NotImplementedError(reason)
     code, given = timed_call(impl, recurrence, size, device, dtype)
 
-    def steps(training: bool) -> Any:
+    def steps(call: tuple[FunctionCode, Arguments], training: bool) -> Any:
         if training and not recurrence.gradients:
             raise NotImplementedError("its recurrence has gradients=False")
-        return function_step(code, given, training)
+        return function_step(*call, training)
 
     def judge() -> SeriesCheck:
         found = check_at(impl, recurrence, judged, device, dtype, scope)
@@ -117,8 +143,14 @@ def _recurrence(
         reason = f"{found.report.reason} {smaller}".strip()
         return found._replace(report=replace(found.report, reason=reason))
 
+    def at_length(length: int) -> Steps:
+        if reason := refused_length(recurrence, length):
+            raise NotImplementedError(reason)
+        return partial(steps, timed_call(impl, recurrence, Size(length, size.batch), device, dtype))
+
     shapes = {name: list(t.shape) for name, t in named_tensors(given.values).items()}
-    return Ready(judge, steps, fingerprint(shapes), code.module)
+    usual = partial(steps, (code, given))
+    return Ready(judge, usual, fingerprint(shapes), code.module, at_length=at_length)
 
 
 def refused_length(recurrence: Recurrence, seq_len: int) -> str:
@@ -140,24 +172,44 @@ def _size_to_judge(sizes: Mapping[str, int]) -> Size:
     return Size(seq_len, batch)
 
 
-def _made_by(function: Any) -> dict[str, Any]:
-    made = function()
-    if isinstance(made, (tuple, list)):
-        made = {"model": made[0], "inputs": made[1:]}
-    if not isinstance(made, dict) or not {"model", "inputs"} <= made.keys():
-        raise UsageError("a model's function returns (model, *inputs), or a dict with those keys")
-    return made
+def _placed(example: Example, device: torch.device, dtype: torch.dtype | None) -> Example:
+    module = example.model.to(device, dtype)
+    given = arguments_for(module, example.inputs, {})
+    given = moved(code_of(module, given, example.loss), given, device, dtype)
+    return replace(example, inputs=tuple(given.values.values()))
 
 
 def _model(function: Any, device: torch.device, dtype: torch.dtype, scope: Scope) -> Ready:
-    made = _made_by(function)
-    inputs = made["inputs"] if isinstance(made["inputs"], (tuple, list)) else [made["inputs"]]
-    module, loss = made["model"].to(device, dtype), made.get("loss")
-    given = arguments_for(module, inputs, {})
-    given = moved(code := code_of(module, given, loss), given, device, dtype)
+    made = Example.made_by(function)
+    example = _placed(made, device, dtype)
+    module, given = example.model, arguments_for(example.model, example.inputs, {})
+    code = FunctionCode(module, example.loss)
+    sizes = cache(lambda: sizes_of(replace(example, model=example.copy().eval())))
+
+    def at_length(length: int) -> Steps:
+        inputs = arguments_for(module, sizes().at_length(length), {})
+        return partial(function_step, replace(code, loss=None), inputs)
+
     return Ready(
-        lambda: series_check(*judge_model(module, given, loss, scope)),
-        partial(function_step, replace(code, given=None), given),
+        lambda: series_check(*judge_model(module, given, example.loss, scope)),
+        partial(function_step, code, given),
         module=module,
-        twin=lambda: _made_by(function)["model"].to(dtype),
+        twin=lambda: Example.made_by(function).model.to(dtype),
+        at_length=at_length,
+    )
+
+
+def _model_variant(
+    made: Example, variant: Any, device: torch.device, dtype: torch.dtype, scope: Scope
+) -> Ready:
+    """A model that is in that dtype stays as it is, with whatever it keeps in another."""
+    example = _placed(made, device, None if made.dtype == dtype else dtype)
+    example.model.eval()
+    own = ModelVariant(example, variant, scope)
+    return Ready(
+        own.judge,
+        own.steps,
+        check_other_sizes=own.check_other_sizes,
+        at_length=own.at_length,
+        weights_size=own.weights_size,
     )

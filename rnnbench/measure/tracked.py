@@ -1,13 +1,18 @@
 """From what a project tracks to a plan. This module loads without torch."""
 
 import fnmatch
+import inspect
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import islice
+from typing import cast
 
 from rnnbench.cases.case import CELLS, Case, whole
-from rnnbench.cases.series import DTYPES, MODEL_CELL, Series, require_device_name
+from rnnbench.cases.model_variants import EAGER, MODEL_VARIANTS, dtype_for, runs_on
+from rnnbench.cases.series import DTYPES, MODEL_CELL, OWN_INPUTS, Series, require_device_name
 from rnnbench.cases.workloads import (
     BUILT_IN_SIZES,
     DEFAULT_LENGTH,
@@ -17,16 +22,27 @@ from rnnbench.cases.workloads import (
     WORKLOADS,
     workload_case,
 )
-from rnnbench.checks import Names, Scope, as_names
+from rnnbench.checks import Budget, Names, Scope, as_budget, as_names
 from rnnbench.errors import UsageError, require_choice
-from rnnbench.measure.plan import FUSED, REFERENCE, Places, Plan, cell_name, require_cell
+from rnnbench.measure.plan import (
+    FUSED,
+    REFERENCE,
+    Places,
+    Plan,
+    cell_name,
+    require_cell,
+    variant_name,
+)
 from rnnbench.recurrences.recurrence import LONGEST
 from rnnbench.store.entries import Shape
 
 Workloads = Mapping[str, Shape] | Sequence[str]
 BySeries = Names | Mapping[str, Names]  # for all, or by a pattern of series ids
 Thresholds = float | Mapping[str, float] | None  # in percent, likewise
+Budgets = Budget | str | Mapping[str, Budget | str] | None  # likewise
+SeqLens = Iterable[int] | Mapping[str, Iterable[int]]  # likewise
 Target = str | Places
+_MOST_LENGTHS = 256
 
 
 def project_plan(
@@ -36,6 +52,7 @@ def project_plan(
     dtypes: Sequence[str] = ("float32",),
     interpret_triton: bool = False,
     devices: Sequence[str] = ("cpu", "cuda"),
+    model_variants: BySeries = (),
 ) -> Plan:
     """Each of a project's variants, beside its baseline, on each workload; and each model."""
     shapes = _shapes(workloads or ())
@@ -60,19 +77,60 @@ def project_plan(
             raise UsageError(f"{baseline} is what {cell} runs beside; give yours another name")
         for workload in _suiting(cell, shapes, mixed):
             rows += [(names[cell], name, workload), (names[cell], baseline, workload)]
-    rows += [(MODEL_CELL, name, "own") for name in models or {}]
+    rows += [(MODEL_CELL, name, OWN_INPUTS) for name in models or {}]
     for dtype in dtypes:
         require_choice("dtype", dtype, DTYPES)
     for device in (devices := as_names(devices)):
         require_device_name(device)
     series = [Series(*row, t, device) for device in devices for t in dtypes for row in rows]
+    of_models, own_variants = _of_models(list(models or ()), model_variants)
+    series += in_dtypes(
+        [
+            Series(MODEL_CELL, *row, "", d)
+            for d in devices
+            for row in of_models
+            if runs_on(row[0], d)
+        ],
+        dtypes,
+    )
     return Plan(
         list(dict.fromkeys(map(str, series))),
         {name: places for name, places in targets.items() if places != (name,)},
         shapes,
         {name: recurrences[cell] for cell, name in names.items() if name != cell},
         interpret_triton,
+        model_variants=own_variants,
     )
+
+
+def in_dtypes(series: Sequence[Series], dtypes: Sequence[str]) -> list[Series]:
+    """A dtype applies only to the variants that it suits."""
+    return [
+        one._replace(dtype=dtype_for(one.variant, dtype) if one.is_model_variant else dtype)
+        for dtype in dtypes
+        for one in series
+    ]
+
+
+def _of_models(
+    models: Sequence[str], given: BySeries
+) -> tuple[list[tuple[str, str]], dict[str, Places]]:
+    """Each variant's name with its model's, and the places of those that aren't built in."""
+    by_model = given if isinstance(given, Mapping) else dict.fromkeys(models, as_names(given))
+    if given and not models:
+        raise UsageError("model_variants go with models; name a function that makes one")
+    rows, places = [], dict[str, Places]()
+    for model, variants in by_model.items():
+        require_choice("model", model, models)
+        if variants and model == OWN_INPUTS:
+            raise UsageError(f"a model with variants can't be named {OWN_INPUTS}")
+        for variant in as_names([EAGER, *as_names(variants)]) if variants else ():
+            if ":" not in variant:
+                require_choice("variant", variant, [*MODEL_VARIANTS, "file.py:name"])
+            elif places.setdefault(variant_name(variant), (variant,)) != (variant,):
+                raise UsageError(f"two variants are named {variant_name(variant)}; rename one")
+            rows.append((variant_name(variant), model))
+    return rows, places
 
 
 def _places(name: str, given: Target) -> Places:
@@ -114,6 +172,45 @@ def with_thresholds(plan: Plan, threshold: Thresholds) -> Plan:
         if not isinstance(percent, (int, float)) or not 1 <= percent < math.inf:
             raise UsageError(f"a threshold is a percentage from 1, such as 20; got {percent!r}")
     return replace(plan, thresholds={pattern: own / 100 for pattern, own in percents.items()})
+
+
+def with_budgets(plan: Plan, budget: Budgets) -> Plan:
+    """In addition to those that it has."""
+    given, budgets = budget if isinstance(budget, Mapping) else {"*": budget}, dict(plan.budgets)
+    for pattern, own in given.items():
+        if own is not None:
+            _matching(plan, pattern)
+            budgets.pop(pattern, None)  # the last that matches holds
+            budgets[pattern] = _place_of(own) if callable(own) or ":" in str(own) else _share(own)
+    return replace(plan, budgets=budgets)
+
+
+def _share(budget: float | str) -> float:
+    return cast(float, as_budget(cast(float, budget)))
+
+
+def _place_of(budget: object) -> str:
+    """A worker loads it from the working tree, whichever commit it measures."""
+    if isinstance(budget, str):
+        file, _, name = budget.rpartition(":")
+    elif inspect.isfunction(budget) and budget.__qualname__.isidentifier():
+        file, name = budget.__code__.co_filename, budget.__name__
+    else:
+        raise UsageError("a tracked budget's function needs a name: define it at the top of a file")
+    if not os.path.isfile(file):
+        raise UsageError(f"there is no file {file}; a budget's function is named as file.py:name")
+    return f"{os.path.abspath(file)}:{name}"
+
+
+def with_seq_lens(plan: Plan, seq_lens: SeqLens) -> Plan:
+    given, found = seq_lens if isinstance(seq_lens, Mapping) else {"*": seq_lens}, {}
+    for pattern, own in given.items():
+        lengths = [whole("seq_lens", n, 1) for n in islice(own, _MOST_LENGTHS + 1)]
+        if len(lengths) > _MOST_LENGTHS or max(lengths, default=0) > LONGEST:
+            raise UsageError(f"seq_lens may hold {_MOST_LENGTHS} lengths, up to {LONGEST:,}")
+        if lengths and _matching(plan, pattern):
+            found[pattern] = tuple(dict.fromkeys(lengths))
+    return replace(plan, seq_lens={**plan.seq_lens, **found})
 
 
 def _matching(plan: Plan, pattern: str) -> list[Series]:

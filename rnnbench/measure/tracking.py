@@ -9,12 +9,16 @@ from rnnbench.cases.series import BENCHMARK_PREFIX, ERROR_METRICS, METRICS, UNIT
 from rnnbench.measure import requests
 from rnnbench.measure.plan import TIMEOUT, Plan, Project, method_of
 from rnnbench.measure.tracked import (
+    Budgets,
     BySeries,
+    SeqLens,
     Target,
     Thresholds,
     Workloads,
     project_plan,
+    with_budgets,
     with_scope,
+    with_seq_lens,
     with_thresholds,
 )
 
@@ -30,6 +34,9 @@ def track(
     also: BySeries = (),
     devices: Sequence[str] = ("cpu", "cuda"),
     threshold: Thresholds = None,
+    budget: Budgets = None,
+    model_variants: BySeries = (),
+    seq_lens: SeqLens = (),
 ) -> type:
     """The asv benchmarks for a project's own code. Assign the result to a name in `benchmarks/`.
 
@@ -38,12 +45,17 @@ def track(
     `batch` for a recurrence), or lists built-in ones. `models` maps a name to the target of a
     function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
     `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
-    `skip` and `also` are those of `check`, for all series or by patterns such as "gla/mine/*".
-    `threshold` is the percentage by which a time or memory may grow, given likewise.
+    `model_variants` lists those of `rnnbench variants`, for all models or by a model's name.
+    `seq_lens` are lengths at each of which a first call is timed, for all series or by patterns.
+    `skip`, `also` and `budget` are those of `check`, for all series or by patterns such as
+    "gla/mine/*". `threshold` is the percentage by which a time or memory may grow, given likewise.
     Any target may be a list of places, of which the first that a commit has serves.
     """
-    plan = project_plan(variants or {}, workloads, models, dtypes, interpret_triton, devices)
-    return benchmarks_for(with_thresholds(with_scope(plan, skip, also), threshold))
+    plan = project_plan(
+        variants or {}, workloads, models, dtypes, interpret_triton, devices, model_variants
+    )
+    plan = with_thresholds(with_scope(plan, skip, also), threshold)
+    return benchmarks_for(with_seq_lens(with_budgets(plan, budget), seq_lens))
 
 
 def track_series(series: Sequence[str]) -> type:

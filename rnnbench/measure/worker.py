@@ -6,6 +6,7 @@ import os
 import random
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from multiprocessing.connection import Client
@@ -16,7 +17,8 @@ import numpy as np
 import torch
 
 from rnnbench.cases.arrays import LIMIT_VARIABLE
-from rnnbench.cases.series import METRICS, Metric, Series
+from rnnbench.cases.formats import format_of
+from rnnbench.cases.series import FIRST_CALL, METRICS, Metric, Series
 from rnnbench.hardware import thread_count
 from rnnbench.judge.subjects.torch.devices import (
     DeviceError,
@@ -28,11 +30,13 @@ from rnnbench.judge.subjects.torch.failures import needs_gpu
 from rnnbench.judge.sweep.reporting import failure_report
 from rnnbench.measure import compiling, probes, requests, timing
 from rnnbench.measure.memory import limited
+from rnnbench.measure.models.example import Example
 from rnnbench.measure.passes import Step
 from rnnbench.measure.places import NoTargetError, locate
 from rnnbench.measure.plan import method_of
 from rnnbench.measure.requests import Failure, Judged, Reply, Request, Start, Started
 from rnnbench.measure.subjects import Ready, prepare
+from rnnbench.measure.targets import load_target
 from rnnbench.store.entries import Entry
 from rnnbench.verdicts import STATUS
 from rnnbench.versions import import_lazy_parts
@@ -97,6 +101,11 @@ class Worker:
                 return requests.Profiled(*probes.profile(self._ready, self.device), self._modules())
             case requests.Time("compile_time"):
                 return probes.compile_time(self._ready, self.device)
+            case requests.Time("first_call_time"):
+                return probes.first_calls_round(self._ready, self._lengths, self.device)
+            case requests.OwnDtype():
+                found = load_target(self.plan.target(self.series)[0], self.project)
+                return format_of(Example.made_by(found).dtype).name
             case requests.Time(metric):
                 return probes.time_round(self._ready, metric, self.device)
         raise NotImplementedError(f"this commit does not know {type(request).__name__}")
@@ -104,6 +113,10 @@ class Worker:
     @cached_property
     def _ready(self) -> Ready:
         return prepare(self.plan, self.project, self.series, self.device)
+
+    @property
+    def _lengths(self) -> Sequence[int]:
+        return self.plan.lengths(str(self.series))
 
     def _judged(self) -> Judged | Failure:
         entry = probes.judgement(self._ready, self.series)
@@ -118,7 +131,7 @@ class Worker:
         return Judged(_plain(entry), self._modules())
 
     def _may_need_gpu(self) -> bool:
-        return self.device.type == "cpu" and self.series.variant in self.plan.targets
+        return self.device.type == "cpu" and bool(self.plan.target(self.series))
 
     def _failure(self, error: Exception) -> Failure:
         if isinstance(error, NoTargetError) and self.project.is_past:
@@ -131,6 +144,9 @@ class Worker:
 
     def _turn(self, metric: Metric) -> float:
         wait = timing.synchroniser(self.device)
+        if metric == FIRST_CALL:
+            timing.keep_to_one_core()
+            return probes.first_calls(self._ready, self._lengths, self.device)
         if self._warm is None or self._warm[0] != metric:
             self._built.close()
             timing.keep_to_one_core()

@@ -142,7 +142,9 @@ class Baselines:
     @contextmanager
     def _rebuilt(self, stored: Stored, theirs: dict[Key, Entry]) -> Iterator[Bench]:
         head, named = self._head.build, [(Series.parse(key[0]), e) for key, e in theirs.items()]
-        targets = {s.variant: (e["target"],) for s, e in named if "target" in e}  # as it was then
+        targets = {
+            s.target_name: (e["target"],) for s, e in named if "target" in e
+        }  # as it was then
         cells = {s.cell: (e["recurrence"],) for s, e in named if "recurrence" in e}
         plan = replace(head.plan, targets=targets, recurrences=cells)
         plan = plan.narrowed(list(dict.fromkeys(series for series, _ in named)))
@@ -150,7 +152,9 @@ class Baselines:
         had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if is_release(v)}
         wanted = {s: [metric for own, metric in theirs if own == s] for s in plan.series}
         print(f"Building {stored.commit[:8]}, to take turns with it", file=sys.stderr)
-        commits = Commits(self._settings.root, self._settings.index_url, head.env.at_hand)
+        threads = self._head.entries[plan.series[0]]["environment"].get("threads") or 1
+        root, index = self._settings.root, self._settings.index_url
+        commits = Commits(root, index, head.env.at_hand, int(threads))
         with commits.unbuilt(stored.commit, plan, packages, "baseline").built(had) as build:
             if build.env.torch != stored.torch:
                 raise UnavailableError(f"it now gets another build of torch, {build.env.torch}")

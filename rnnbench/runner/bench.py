@@ -1,13 +1,15 @@
 """A build whose server is running, and all that has been measured of it."""
 
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from rnnbench import hardware
-from rnnbench.cases.series import ERROR_METRICS, METRICS, ROUND_METRICS, Metric, Series
+from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, METRICS, ROUND_METRICS, Metric, Series
+from rnnbench.cases.workloads import fingerprint
 from rnnbench.measure import requests
 from rnnbench.measure.plan import REFERENCE, Plan, method_of
 from rnnbench.measure.requests import Failure
@@ -39,6 +41,7 @@ class Bench(ExitStack):
         self._plans: dict[str, Plan] = {}  # with the places that serve each series
         self._operators: dict[str, dict[Metric, Operators]] = {}
         self._fatal: dict[str, Failure] = {}  # why a series is not tried again
+        self._kept: dict[str, Worker] = {}
         self._absence = {"cpu": ""}  # by device
         self._imported = Imported(build.project)
         self._other_sizes = OtherSizes(build.plan, self._check_other_sizes)
@@ -47,7 +50,7 @@ class Bench(ExitStack):
             "torch": build.env.torch,
             "cpu": hardware.cpu_model(),
             "cores": hardware.core_count(),
-            "threads": hardware.thread_count(),
+            "threads": build.env.threads or hardware.thread_count(),
         }
 
     def start(self) -> None:
@@ -69,10 +72,22 @@ class Bench(ExitStack):
     def worker(self, series: str) -> Iterator[Worker]:
         if series in self._fatal:
             raise FailedError(self._fatal[series])
+        if series in self._kept:
+            yield self._kept[series]
+            return
         with self._process(series) as (worker, started):
             if started.absence:
                 raise FailedError(Failure("unsupported", started.absence))
             yield worker
+
+    @contextmanager
+    def kept(self, series: str) -> Iterator[None]:
+        """Inside, one process serves all that is asked of the series, which is so built once."""
+        with self.worker(series) as self._kept[series]:
+            try:
+                yield
+            finally:
+                del self._kept[series]
 
     @contextmanager
     def _process(self, series: str) -> Iterator[tuple[Worker, requests.Started]]:
@@ -103,7 +118,7 @@ class Bench(ExitStack):
 
     def measure(self, series: str) -> None:
         """What is wanted of it and not known yet, and one more round of each unsettled time."""
-        entry = self._judge(series)
+        entry = self.judge(series)
         metrics = [metric for metric in self.wanted[series] if self._lacks(series, metric)]
         times = [metric for metric in metrics if metric in ROUND_METRICS]
         if entry["verdict"] in STATUS:
@@ -111,14 +126,15 @@ class Bench(ExitStack):
         elif entry.get("kernel") == "triton-interpreter":
             self._fail(series, metrics, Failure("unsupported", _NOT_TIMED))
         else:
-            self._time(series, times)
-            self._time(series, [metric for metric in metrics if metric == "compile_time"])
+            self._time(series, [metric for metric in times if metric != FIRST_CALL])
+            for cold in (metric for metric in metrics if metric in ("compile_time", FIRST_CALL)):
+                self._time(series, [cold])
             if "memory" in metrics or any("value" in self.known(series, own) for own in times):
                 self._profile(series)
         if metrics:
             self.unsaved.add(series)
 
-    def _judge(self, series: str) -> Entry:
+    def judge(self, series: str) -> Entry:
         if series in self.entries:
             return self.entries[series]
         entry = self.entries[series] = {"series": series, "measured_at": time.time_ns() // 10**6}
@@ -163,10 +179,16 @@ class Bench(ExitStack):
         """What a command needs to measure it again."""
         plan, one = self._plans.get(series, self.build.plan), Series.parse(series)
         entry: Entry = {}
-        if one.variant in plan.targets:
-            entry["target"] = plan.targets[one.variant][0]
-            if len(places := self.build.plan.targets[one.variant]) > 1:
+        if plan.target(one):
+            entry["target"] = plan.target(one)[0]
+            if len(places := self.build.plan.target(one)) > 1:
                 entry["places"] = list(places)
+        if places := plan.own_variant(one):
+            entry["variant"] = places[0]
+        if budget := plan.budget(series):
+            entry["budget"] = os.path.relpath(budget) if isinstance(budget, str) else budget
+        if lengths := plan.lengths(series):
+            entry["seq_lens"] = list(lengths)
         if one.cell in plan.recurrences:
             entry["recurrence"] = plan.recurrences[one.cell][0]
         if entry and self.build.project.lent:
@@ -215,6 +237,9 @@ class Bench(ExitStack):
         if "rounds" in measured:
             self._pace = min(self._pace, *measured["yardsticks"])
             measured = summarised(joined(self.known(series, metric), measured), self._pace)
+        if metric == FIRST_CALL:
+            lengths = self.build.plan.lengths(series)
+            measured["shape"] = fingerprint({self.entries[series].get("shape", ""): lengths})
         self.entries[series]["metrics"][metric] = measured
         self.unsaved.add(series)
 

@@ -65,8 +65,14 @@ class Earlier:
         if own is None or "value" not in own["metrics"][metric]:
             return None
         ours = self._head.entries[series]
-        threads = (entry["environment"].get("threads") for entry in (own, ours))
-        return own if own.get("shape") == ours.get("shape") and len(set(threads)) == 1 else None
+        works = {
+            (
+                e["metrics"].get(metric, {}).get("shape", e.get("shape")),
+                e["environment"].get("threads"),
+            )
+            for e in (own, ours)
+        }
+        return own if len(works) == 1 else None
 
     def is_on_like_hardware(self, entry: Entry, key: Key) -> bool:
         ours = self._head.entries[key[0]]["environment"]

@@ -16,7 +16,7 @@ from rnnbench.history.accepted import Acceptance
 from rnnbench.history.accepting import with_accepted
 from rnnbench.history.change.kinds import THRESHOLD
 from rnnbench.history.change.noise import is_too_noisy, sigmas_for
-from rnnbench.history.change.values import InTurns, Paired
+from rnnbench.history.change.values import InTurns, Paired, threshold_for
 from rnnbench.history.compare.compare import compare_measured
 from rnnbench.history.compare.comparison import Comparison, Gap
 from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, value_of
@@ -63,8 +63,8 @@ class Sides:
             say_if_dirty(settings.root)
         elif self.axis in COLUMN_AXES:
             raise UsageError(
-                f"commits and versions of a package can be measured; for a {self.axis}, `run` on "
-                "each and then `compare`"
+                f"commits and versions of a package can be measured; for {self.axis}=, `run` each "
+                "and then `compare`"
             )
         else:
             for name in (question.base, question.head):
@@ -208,5 +208,5 @@ def _too_noisy(paired: Paired, thresholds: Deciding) -> list[Gap]:
     return [
         Gap(*key, said.format(math.expm1(own.margin)))
         for key, own in paired.items()
-        if is_too_noisy(own.change, own.margin, thresholds[key[0]])
+        if is_too_noisy(own.change, own.margin, threshold_for(key[1], thresholds[key[0]]))
     ]

@@ -19,9 +19,17 @@ class OtherSizes:
 
     def added_to(self, timed: Entry, series: str) -> Entry:
         """Only a silent fault changes the verdict: code may well be meant for some sizes alone."""
-        if timed["verdict"] in (*FAULTY, *STATUS) or (found := self._of(series)) is None:
+        is_open = timed["verdict"] in PASSING or not Series.parse(series).is_model_variant
+        if not is_open or timed["verdict"] in (*FAULTY, *STATUS) or not (found := self._of(series)):
             return timed
         verdict, reason = found["verdict"], found["reason"]
+        if Series.parse(series).is_model_variant:  # which must take what its model takes
+            if verdict not in PASSING:
+                return timed | found | {"report": timed["report"] | found.get("report", {})}
+            return timed | {
+                "reason": f"{timed['reason']} {reason}".strip(),
+                "stream": found["stream"],
+            }
         if verdict == "wrong":
             report = timed["report"] | found["report"]
             return timed | found | {"reason": f"In the default check: {reason}", "report": report}
@@ -32,10 +40,12 @@ class OtherSizes:
     def _of(self, series: str) -> Entry | None:
         plan, one = self._plan, Series.parse(series)
         scope, shape = plan.scope(one), plan.shape(one) or {}
-        if one.cell == MODEL_CELL or one.variant not in plan.targets or OTHER_SIZES in scope.skip:
+        is_plain_model = one.cell == MODEL_CELL and not one.is_model_variant
+        if is_plain_model or not plan.target(one) or OTHER_SIZES in scope.skip:
             return None
         options = {name: own for name, own in shape.items() if name not in RECURRENCE_SIZES[:2]}
-        if (key := (one._replace(workload=fingerprint(options)), scope)) not in self._known:
+        like = one if one.is_model_variant else one._replace(workload=fingerprint(options))
+        if (key := (like, scope, plan.budget(series))) not in self._known:
             try:
                 self._known[key] = self._check(series)
             except FailedError as error:

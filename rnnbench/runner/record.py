@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rnnbench import hardware
 from rnnbench.history.change.noise import sigmas_for
+from rnnbench.history.change.values import threshold_for
 from rnnbench.measure.plan import Plan
 from rnnbench.measure.tracking import describe, metrics_of
 from rnnbench.runner.baselines import Baselines, chained, recording_turns
@@ -39,14 +40,14 @@ def record(
     benches: Sequence[Bench], settings: Settings, deciding: Deciding | None = None
 ) -> Recorded:
     """Each later build takes turns with the first. What a bench has is not measured again."""
-    with _measured(benches, settings) as recorded:
+    with measured(benches, settings) as recorded:
         if timed := [bench for bench in benches if bench.timed()]:
             _relate(timed, settings, deciding, recorded)
     return recorded
 
 
 @contextmanager
-def _measured(benches: Sequence[Bench], settings: Settings) -> Iterator[Recorded]:
+def measured(benches: Sequence[Bench], settings: Settings) -> Iterator[Recorded]:
     """Takes the rounds. Their times count as finished once the block is."""
     recorded, finished = Recorded(), False
     for bench in benches:
@@ -97,7 +98,7 @@ def _relate(
     benches: Sequence[Bench], settings: Settings, deciding: Deciding | None, recorded: Recorded
 ) -> None:
     def keep(baseline: Bench) -> None:
-        with _measured([baseline], replace(settings, asked="")):
+        with measured([baseline], replace(settings, asked="")):
             pass
 
     first, *later = benches
@@ -124,7 +125,10 @@ def _turns(
 
     def is_open(key: Key, found: Estimate, stage: int) -> bool:
         """A time that may be past the threshold is measured again before it counts."""
-        margin, limit = sigmas_for(len(keys)) * found.error, math.log1p(deciding[key[0]])
+        margin, limit = (
+            sigmas_for(len(keys)) * found.error,
+            math.log1p(threshold_for(key[1], deciding[key[0]])),
+        )
         return found.change + margin > limit and (stage == 0 or found.change - margin < limit)
 
     return in_turns(sides, keys, DECIDING, is_open)
@@ -143,9 +147,9 @@ def _save(
         return
     if build.is_working_tree and build.source.kind == "commit":  # it may have been edited since
         build.source = working_source(settings.root, build.plan, [settings.results])
-    for measured in (own for entry in entries for own in entry["metrics"].values()):
-        if "rounds" in measured and not finished:
-            measured["unfinished"] = True
+    for metric in (own for entry in entries for own in entry["metrics"].values()):
+        if "rounds" in metric and not finished:
+            metric["unfinished"] = True
     if not settings.again:
         entries = _beside_stored(bench, entries, settings)
     recorded.failed_attempts.update(

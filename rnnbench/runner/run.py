@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from packaging.utils import canonicalize_version
 
 from rnnbench.cases.series import Metric, Series
 from rnnbench.cases.workloads import fingerprint
-from rnnbench.hardware import thread_count
 from rnnbench.measure.plan import ROUNDS, Plan, method_of
 from rnnbench.runner.bench import Bench, Wanted, open_bench
 from rnnbench.runner.builds.build import Packages, UnavailableError
@@ -35,19 +34,23 @@ class Outcome:
     failed_attempts: set[FailedAttempt] = field(default_factory=set)
 
 
-def run_working_tree(plan: Plan, environments: Sequence[Packages], settings: Settings) -> Outcome:
-    outcome, tree = Outcome(), settings.working_tree(plan)
-    with ExitStack() as stack:
-        for packages in _distinct(environments, settings, outcome):
-            try:
-                bench = open_bench(
-                    tree.build(plan, packages), settings.wanted(plan), settings.timeout
-                )
-                outcome.benches.append(stack.enter_context(bench))
-            except UnavailableError as error:
-                outcome.unavailable[in_words(packages)] = str(error)
-        outcome.failed_attempts = record(outcome.benches, settings).failed_attempts
-    return outcome
+def run_working_tree(
+    plan: Plan, environments: Sequence[Packages], settings: Settings, threads: Sequence[int]
+) -> Iterator[Outcome]:
+    """One outcome for each count of threads. They are all of one run."""
+    tree = settings.working_tree(plan)
+    for count in threads:
+        outcome = Outcome()
+        with ExitStack() as stack:
+            for packages in _distinct(environments, settings, outcome):
+                try:
+                    build = replace(tree, threads=count).build(plan, packages)
+                    bench = open_bench(build, settings.wanted(plan), settings.timeout)
+                    outcome.benches.append(stack.enter_context(bench))
+                except UnavailableError as error:
+                    outcome.unavailable[in_words(packages)] = str(error)
+            outcome.failed_attempts = record(outcome.benches, settings).failed_attempts
+        yield outcome
 
 
 def run_commits(
@@ -71,7 +74,7 @@ def run_commits(
                     continue
                 path = settings.machine_folder / f"{unbuilt.name}.jsonl"
                 stored = Record() if settings.again else read_record(path)
-                outcome.stored += [e for e in stored.entries if _is_of(e, unbuilt.plan)]
+                outcome.stored += [e for e in stored.entries if _is_of(e, unbuilt.plan, settings)]
                 if wanted := _missing(stored, unbuilt.plan, settings):
                     bench = open_bench(
                         stack.enter_context(unbuilt.built()), wanted, settings.timeout
@@ -104,7 +107,7 @@ def _missing(stored: Record, plan: Plan, settings: Settings) -> Wanted:
         for (series, method, metric), entry in stored.by_key().items()
         # An old commit of rnnbench measures by its own method.
         if (method == method_of(cast(Metric, metric)) or not plan.targets)
-        and _is_of(entry, plan)
+        and _is_of(entry, plan, settings)
         and _is_done(entry, metric)
     }
     lacking: dict[str, list[Metric]] = {
@@ -116,13 +119,17 @@ def _missing(stored: Record, plan: Plan, settings: Settings) -> Wanted:
     return {series: metrics for series, metrics in lacking.items() if metrics}
 
 
-def _is_of(entry: Entry, plan: Plan) -> bool:
-    """Whether its series' name stood for the same code, sizes and threads then."""
+def _is_of(entry: Entry, plan: Plan, settings: Settings) -> bool:
+    """Whether its series' name stood for the same code, sizes, budget and threads then."""
     series = Series.parse(entry["series"])
     places = {own for own in (entry.get("target", ""), entry.get("recurrence", "")) if ":" in own}
     shapes = (own or {} for own in (entry.get("case", plan.shape(series)), plan.shape(series)))
     is_alike = places <= set(plan.places_of(series)) and len(set(map(fingerprint, shapes))) == 1
-    return is_alike and entry["environment"].get("threads", 1) == thread_count()
+    budgets = {
+        str(own).rpartition(":")[2] for own in (entry.get("budget"), plan.budget(str(series)))
+    }
+    is_alike &= len(budgets) == 1 and entry.get("seq_lens", []) == list(plan.lengths(str(series)))
+    return is_alike and entry["environment"].get("threads", 1) == settings.threads
 
 
 def _is_done(entry: Entry, metric: str) -> bool:

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rnnbench.cases.case import CELLS
+from rnnbench.cases.model_variants import runs_on
 from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
 from rnnbench.cases.variant_names import applies
 from rnnbench.cases.workloads import NAMED_WORKLOADS, RECURRENCE_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file, target_file
+from rnnbench.measure.tracked import in_dtypes
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS
 from rnnbench.store.location import read_config
@@ -100,6 +102,7 @@ def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) ->
     if devices := filters.get("device"):
         offered = [s._replace(device=d) for d in devices for s in offered if s.device == _like(d)]
     metrics, plan = set(filters.get("metric") or METRICS), own or Plan([])
+    offered = [s for s in offered if not s.is_model_variant or runs_on(s.variant, s.device)]
     chosen = [s for s in offered if s.matches(filters) and metrics & {*plan.metrics_of(str(s))}]
     if not chosen:
         raise UsageError(_nothing(filters, suite, bool(own)))
@@ -127,7 +130,7 @@ def _like(device: str) -> str:
 
 
 def _in_dtypes(series: list[Series], dtypes: Sequence[str] | None) -> list[Series]:
-    return [one._replace(dtype=dtype) for dtype in dtypes for one in series] if dtypes else series
+    return in_dtypes(series, dtypes) if dtypes else series
 
 
 def _combinations(filters: Filters) -> list[Series]:

@@ -65,6 +65,8 @@ class Launcher:
         threads = dict.fromkeys(_THREAD_VARIABLES, "1")  # no pool may start before a fork
         variables = {**options.get("env", os.environ), "PYTHONPATH": "", **threads}
         variables |= self._env.variables
+        if self._env.threads:
+            variables["RNNBENCH_THREADS"] = str(self._env.threads)
         if search_path := variables["PYTHONPATH"]:  # asv's script drops it, unless this has it too
             variables["ASV_PYTHONPATH"] = search_path
         script = str(Path(__file__).with_name("launch.py"))

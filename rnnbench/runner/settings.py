@@ -45,6 +45,7 @@ class Settings:
     existing: bool = False  # no environment is built
     again: bool = False  # what is stored is measured anew, and replaced
     rounds: int = MOST_ROUNDS  # of timing, at the most
+    threads: int = 1
 
     @property
     def machine_folder(self) -> Path:
@@ -52,11 +53,11 @@ class Settings:
 
     @property
     def commits(self) -> Commits:
-        return Commits(self.root, self.index_url, self.existing)
+        return Commits(self.root, self.index_url, self.existing, self.threads)
 
     def working_tree(self, plan: Plan) -> WorkingTree:
         source = working_source(self.root, plan, [self.results])
-        return WorkingTree(self.root, source, self.index_url, self.existing)
+        return WorkingTree(self.root, source, self.index_url, self.existing, self.threads)
 
     def wanted(self, plan: Plan) -> Wanted:
         each = {s: [m for m in plan.metrics_of(s) if m in self.metrics] for s in plan.series}

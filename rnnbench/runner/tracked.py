@@ -42,6 +42,9 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         present[-1].skip,
         present[-1].also,
         present[-1].thresholds,
+        present[-1].budgets,
+        present[-1].seq_lens,
+        {name: own for plan in present for name, own in plan.model_variants.items()},
     )
 
 
@@ -50,7 +53,8 @@ def as_named_by(plan: Plan, own: Plan | None) -> Plan:
     if own is None:
         return plan
     targets, recurrences = {**plan.targets, **own.targets}, {**plan.recurrences, **own.recurrences}
-    return replace(plan, targets=targets, recurrences=recurrences)
+    variants = {**plan.model_variants, **own.model_variants}
+    return replace(plan, targets=targets, recurrences=recurrences, model_variants=variants)
 
 
 def also_as_named_by(plan: Plan, old: Plan | None) -> Plan:

@@ -9,10 +9,12 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from rnnbench.cases.series import Metric
+from rnnbench.cases.series import FIRST_CALL, Metric
 from rnnbench.measure.requests import Turn
 from rnnbench.runner.bench import Bench, Key
 from rnnbench.runner.progress import progress, say_once
@@ -21,6 +23,7 @@ from rnnbench.runner.server import FailedError, Worker
 _BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
 
 Pairs = list[tuple[float, float]]  # of samples: the base's seconds, then the head's
+Starter = Callable[[], AbstractContextManager[Worker]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def in_turns(
             side.start()
         every = list(dict.fromkeys(series for series, _ in keys)) * effort.restarts
         for series in progress(every, "timing again" if stage else "timing in turns"):
-            metrics = [metric for own, metric in keys if own == series]
+            metrics = sorted((m for own, m in keys if own == series), key=lambda m: m == FIRST_CALL)
             try:
                 found = [] if series in failed else _take(sides, series, metrics, effort, apart)
                 for metric, pairs in zip(metrics, found):
@@ -85,26 +88,48 @@ def _take(
     sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort, apart: set[str]
 ) -> list[Pairs]:
     """A series whose two processes fail together joins those that run `apart`."""
-    if series not in apart:
+    warm, workers = [own for own in metrics if own != FIRST_CALL], _workers(sides, series)
+    cold = [_first_calls(workers)] if FIRST_CALL in metrics else []
+    if warm and series not in apart:
         try:
-            with sides[0].worker(series) as base, sides[1].worker(series) as head:
-                return [_samples([base, head], metric, effort) for metric in metrics]
+            return [*together(workers, warm, effort), *cold]
         except FailedError as error:
             say_once(f"{series} is timed one process at a time, since two at once failed: {error}")
             apart.add(series)
-    return _by_process(sides, series, metrics, effort)
+    return [*(by_process(workers, warm, effort) if warm else ()), *cold]
 
 
-def _by_process(
-    sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort
+def _workers(sides: Sequence[Bench], series: str) -> list[Starter]:
+    return [partial(side.worker, series) for side in sides]
+
+
+def together(workers: Sequence[Starter], metrics: Sequence[Metric], effort: Effort) -> list[Pairs]:
+    with workers[0]() as base, workers[1]() as head:
+        return [_samples([base, head], metric, effort) for metric in metrics]
+
+
+def by_process(
+    workers: Sequence[Starter], metrics: Sequence[Metric], effort: Effort
 ) -> list[Pairs]:
-    """For a GPU that takes one process, or has no room for two. Drift over time cancels out."""
-    found: list[list[list[float]]] = []
-    for side in (sides[0], sides[1], sides[1], sides[0]):
-        with side.worker(series) as worker:
-            found.append([[own[0] for own in _samples([worker], m, effort)] for m in metrics])
-    medians = [list(map(statistics.median, of_metric)) for of_metric in zip(*found)]
-    return [[(first, second), (fourth, third)] for first, second, third, fourth in medians]
+    """For a GPU that takes one process, or has no room for two."""
+
+    def medians(worker: Worker) -> list[float]:
+        return [statistics.median(a for a, _ in _samples([worker], m, effort)) for m in metrics]
+
+    return _alternating(workers, medians)
+
+
+def _first_calls(workers: Sequence[Starter]) -> Pairs:
+    return _alternating(workers, lambda worker: [worker.ask(Turn(FIRST_CALL))])[0]
+
+
+def _alternating(workers: Sequence[Starter], take: Callable[[Worker], list[float]]) -> list[Pairs]:
+    """Each in two processes, in an order in which drift over time cancels out."""
+    found = []
+    for start in (workers[0], workers[1], workers[1], workers[0]):
+        with start() as worker:
+            found.append(take(worker))
+    return [[(first, second), (fourth, third)] for first, second, third, fourth in zip(*found)]
 
 
 def _samples(workers: Sequence[Worker], metric: Metric, effort: Effort) -> Pairs:

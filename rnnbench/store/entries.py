@@ -24,6 +24,13 @@ class Relative(TypedDict):
     passes: NotRequired[int]  # where the turns were taken again, from new servers
 
 
+class Speedup(TypedDict):
+    """Of a model's variant over the eager model, from turns."""
+
+    ratio: float
+    noise: float  # the standard error of its logarithm
+
+
 class Sketch(TypedDict):
     """Of several tensors together. Both sizes are norms."""
 
@@ -70,6 +77,7 @@ class Measurement(TypedDict, total=False):
     relative: Relative
     other_relatives: list[Relative]  # to further baselines, which this build joins into one line
     operators: Operators
+    speedup: Speedup
 
 
 class StoredReport(TypedDict, total=False):
@@ -111,6 +119,7 @@ class Entry(TypedDict, total=False):
     report: StoredReport
     fault: Fault
     other_sizes: OtherSizes
+    stream: list[float | None]  # a model variant's relative error in each tenth of a long stream
     threshold: float  # for its times and its memory, where `track` set one
     unbuilt: bool  # its commit did not build or start, so nothing was tried
     packages: dict[str, str]  # the version or fingerprint of each that a user's code imported
@@ -121,6 +130,9 @@ class Entry(TypedDict, total=False):
     case: Shape | None
     recurrence: str
     interpret_triton: bool
+    variant: str  # the place of a model's variant that is not built in
+    budget: float | str
+    seq_lens: list[int]
     skip: list[str]
     also: list[str]
 

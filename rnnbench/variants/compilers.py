@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,17 +47,23 @@ def tracing_rnns(device: torch.device) -> Iterator[None]:
         yield
 
 
-def compiled(case: Case, weights: Weights) -> Forward:
-    _require_dense(case)
-    compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
+def counting_inductor() -> tuple[Callable[[Any, Any], Any], list[Any]]:
+    """torch.compile's default back end, and the list of the graphs that it goes on to build."""
+    compiler, graphs = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"), []
     if not shutil.which(compiler):
         raise NotImplementedError(f"inductor needs a C++ compiler, and {compiler} is not on PATH")
-    layer, graphs = torch_layer(case, weights), []
 
     def inductor(graph: Any, inputs: Any) -> Any:
         built = versions.require("torch._inductor.compile_fx", "compile_fx")(graph, inputs)
         graphs.append(built)
         return built
+
+    return inductor, graphs
+
+
+def compiled(case: Case, weights: Weights) -> Forward:
+    _require_dense(case)
+    (inductor, graphs), layer = counting_inductor(), torch_layer(case, weights)
 
     def call(x: Tensor, state: Any) -> Any:
         return layer(x, state)

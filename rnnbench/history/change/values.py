@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rnnbench.cases.series import ERROR_METRICS, ROUND_METRICS
+from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, ROUND_METRICS
 from rnnbench.history.change.kinds import THRESHOLD, WORSE, move
 from rnnbench.history.change.noise import margins
 from rnnbench.history.table.lines import HOST, METHOD, SERIES, label, verdicts
@@ -18,6 +18,7 @@ ERROR_GROWTH = 4.0
 _GROSS = 1.5  # in the recorded example, a slowdown of 31% along versions did not repeat
 _ONE_ROUNDING = {"float64": 2**-54, "float32": 2**-25, "float16": 2**-12, "bfloat16": 2**-9}
 _USUAL_DRIFT = 2.0
+_OF_FIRST_CALLS = 0.5
 
 
 class InTurns(NamedTuple):
@@ -36,7 +37,14 @@ def has_grown(metric: object, change: float, margin: float, threshold: float) ->
     """The one rule. `change` is a log ratio, and `margin` how far noise could move that."""
     if metric in ERROR_METRICS:
         return change >= math.log(ERROR_GROWTH)
-    return math.isfinite(change) and change > max(margin, math.log1p(threshold))
+    return math.isfinite(change) and change > max(
+        margin, math.log1p(threshold_for(metric, threshold))
+    )
+
+
+def threshold_for(metric: object, threshold: float) -> float:
+    """A first call is one sample in a cold process, which no count of turns makes sharp."""
+    return max(threshold, _OF_FIRST_CALLS) if metric == FIRST_CALL else threshold
 
 
 def thresholds_of(rows: pd.DataFrame, given: float | None = None) -> np.ndarray:

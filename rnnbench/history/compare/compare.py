@@ -25,7 +25,8 @@ from rnnbench.history.table.workloads import shapes
 from rnnbench.verdicts import FAULTY, PASSING, STATUS, UNKNOWN
 
 _ENDS = "_base", ""
-_OTHER_HARDWARE = ("device", "machine")  # may be slower, or lack a feature, and yet be right
+# Along these, one side may be slower, or lack a feature, and yet be right.
+_CHOICES = ("device", "machine", "variant", "dtype", "threads")
 _ONE_PASS = "It was seen in one pass over the versions; `compare --measure` tells if it repeats."
 
 
@@ -56,7 +57,7 @@ class _Sides:
         self, folder: Path, names: Sequence[str], tables: Sequence[pd.DataFrame], measured: bool
     ) -> None:
         self.names, self.axis, self.measured = names, axis_of(*names), measured
-        self.entries, self.like_hardware = Entries(folder), self.axis not in _OTHER_HARDWARE
+        self.entries, self.like_hardware = Entries(folder), self.axis not in _CHOICES
         self.setups = setups_of(tables[0]) | setups_of(tables[1])
         self.shapes = shapes(tables[0]) | shapes(tables[1])
         base, head = (

@@ -14,6 +14,9 @@ from rnnbench.history.table.setups import by_setup, setups_of
 _KEYS = {
     "device": ["machine", "benchmark", "cell", "variant", "workload", "dtype"],
     "machine": SERIES,
+    "variant": [*HOST, "benchmark", "cell", "workload", "dtype", "device"],
+    "dtype": [*HOST, "benchmark", "cell", "variant", "workload", "device"],
+    "threads": ["machine", *SERIES],
 }
 
 

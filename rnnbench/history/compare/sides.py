@@ -16,7 +16,8 @@ from rnnbench.history.table.setups import (
     versions_of,
 )
 
-COLUMN_AXES = ("commit", "device", "machine", "environment")  # any other axis is a package
+# Any other axis is a package.
+COLUMN_AXES = ("commit", "device", "machine", "environment", "variant", "dtype", "threads")
 
 
 def axis_of(base: str, head: str) -> str:
@@ -24,7 +25,7 @@ def axis_of(base: str, head: str) -> str:
     if (axis := _axis(base)) != _axis(head):
         raise UsageError(
             "BASE and HEAD must both be commits, both versions of one package (PACKAGE=VERSION), "
-            "or both device=NAME, machine=NAME or environment=NAME"
+            f"or both NAME=VALUE for one of {', '.join(COLUMN_AXES[1:])}"
         )
     return axis
 
@@ -46,7 +47,7 @@ def rows_of(rows: pd.DataFrame, axis: str, side: str, folder: Path) -> pd.DataFr
         return _of_commit(rows, side, folder)
     wanted = value_of(side)
     if axis in COLUMN_AXES:
-        column, stored = rows[axis], choices(rows, axis)
+        column, stored = rows[axis].astype("string"), choices(rows, axis)
         found = [wanted] * (wanted in stored)
     else:
         packages = stored_versions(setups_of(rows).values())

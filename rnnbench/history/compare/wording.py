@@ -12,7 +12,7 @@ from rnnbench.cases.series import ROUND_METRICS
 from rnnbench.history.change.kinds import ANSWER
 from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
 from rnnbench.history.table.workloads import series_words
-from rnnbench.units import counted, printable, readable
+from rnnbench.units import counted, inert_markdown, printable, readable
 
 _MOST_ROWS = 40
 
@@ -113,7 +113,7 @@ def gap_lines(comparison: Comparison) -> list[str]:
 
 
 def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
-    clean = _inert_markdown if markdown else printable
+    clean = inert_markdown if markdown else printable
     few = comparison.measured and len(comparison.rows) <= _MOST_ROWS
     table = [
         [
@@ -165,11 +165,6 @@ def _cells(row: VerdictChange | ValuePair) -> list[str]:
         return ["verdict", "", "", "", row.outcome + marks]
     outcome = f"{row.outcome}, unpaired" if is_unpaired(row) else row.outcome
     return [row.metric, *value_words(row), ratio_words(row), outcome + marks]
-
-
-def _inert_markdown(text: object) -> str:
-    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\\`*\[\]|~!#@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: "\\" + m[0], text)
 
 
 def comparison_json(comparison: Comparison) -> str:

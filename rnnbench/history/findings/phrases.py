@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rnnbench.cases.series import MODEL_CELL
+from rnnbench.cases.series import MODEL_CELL, OWN_INPUTS
 from rnnbench.history.findings.events import Event, Group
 from rnnbench.history.table.lines import State
 from rnnbench.history.table.workloads import workload_words
@@ -64,6 +64,7 @@ _ACTIVITIES = {
     "train_time": "training",
     "inference_time": "inference with",
     "compile_time": "compiling",
+    "first_call_time": "a first call of",
 }
 
 
@@ -119,6 +120,10 @@ def subject_words(group: Group, shapes: Mapping[str, Shape]) -> str:
     variants, cells = " or ".join(shared("variant", 3)), shared("cell", 2)
     if not variants:
         words = f"each of {counted(len(shared('variant', len(group))), 'variant')}"
+    elif cells == [MODEL_CELL] and shared("workload") != [OWN_INPUTS]:
+        words = (
+            f"the {variants} variant of {' or '.join(shared('workload', 2)) or 'several models'}"
+        )
     elif any(one.is_own for one in group):  # a user's own name needs no noun
         words = f"the model {variants}" if cells == [MODEL_CELL] else variants
     elif cells and set(cells) <= _CELLS.keys():

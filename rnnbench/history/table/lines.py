@@ -10,7 +10,8 @@ import pandas as pd
 from packaging.version import InvalidVersion, Version
 
 from rnnbench.cases.case import CELLS
-from rnnbench.cases.series import ERROR_METRICS, FILTERS, Filters
+from rnnbench.cases.model_variants import EAGER
+from rnnbench.cases.series import ERROR_METRICS, FILTERS, MODEL_CELL, OWN_INPUTS, Filters
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.verdicts import FAULTY, PASSING, STORED_VERDICTS, UNKNOWN, Verdict, with_cause
 
@@ -113,7 +114,7 @@ def natural_key(text: str) -> list[Any]:
 
 
 def choices(rows: pd.DataFrame, column: str) -> list[str]:
-    present = rows[column].dropna().unique()
+    present = list(map(str, rows[column].dropna().unique()))
     return sorted_versions(present) if column == "torch" else sorted(present, key=natural_key)
 
 
@@ -171,7 +172,10 @@ def baselines(rows: pd.DataFrame) -> pd.Series:
     """For each row, the variant to which its ratios refer."""
     own = rows["target"].notna() | (rows["variant"] == "reference")
     of_recurrence = np.where(own, "reference", "stepwise")
-    return pd.Series(np.where(rows["cell"].isin(CELLS), "fused", of_recurrence), rows.index)
+    of_others = np.where(
+        (rows["cell"] == MODEL_CELL) & (rows["workload"] != OWN_INPUTS), EAGER, of_recurrence
+    )
+    return pd.Series(np.where(rows["cell"].isin(CELLS), "fused", of_others), rows.index)
 
 
 def verdicts(rows: pd.DataFrame) -> pd.Series:

@@ -41,7 +41,7 @@ COLUMNS = (
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
     *("relative", "relative_noise", "baseline", "parameters", "mainline", "device_time"),
-    *("passes", "threshold", "judged"),
+    *("passes", "threshold", "judged", "threads"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -280,6 +280,7 @@ def _table(reader: _Reader) -> pd.DataFrame:
     }
     columns["interpreted"] = np.array(told.pop("interpreted"), bool)[of_note]
     columns["threshold"] = np.array(told.pop("threshold"), np.float32)[of_note]
+    columns["threads"] = pd.array(told.pop("threads"), "Int16").take(of_note)
     columns |= {name: _spread(values, of_note) for name, values in told.items()}
     rows = pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
     return with_baselines(rows, others)

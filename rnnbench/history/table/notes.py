@@ -15,7 +15,7 @@ from rnnbench.store.records import Record
 
 OF_ENTRY = (
     *("cause", "kernel", "target", "case", "interpreted", "threshold", "judged"),
-    *("torch", "hardware", "source"),
+    *("threads", "torch", "hardware", "source"),
 )
 OF_METRIC = ("verdict", "reason", "shape", "note", "failed_attempt", "baseline")
 NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise", "passes")
@@ -65,7 +65,8 @@ class Notes:
         for entry in record.entries:
             if entry["environment"] is not environment:
                 environment = entry["environment"]
-                where = environment.get("torch", torch), _hardware(environment) or hardware, source
+                machine = environment.get("torch", torch), _hardware(environment) or hardware
+                where = environment.get("threads", 1), *machine, source
             told, name, case = entry.get, (entry["series"], entry["method"]), entry.get("case")
             text = orjson.dumps(case).decode() if case and isinstance(case, dict) else None
             rest: tuple[object, ...] = (

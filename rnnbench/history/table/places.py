@@ -21,7 +21,9 @@ class Places:
         self._varying = sorted(n for n in names if len({own.get(n) for own in every}) > 1)
         kinds = Counter(machine for machine, _ in hosts)
         self.several_machines = len(kinds) > 1 and apart_from != "machine"
-        self._mixed = {name for name in kinds if kinds[name] > 1 and apart_from != "device"}
+        self._mixed = {
+            name for name in kinds if kinds[name] > 1 and apart_from not in ("device", "threads")
+        }
         self._names = len({repr(sorted(own.items())) for own in every}) < len(every)
 
     def of(self, row: pd.Series) -> str:

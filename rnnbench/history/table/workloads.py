@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from rnnbench.cases.case import SIZES
-from rnnbench.cases.series import Series
+from rnnbench.cases.series import OWN_INPUTS, Series
 from rnnbench.cases.workloads import DEFAULT_LENGTH, GPU_WORKLOADS, LENGTH_WORKLOADS, WORKLOADS
 from rnnbench.store.entries import Shape
 from rnnbench.units import counted
@@ -15,7 +15,6 @@ from rnnbench.units import counted
 # The names that a run makes up, for sizes that a user gave on the command line.
 _OF_CELL = re.compile(r"t(\d+)-b(\d+)-i(\d+)-h(\d+)(?:-([0-9a-f]{6}))?")
 _OF_RECURRENCE = re.compile(r"length-(\d+)(?:-batch-(\d+))?")
-_OF_MODEL = "own"
 _COUNTED = {"seq_len": "step", "num_layers": "layer"}
 
 
@@ -57,7 +56,7 @@ def workload_words(name: str, known: Mapping[str, Shape]) -> str:
     shape = known.get(name) or named_shape(name)
     if made_up := _OF_CELL.fullmatch(name):
         return shape_words(shape) + ", further options" * bool(made_up[5] and len(shape) == 4)
-    return "its own inputs" if name == _OF_MODEL and not shape else name
+    return "its own inputs" if name == OWN_INPUTS and not shape else name
 
 
 def series_words(label: str, known: Mapping[str, Shape]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -31,10 +31,19 @@ class Environment:
     tagged_variables: Mapping[str, str] = field(default_factory=dict)  # asv's matrix of them
     rnnbench: Path | None = PACKAGE  # None where a commit of rnnbench is installed in it
     at_hand: bool = False
+    threads: int | None = None  # None under plain asv, where RNNBENCH_THREADS tells
+
+    def on_threads(self, threads: int) -> "Environment":
+        return replace(self, name=name_on(self.name, threads), threads=threads)
 
     @property
     def torch(self) -> str | None:
         return torch_in(self.search_path) or self.requirements.get("torch")
+
+
+def name_on(environment: str, threads: int) -> str:
+    """Results on several threads get files of their own."""
+    return f"{environment}-threads{threads}" if threads > 1 else environment
 
 
 def torch_in(search_path: Sequence[str]) -> str | None:

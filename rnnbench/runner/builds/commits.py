@@ -12,7 +12,7 @@ from rnnbench.errors import UsageError
 from rnnbench.git import GitError, ask_git, resolve_commit, top_of
 from rnnbench.measure.plan import Plan, Project
 from rnnbench.runner.builds import declared
-from rnnbench.runner.builds.build import Build, Environment, Packages
+from rnnbench.runner.builds.build import Build, Environment, Packages, name_on
 from rnnbench.runner.builds.checkout import check_out, files_at, passing_folder
 from rnnbench.runner.builds.environments import TorchEnvironment
 from rnnbench.runner.builds.installer import InstallError
@@ -29,6 +29,7 @@ class Commits:
     root: Path  # the project's folder in the working tree
     index_url: str | None = None
     existing: bool = False  # the packages at hand serve, and nothing is built
+    threads: int = 1
 
     @property
     def top(self) -> Path:
@@ -70,7 +71,7 @@ class Unbuilt:
 
     @property
     def name(self) -> str:
-        return f"{self.commit[:8]}-{self.env.name}"
+        return f"{self.commit[:8]}-{name_on(self.env.name, self.commits.threads)}"
 
     @contextmanager
     def built(self, preferred: Packages | None = None) -> Iterator[Build]:
@@ -106,6 +107,7 @@ class Unbuilt:
     def _in_checkout(self, env: Environment, top: Path, root: Path) -> Build:
         own = self.commits.root
         project = Project(str(root), str(top), is_past=is_past(own, self.commit))
+        env = env.on_threads(self.commits.threads)
         build = Build(env, commit_source(own, self.commit), self.plan, project)
         try:
             repository = check_out(self.commits.top, self.commit, top)

@@ -106,6 +106,7 @@ class WorkingTree:
     source: Source
     index_url: str | None = None
     existing: bool = False  # the packages at hand serve, and nothing is built
+    threads: int = 1
 
     def build(self, plan: Plan, packages: Packages) -> Build:
         """In this environment, or in one with another torch."""
@@ -123,7 +124,7 @@ class WorkingTree:
             raise UnavailableError(
                 f"the project or a dependency does not install beside {in_words(packages)}: {error}"
             ) from None
-        return Build(env, self.source, plan, project, is_working_tree=True)
+        return Build(env.on_threads(self.threads), self.source, plan, project, is_working_tree=True)
 
     def _own_environment(self, plan: Plan, packages: Packages) -> TorchEnvironment | None:
         if self.existing or not (torch := packages.get("torch")):

@@ -1,0 +1,1 @@
+"""A user's whole model, in each of its variants."""

@@ -1,0 +1,154 @@
+"""Finds which axes of a model's inputs are time and batch, by trying what the model takes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations, islice
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from rnnbench.judge.subjects.torch.nests import is_inexact, map_named, named_tensors
+from rnnbench.measure.models.example import Example, Given, tensors_of
+
+_MOST_TRIES = 64  # for one axis
+
+
+@dataclass(frozen=True)
+class _Padded:
+    """Stands for a packed sequence."""
+
+    steps: Tensor
+    lengths: Tensor
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """Stands for a list of whole numbers, such as lengths."""
+
+    numbers: Tensor
+
+
+@dataclass(frozen=True)
+class Axis:
+    size: int
+    places: Mapping[str, tuple[int, ...]]  # in each input tensor that has it, by the tensor's name
+
+
+@dataclass(frozen=True)
+class Sizes:
+    inputs: Given
+    time: Axis | None
+    batch: Axis | None
+
+    def at_length(self, length: int) -> Given:
+        if not self.time:
+            raise NotImplementedError("the model takes no other length than its example's")
+        return _resized(self.inputs, self.time, length, in_order=False)
+
+    def at_batch(self, rows: int) -> Given:
+        assert self.batch
+        return _resized(self.inputs, self.batch, rows, in_order=True)
+
+
+def sizes_of(example: Example) -> Sizes:
+    """Among the first input's axes. A change in the first step spreads; one in a row doesn't."""
+    tensors = {n: t for n, t in named_tensors(_opened(example.inputs)).items() if t.dim()}
+    spreads = []
+    for place in range(next((t.dim() for t in tensors.values()), 0)):
+        if found := _free_axis(example, tensors, place):
+            spreads.append((_spread(example, *found), found[0]))
+    ranked = [axis for _, axis in sorted(spreads, key=lambda own: -own[0])]
+    if len(spreads) == 1 and spreads[0][0] < 2:
+        return Sizes(example.inputs, None, ranked[0])
+    return Sizes(example.inputs, ranked[0] if ranked else None, ranked[-1] if ranked[1:] else None)
+
+
+def _free_axis(
+    example: Example, tensors: Mapping[str, Tensor], place: int
+) -> tuple[Axis, Given] | None:
+    """With inputs in which it is longer, where the model takes such."""
+    for axis in islice(_possible(tensors, place), _MOST_TRIES):
+        for size in dict.fromkeys([axis.size + 2, max(3, 2 * axis.size)]):
+            if example.takes(inputs := _resized(example.inputs, axis, size, in_order=True)):
+                return axis, inputs
+    return None
+
+
+def _possible(tensors: Mapping[str, Tensor], place: int) -> Iterator[Axis]:
+    """Other tensors' axes of the same size may go with it. Tensors of one shape go together."""
+    (first, own), *others = tensors.items()
+    size = own.shape[place]
+    alike = dict.fromkeys(
+        (tensor.shape, axis)
+        for _, tensor in others
+        for axis in range(tensor.dim())
+        if tensor.shape[axis] == size
+    )
+    for count in range(len(alike) + 1 if size else 0):
+        for chosen in combinations(alike, count):
+            places = {n: tuple(a for shape, a in chosen if shape == t.shape) for n, t in others}
+            yield Axis(size, {first: (place,)} | {n: axes for n, axes in places.items() if axes})
+
+
+def _spread(example: Example, axis: Axis, inputs: Given) -> float:
+    """Over how many of its places a change at the first one reaches the outputs."""
+    first, (place,) = next(iter(axis.places.items()))
+    opened = _opened(inputs)
+    size = named_tensors(opened)[first].shape[place]
+
+    def changed(name: str, tensor: Tensor) -> Tensor:
+        if name != first or tensor.dtype == torch.bool:
+            return tensor
+        other, start = tensor.clone(), tensor.narrow(place, 0, 1)
+        moved = 0.5 * start + 0.25 if is_inexact(tensor) else (start + 1) % (tensor.max() + 1)
+        other.narrow(place, 0, 1).copy_(moved)
+        return other
+
+    try:
+        runs = (example.returned(own) for own in (inputs, _closed(map_named(changed, opened))))
+        moved = [a != b for a, b in zip(*map(tensors_of, runs)) if is_inexact(a)]
+        return size * sum(int(own.sum()) for own in moved) / sum(own.numel() for own in moved)
+    except Exception:  # those numbers are invalid for it, and the longer axis is taken for time
+        return float(size)
+
+
+def _resized(inputs: Given, axis: Axis, size: int, in_order: bool) -> Given:
+    """Rows stay `in_order`, as sorted lengths need. Steps start over, and lengths follow them."""
+    steps = torch.arange(size)
+    chosen = steps * axis.size // size if in_order else steps % axis.size
+
+    def resized(name: str, tensor: Tensor) -> Tensor:
+        if name not in axis.places:
+            is_vector = tensor.dim() == 1 and len(tensor) and not is_inexact(tensor)
+            is_lengths = is_vector and tensor.dtype != torch.bool and tensor.max() == axis.size
+            return -(-tensor * size // axis.size) if is_lengths else tensor
+        found = tensor.detach()
+        for place in axis.places[name]:
+            found = found.index_select(place, chosen.to(tensor.device))
+        if size > axis.size and tensor.is_floating_point() and not tensor.equal(tensor.round()):
+            shape = [size if own == axis.places[name][0] else 1 for own in range(tensor.dim())]
+            found = found * torch.linspace(1, 0.75, size).to(found).view(shape)  # no two are alike
+        return found
+
+    return _closed(map_named(resized, _opened(inputs)))
+
+
+def _opened(inputs: Given) -> Given:
+    def opened(value: object) -> object:
+        if isinstance(value, PackedSequence):
+            return _Padded(*pad_packed_sequence(value))
+        is_listed = isinstance(value, list) and value and all(type(own) is int for own in value)
+        return _Listed(torch.tensor(value)) if is_listed else value
+
+    return tuple(map(opened, inputs))
+
+
+def _closed(inputs: Given) -> Given:
+    def closed(value: object) -> object:
+        if isinstance(value, _Padded):
+            is_sorted = value.lengths.equal(value.lengths.sort(descending=True)[0])
+            return pack_padded_sequence(value.steps, value.lengths, enforce_sorted=is_sorted)
+        return value.numbers.tolist() if isinstance(value, _Listed) else value
+
+    return tuple(map(closed, inputs))

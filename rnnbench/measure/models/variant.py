@@ -1,0 +1,228 @@
+"""One variant of a model: judged against the model in float64, and ready to be timed."""
+
+import io
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from rnnbench import checks
+from rnnbench.cases.gradient import is_gradient
+from rnnbench.checks import Scope
+from rnnbench.judge.models import judge_variant
+from rnnbench.judge.report import Report
+from rnnbench.judge.series import SeriesCheck, series_check
+from rnnbench.judge.subjects.torch.code import FunctionCode
+from rnnbench.judge.subjects.torch.nests import arguments_for
+from rnnbench.judge.subjects.torch.pairing import holds_same_weights
+from rnnbench.judge.verdict import worst
+from rnnbench.measure.models import onnx, ways
+from rnnbench.measure.models.example import Example, Given, are_close, fresh, tensors_of
+from rnnbench.measure.models.sizes import Sizes, sizes_of
+from rnnbench.measure.models.stream import PIECES, Stream, stream_of
+from rnnbench.measure.passes import Step, Steps, function_step
+
+_SLOW_TO_BUILD = 10.0  # seconds. Each new size may take a compiler as long again, or far longer.
+_BUILDERS: dict[str, Callable[[Example], ways.Way]] = {
+    "eager": ways.eager,
+    "native": ways.native,
+    "compiled": ways.compiled,
+    "autocast": ways.autocast,
+    "bfloat16": partial(ways.in_dtype, torch.bfloat16),
+    "float16": partial(ways.in_dtype, torch.float16),
+    "int8": ways.int8,
+}
+
+
+def _called(
+    module: nn.Module | None,
+    call: Callable[..., Any],
+    dtype: torch.dtype | None,
+    stream: Stream | None,
+    *inputs: Any,
+) -> Any:
+    """`module` is named so that the judge finds its weights."""
+
+    def once(*given: Any) -> Any:
+        return call(*fresh(given, dtype))
+
+    return stream.through(once, *inputs) if stream else once(*inputs)
+
+
+class ModelVariant:
+    def __init__(self, example: Example, variant: str | Callable[..., Any], scope: Scope) -> None:
+        """`variant` is a built-in one's name, or a user's function."""
+        self.example, self._variant, self._scope = example.with_zero_state(), variant, scope
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        return sizes_of(self.example)
+
+    @cached_property
+    def _way(self) -> ways.Way:
+        if not isinstance(self._variant, str):
+            return ways.of_user(self._variant, self.example)
+        if self._variant == "onnxruntime":
+            return onnx.onnxruntime(self.example, self._sizes)
+        return _BUILDERS[self._variant](self.example)
+
+    @cached_property
+    def _trains(self) -> bool:
+        """Whether it has gradients, of the very weights that the model has."""
+        way = self._way
+        if checks.GRADIENTS in self._scope.skip or not way.trains or way.module is None:
+            return False
+        ours, theirs = FunctionCode(self.example.model), FunctionCode(way.module)
+        if not any(weight.requires_grad for weight in theirs.parameters.values()):
+            return False
+        if isinstance(self._variant, str):
+            return True
+        if self.example.habits.keeps_state or not holds_same_weights(ours, theirs, every=True):
+            return False
+        outputs = tensors_of(way.call(*fresh(self.example.inputs)))
+        return any(own.requires_grad for own in outputs)
+
+    def _judged(
+        self,
+        inputs: Given,
+        backward: bool = False,
+        stream: Stream | None = None,
+        calls: bool = False,
+    ) -> SeriesCheck:
+        model, way, scope = self.example.model, self._way, self._scope
+        given = arguments_for(model, inputs, {})
+        loss = self.example.loss if backward else None
+        ours = FunctionCode(partial(_called, model, model, torch.float64, stream), loss, given)
+        theirs = FunctionCode(
+            partial(_called, way.module, way.call, way.dtype, stream), loss, given
+        )
+        skip = [*([] if backward else [checks.GRADIENTS]), *([] if calls else [checks.CALLS])]
+        scope = replace(scope, skip=(*scope.skip, *skip), also=())
+        if stream and callable(budget := scope.budget):
+            scope = replace(scope, budget=partial(stream.keeps, budget))
+        with way.switches():
+            return series_check(*judge_variant(ours, theirs, given, scope, way.coarse))
+
+    def judge(self) -> SeriesCheck:
+        """On the example. Gradients that can't be judged leave it the verdict of its outputs."""
+        example = self.example
+        if example.habits.is_random:
+            raise NotImplementedError(
+                "the model draws random numbers in evaluation mode, so no two runs compare"
+            )
+        found = self._judged(example.inputs, calls=not example.habits.keeps_state)
+        report, notes = found.report, [self._way.note]
+        if report and self._trains:
+            training = self._judged(example.inputs, backward=True).report
+            gradients = {n: own for n, own in training.tensors.items() if is_gradient(n)}
+            if training.verdict == "wrong":
+                report = replace(training, reason=f"In training: {training.reason}")
+            elif not training:
+                notes.append(f"Its gradients were not judged: {training.reason}")
+            report = replace(report, tensors={**found.report.tensors, **gradients})
+        report = replace(report, reason=" ".join(filter(None, [report.reason, *notes])))
+        return SeriesCheck(report, report, found.sweep)
+
+    def check_other_sizes(self) -> Report:
+        """At the other lengths and batches that the model takes, and over a stream."""
+        start, _ = time.monotonic(), self._way
+        is_slow = self._variant == "compiled" and time.monotonic() - start > _SLOW_TO_BUILD
+        sizes, reports = self._other_sizes(is_slow), []
+        for label, inputs in sizes:
+            reports.append(_at(label, self._judged(inputs).report))
+            if not reports[-1]:
+                return reports[-1]
+        stream = stream_of(self.example, self._sizes)
+        if stream and not (is_slow and stream.is_one_call):
+            reports.append(self._over(stream))
+        verdict = worst(["ok", *(own.verdict for own in reports)])
+        found = next((own for own in reports[::-1] if own.verdict == verdict), Report(verdict))
+        lacking = {
+            "length": self._sizes.time,
+            "batch": self._sizes.batch,
+            "longer stream": stream,
+        }
+        gaps = {f"another {n}": "the model takes none" for n, own in lacking.items() if not own}
+        gaps |= {"longer inputs": "each would compile anew"} if is_slow else {}
+        details = reports[-1].details if reports else {}
+        return replace(found, details=details, unchecked=gaps)
+
+    def _other_sizes(self, only_shorter: bool) -> Iterator[tuple[str, Given]]:
+        sizes, tried = self._sizes, dict[str, Callable[[], Given]]()
+        if sizes.time:
+            steps = sizes.time.size
+            longer = [] if only_shorter else [2 * steps + 1, 2 * steps]
+            for length in dict.fromkeys(
+                [(steps + 1) // 2, *([] if only_shorter else [1]), *longer]
+            ):
+                tried |= (
+                    {f"length {length}": partial(sizes.at_length, length)}
+                    if length != steps
+                    else {}
+                )
+        if sizes.batch and not only_shorter:
+            for rows in sorted({1, sizes.batch.size + 2} - {sizes.batch.size}):
+                tried[f"a batch of {rows}"] = partial(sizes.at_batch, rows)
+        return ((label, own) for label, make in tried.items() if self.example.takes(own := make()))
+
+    def _over(self, stream: Stream) -> Report:
+        report = self._judged(stream.inputs, stream=stream).report
+        errors: dict[int, float] = {}
+        for name, tensor in report.tensors.items():
+            piece = int(name.split(".")[1])
+            errors[piece] = max(errors.get(piece, 0.0), float(f"{tensor.relative_error:.2g}"))
+        details = report.details | {"stream": [errors.get(piece) for piece in range(PIECES)]}
+        if report.verdict == "wrong" and not stream.is_one_call and self._drops_state(stream):
+            reason = "Each call gives the same outputs, whatever state the one before left."
+            report = replace(report, cause="ignored-state", reason=reason)
+        label = "a stream ten times as long" if stream.is_one_call else "ten calls in a row"
+        return _at(label, replace(report, details=details))
+
+    def _drops_state(self, stream: Stream) -> bool:
+        with torch.no_grad(), self._way.switches():
+            pieces = _called(None, self._way.call, self._way.dtype, stream, *stream.inputs)
+        return are_close(pieces[0], pieces[-1])
+
+    @contextmanager
+    def steps(self, training: bool, inputs: Given | None = None) -> Iterator[Step]:
+        way, is_spoilt = self._way, self.example.habits.spoils_inputs
+        given = fresh(inputs or self.example.inputs, way.dtype)
+        call = partial(_called, way.module, way.call, None, None) if is_spoilt else way.call
+        if not training:
+            with way.switches(), torch.no_grad():
+                yield way.step(given) if way.step else partial(call, *given)
+            return
+        if way.module is None or not self._trains:
+            raise NotImplementedError("it has no gradients")
+        code = FunctionCode(
+            partial(_in_training, way.module, call), None if inputs else self.example.loss
+        )
+        try:
+            way.module.train()
+            with way.switches(), function_step(code, arguments_for(call, given, {}), True) as step:
+                yield step
+        finally:
+            way.module.eval()
+
+    def at_length(self, length: int) -> Steps:
+        return partial(self.steps, inputs=self._sizes.at_length(length))
+
+    def weights_size(self) -> int:
+        """In bytes, as they are saved: torch's quantised ones are no parameters."""
+        if (module := self._way.module) is None or not (weights := module.state_dict()):
+            raise NotImplementedError("its memory is not torch's to count")
+        torch.save(weights, saved := io.BytesIO())
+        return saved.tell()
+
+
+def _in_training(module: nn.Module, call: Callable[..., Any], *inputs: Any) -> Any:
+    return call(*inputs)
+
+
+def _at(label: str, report: Report) -> Report:
+    return replace(report, reason=f"With {label}: {report.reason}")
