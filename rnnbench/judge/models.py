@@ -14,6 +14,7 @@ from rnnbench.judge.cases import without_gradients
 from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.pairs import Pair
 from rnnbench.judge.report import Report
+from rnnbench.judge.series import SeriesCheck, series_check
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import How, Layout, Path
 from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
@@ -116,12 +117,22 @@ def _pair_of(
 
 
 def judge_variant(
-    ours: FunctionCode, theirs: FunctionCode, given: Arguments, scope: Scope, coarse: str
-) -> tuple[Judgement, About]:
-    """One comparison with the model that it was made from. Its weights go by their order."""
+    ours: FunctionCode,
+    theirs: FunctionCode,
+    given: Arguments,
+    scope: Scope,
+    coarse: str,
+    earlier: SeriesCheck | None = None,
+) -> SeriesCheck:
+    """One comparison with the model that it was made from. Its weights go by their order.
+
+    What an `earlier` one of the outputs has shown is not found out again.
+    """
     aliases = dict(zip(theirs.parameters, ours.parameters))
     code = unpaired(theirs) if checks.GRADIENTS in scope.skip else replace(theirs, aliases=aliases)
     pair = Pair(code, ours, _device(ours, given), None, apart=True, coarse=coarse, spared=_VARIANT)
+    if earlier and earlier.sweep and (reference := earlier.sweep.judged.reference):
+        pair = replace(pair, reference_wide=reference.caller.wide)
     about = _about(replace(pair, code=ours), given)
 
     def build() -> Sweep:
@@ -129,9 +140,11 @@ def judge_variant(
         unasked = frozenset(name for name, slot in inputs.slots.items() if not slot.asked)
         how = without_gradients(How(frozen=unasked, evaluating=True), scope)
         both = pair.judged(inputs, how)
+        if earlier and earlier.report and earlier.report.cause == "reduced-precision":
+            both.caller.coarse_error = earlier.report.relative_error
         return Sweep(both, how, scope, GIVEN, "given", given=inputs, spared=_VARIANT)
 
-    return judged(about.subject, [pair.device], build), about
+    return series_check(judged(about.subject, [pair.device], build), about)
 
 
 def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Sweep:

@@ -30,6 +30,7 @@ class Pair:
     apart: bool = False
     coarse: str = ""  # see `Caller`
     spared: str = ""  # why the code is never run in float64, if it isn't
+    reference_wide: Wide | None = None  # where other inputs have shown it
 
     @property
     def weights(self) -> dict[str, Tensor]:
@@ -69,10 +70,13 @@ class Pair:
             require_same_weights(self.reference, self.code)
         code, elsewhere = replace(self.reference, output_names=names), self.reference_device
         subject = TorchSubject(code, elsewhere or self.device, self.dtype, bool(elsewhere))
-        exact = Caller(subject, inputs, replace(how, wide=FLOAT64, widened="both"))
+        exact = Caller(
+            subject, inputs, replace(how, wide=FLOAT64, widened="both"), self.reference_wide
+        )
         reference = Reference(exact, exact.recall, separate=True, hasty=self.hasty)
         with reference.blamed():
-            exact.run(inputs, replace(how, wide=FLOAT64, widened="both", backward=False))
+            if not self.reference_wide:
+                exact.run(inputs, replace(how, wide=FLOAT64, widened="both", backward=False))
         if exact.wide.format != FLOAT64:
             raise UnclearError(
                 f"The reference is no exact answer: {exact.wide.hidden}. Write it in plain torch."

@@ -81,11 +81,11 @@ class Bench(ExitStack):
             yield worker
 
     @contextmanager
-    def kept(self, series: str) -> Iterator[None]:
+    def kept(self, series: str) -> Iterator[Worker]:
         """Inside, one process serves all that is asked of the series, which is so built once."""
         with self.worker(series) as self._kept[series]:
             try:
-                yield
+                yield self._kept[series]
             finally:
                 del self._kept[series]
 
@@ -146,9 +146,9 @@ class Bench(ExitStack):
             if reason := self._absence.get(Series.parse(series).device, ""):
                 raise FailedError(Failure("unsupported", reason))
             self._locate(series)
-            with self.worker(series) as worker:
+            with self.kept(series) as worker:
                 judged = worker.ask(requests.Judge())
-            entry.update(self._other_sizes.added_to(judged.entry, series))
+                entry.update(self._other_sizes.added_to(judged.entry, series))
             self._note_packages(series, judged.modules)
         except FailedError as error:
             failure = self._noted(series, error.failure)

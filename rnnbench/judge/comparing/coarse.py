@@ -35,7 +35,8 @@ def explained(
     reference, name = judged.reference, judged.caller.coarse
     assert reference
     errors = relative_errors(fit.got, fit.exact, fit.figures.tensors)
-    expected = dict.fromkeys(errors, 0.0 if name == INT8 else 2 * FORMATS[name].roundoff)
+    least = 0.0 if name == INT8 else 2 * FORMATS[name].roundoff
+    expected = dict.fromkeys(errors, max(least, _USUAL * judged.caller.coarse_error))
     draws, start = enumerate(_emulated(reference, inputs, how, name), 1), time.thread_time()
     while (times := _times(errors, expected, fit)) > _USUAL and (drawn := next(draws, None)):
         moved = relative_errors(drawn[1], fit.exact, errors)

@@ -107,6 +107,8 @@ def _both_questions(
     fit = max(fits, key=lambda fit: fit.figures.drift)
     if fit.is_close and not (thorough or precision.narrow):
         return _outcome(fit)
+    if judged.caller.coarse:  # then it is held to that format, and finer floors are of no use
+        return _outcome(fit)
     if not judged.caller.is_exact:
         return _outcome(exact.fit(fit.got, precision))
     wide = _in_float64(judged, inputs, how, exact, careful)

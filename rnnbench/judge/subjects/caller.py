@@ -88,6 +88,7 @@ class Caller:
         self.off: frozenset[Switch] = frozenset()  # in all of its runs
         self.budget: Budget | None = None
         self.coarse = ""  # the format in which it is known to compute, whatever it is handed
+        self.coarse_error = 0.0  # a relative one, which that has explained on other inputs
         self.kernel = ""  # of Triton, once one was launched. That may be only at some sizes.
         self.library = ""  # that computed its first run with a graph
         self.untuned = self.random = self.closes_over = False

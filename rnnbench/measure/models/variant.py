@@ -16,7 +16,7 @@ from rnnbench.cases.gradient import is_gradient
 from rnnbench.checks import Scope
 from rnnbench.judge.models import judge_variant
 from rnnbench.judge.report import Report
-from rnnbench.judge.series import SeriesCheck, series_check
+from rnnbench.judge.series import SeriesCheck
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for
 from rnnbench.judge.subjects.torch.pairing import holds_same_weights
@@ -58,6 +58,8 @@ class ModelVariant:
     def __init__(self, example: Example, variant: str | Callable[..., Any], scope: Scope) -> None:
         """`variant` is a built-in one's name, or a user's function."""
         self.example, self._variant, self._scope = example.with_zero_state(), variant, scope
+        self._first: SeriesCheck | None = None  # of the outputs on the example
+        self._seconds_to_build = 0.0
 
     @cached_property
     def _sizes(self) -> Sizes:
@@ -65,6 +67,11 @@ class ModelVariant:
 
     @cached_property
     def _way(self) -> ways.Way:
+        start, way = time.monotonic(), self._built()
+        self._seconds_to_build = time.monotonic() - start
+        return way
+
+    def _built(self) -> ways.Way:
         if not isinstance(self._variant, str):
             return ways.of_user(self._variant, self.example)
         if self._variant == "onnxruntime":
@@ -106,7 +113,8 @@ class ModelVariant:
         if stream and callable(budget := scope.budget):
             scope = replace(scope, budget=partial(stream.keeps, budget))
         with way.switches():
-            return series_check(*judge_variant(ours, theirs, given, scope, way.coarse))
+            earlier = None if backward else self._first
+            return judge_variant(ours, theirs, given, scope, way.coarse, earlier)
 
     def judge(self) -> SeriesCheck:
         """On the example. Gradients that can't be judged leave it the verdict of its outputs."""
@@ -115,7 +123,7 @@ class ModelVariant:
             raise NotImplementedError(
                 "the model draws random numbers in evaluation mode, so no two runs compare"
             )
-        found = self._judged(example.inputs, calls=not example.habits.keeps_state)
+        found = self._first = self._judged(example.inputs, calls=not example.habits.keeps_state)
         report, notes = found.report, [self._way.note]
         if report and self._trains:
             training = self._judged(example.inputs, backward=True).report
@@ -130,8 +138,7 @@ class ModelVariant:
 
     def check_other_sizes(self) -> Report:
         """At the other lengths and batches that the model takes, and over a stream."""
-        start, _ = time.monotonic(), self._way
-        is_slow = self._variant == "compiled" and time.monotonic() - start > _SLOW_TO_BUILD
+        is_slow = self._variant == "compiled" and self._seconds_to_build > _SLOW_TO_BUILD
         sizes, reports = self._other_sizes(is_slow), []
         for label, inputs in sizes:
             reports.append(_at(label, self._judged(inputs).report))
