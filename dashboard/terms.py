@@ -21,7 +21,8 @@ TERMS = {
     "training step": "The time of one forward and one backward pass.",
     "inference": "The time of one forward pass without gradients.",
     "compile time": "What the first call takes to compile. It is timed once, so it is noisy.",
-    "memory": "The most memory that tensors take during a training step.",
+    "first call": "The time of a first inference and training step at a length that is new.",
+    "memory": "The most that tensors take in a training step; of a model's variant, in inference.",
     "gradient error": "How far the gradients are from the exact ones, relative to their size.",
     "output error": "How far the outputs are from the exact ones, relative to their size.",
     "floor": "The error that rounding alone causes, however right the code is.",
@@ -139,6 +140,11 @@ VARIANTS = {
     "parallel-scan": "Joins time steps in pairs, in a logarithmic number of rounds.",
     "log-space": "Running sums of logarithms, as in minGRU.",
     "chunked": "Several time steps at once, with a state between these chunks.",
+    "eager": "A whole model, as it is.",
+    "bfloat16": "A whole model, cast to bfloat16.",
+    "float16": "A whole model, cast to float16.",
+    "int8": "A whole model, with its linear and recurrent layers quantised.",
+    "onnxruntime": "A whole model, exported to ONNX Runtime.",
     "reference": "The plain code against which the others are held.",
 }
 

@@ -29,7 +29,7 @@ def test_the_page_of_terms_says_what_the_hovers_say():
 
 
 def test_it_links_to_the_pages_that_have_the_other_names():
-    pages = re.findall(r"\]\((\w+\.md)", PAGE)
+    pages = re.findall(r"\]\(([\w-]+\.md)", PAGE)
     text = "".join((ROOT / "docs" / name).read_text() for name in pages)
     names = [*terms.KINDS, *terms.CAUSES, *terms.CELLS, *terms.VARIANTS]
     assert [name for name in names if name not in text] == []

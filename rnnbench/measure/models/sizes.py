@@ -1,6 +1,7 @@
 """Finds which axes of a model's inputs are time and batch, by trying what the model takes."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -70,8 +71,9 @@ def _free_axis(
     """With inputs in which it is longer, where the model takes such."""
     for axis in islice(_possible(tensors, place), _MOST_TRIES):
         for size in dict.fromkeys([axis.size + 2, max(3, 2 * axis.size)]):
-            if example.takes(inputs := _resized(example.inputs, axis, size, in_order=True)):
-                return axis, inputs
+            with suppress(RuntimeError):  # such rows and lengths can't even be packed
+                if example.takes(inputs := _resized(example.inputs, axis, size, in_order=True)):
+                    return axis, inputs
     return None
 
 

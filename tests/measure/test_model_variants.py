@@ -1,0 +1,198 @@
+"""A model's variants, each judged as a worker would."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from rnnbench.checks import Scope
+from rnnbench.measure.models.example import Example
+from rnnbench.measure.models.sizes import sizes_of
+from rnnbench.measure.models.variant import ModelVariant
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Speller(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.letters, self.rnn, self.out = nn.Embedding(20, 32), nn.LSTM(32, 32), nn.Linear(32, 20)
+
+    def forward(self, tokens, state):
+        self.rnn.flatten_parameters()
+        y, state = self.rnn(self.letters(tokens), state)
+        return {"logits": self.out(y)}, state
+
+
+class Looping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.GRUCell(4, 8)
+
+    def forward(self, x):
+        h = None
+        for step in range(x.shape[1]):
+            h = self.cell(x[:, step], h)
+        return h
+
+
+class Remembering(nn.Module):
+    """It keeps its state in an attribute."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.h = nn.GRU(4, 8), torch.zeros(1, 2, 8)
+
+    def forward(self, x):
+        y, h = self.rnn(x, self.h)
+        self.h = h.detach()
+        return y
+
+
+class Packing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.GRU(4, 8, batch_first=True)
+
+    def forward(self, x, lengths):
+        return pad_packed_sequence(self.rnn(pack_padded_sequence(x, lengths, True))[0])[0]
+
+
+def example(kind):
+    torch.manual_seed(0)
+    x = torch.randn(3, 6, 4)
+    model, *inputs = {
+        "speller": (Speller(), torch.randint(20, (6, 2)), None),
+        "looping": (Looping(), x),
+        "remembering": (Remembering(), torch.randn(6, 2, 4)),
+        "lengths": (Packing(), x, torch.tensor([6, 4, 2])),
+        "listed": (Packing(), x, [6, 4, 2]),
+        "packed": (nn.GRU(4, 8), pack_padded_sequence(x, [6, 4, 2], True)),
+        "one step": (nn.LSTM(4, 8), x[:1, :1], (torch.zeros(1, 1, 8), torch.zeros(1, 1, 8))),
+    }[kind]
+    return Example(model.eval(), tuple(inputs))
+
+
+def judged(kind, variant, budget=None):
+    own = ModelVariant(example(kind), variant, Scope(budget=budget))
+    first = own.judge().report
+    return first, first and own.check_other_sizes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "time", "batch"),
+    [
+        ("speller", {"0": (0,)}, {"0": (1,)}),
+        ("looping", {"0": (1,)}, {"0": (0,)}),
+        ("lengths", {"0": (1,)}, {"0": (0,), "1": (0,)}),
+        ("listed", {"0": (1,)}, {"0": (0,), "1.numbers": (0,)}),
+        ("packed", {"0.steps": (0,)}, {"0.steps": (1,), "0.lengths": (0,)}),
+        ("one step", {"0": (0,)}, {"0": (1,), "1.0": (1,), "1.1": (1,)}),
+    ],
+)
+def test_time_and_batch_are_found_by_trying(kind, time, batch):
+    sizes = sizes_of(own := example(kind))
+    assert (sizes.time.places, sizes.batch.places) == (time, batch)
+    assert all(map(own.takes, (sizes.at_length(1), sizes.at_length(13), sizes.at_batch(5))))
+
+
+@pytest.mark.parametrize(
+    ("variant", "least", "most"),
+    [
+        ("eager", 1e-8, 1e-6),
+        ("native", 1e-8, 1e-6),
+        ("onnxruntime", 1e-8, 1e-6),
+        ("autocast", 1e-3, 2e-2),
+        ("bfloat16", 1e-3, 2e-2),
+        ("float16", 1e-4, 2e-3),
+        ("int8", 3e-3, 6e-2),
+    ],
+)
+def test_each_sound_variant_passes_with_the_error_of_its_format(variant, least, most):
+    first, others = judged("speller", variant)
+    assert first and others and not others.unchecked
+    assert least < first.tensors["output.0.logits"].relative_error < most
+    assert all(least < error < most for error in others.details["stream"])
+    assert ("grad_out.weight" in first.tensors) == (variant not in ("int8", "onnxruntime"))
+
+
+@pytest.mark.parametrize("kind", ["packed", "listed", "remembering", "one step", "looping"])
+def test_int8_takes_any_kind_of_input_and_state(kind):
+    first, others = judged(kind, "int8")
+    assert first.cause == others.cause == "reduced-precision" and first and others
+
+
+def without_bias(convert):
+    def variant(model, *inputs):
+        model.rnn.bias_hh_l0.data.zero_()
+        return convert(model)
+
+    return variant
+
+
+@pytest.mark.parametrize(
+    "convert", [torch.ao.quantization.quantize_dynamic, lambda m: m.half().float(), lambda m: m]
+)
+def test_a_variant_that_lost_a_bias_is_wrong_and_the_model_stays_as_it_is(convert):
+    model = nn.Sequential()
+    model.rnn = nn.LSTM(32, 32)
+    own = ModelVariant(
+        Example(model.eval(), (torch.randn(6, 2, 32),)), without_bias(convert), Scope()
+    )
+    report = own.judge().report
+    assert (report.verdict, report.cause) == ("wrong", "missing-bias")
+    assert model.rnn.bias_hh_l0.any()
+
+
+def test_an_export_that_froze_the_length_is_wrong_at_another():
+    first, others = judged("looping", lambda model, x: torch.jit.trace(model, x))
+    assert first and others.verdict in ("wrong", "error") and "length 3" in others.reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "variant"),
+    [
+        ("speller", lambda model, *_: lambda tokens, state: model(tokens, None)),
+        ("remembering", "onnxruntime"),
+    ],
+)
+def test_a_state_that_is_dropped_is_found_though_the_example_starts_from_zeros(kind, variant):
+    first, others = judged(kind, variant)
+    assert first and (others.verdict, others.cause) == ("wrong", "ignored-state")
+
+
+def test_a_budget_holds_over_the_whole_stream():
+    class Summing(nn.Linear):
+        def forward(self, x, total):
+            for step in x:
+                total = total + super().forward(step) ** 2
+            return total
+
+    torch.manual_seed(0)
+    given = Example(Summing(4, 64).eval(), (torch.randn(60, 1, 4), torch.zeros(1, 64)))
+    own = ModelVariant(given, "bfloat16", Scope(skip=("gradients",), budget=0.03))
+    assert own.judge().report.cause == "within-budget"
+    report = own.check_other_sizes()
+    errors = report.details["stream"]
+    assert report.verdict == "wrong" and errors[0] < 0.03 < errors[-1]
+
+
+def test_a_users_budget_gets_each_piece_as_the_model_returns_it():
+    def agree(expected, got):
+        return (expected[0]["logits"] - got[0]["logits"]).abs().max() < 0.05
+
+    assert all(report.cause == "within-budget" for report in judged("speller", "int8", agree))
+
+
+@pytest.mark.parametrize(
+    ("variant", "model", "why"),
+    [
+        ("int8", nn.Conv1d(4, 4, 1), "quantised nothing"),
+        ("autocast", nn.PReLU().double(), "float64"),
+        ("bfloat16", nn.Linear(6, 4).bfloat16(), "already"),
+    ],
+)
+def test_one_that_would_not_do_what_its_name_says_is_unsupported(variant, model, why):
+    x = torch.randn(2, 4, 6).to(next(model.parameters()))
+    with pytest.raises(NotImplementedError, match=why):
+        ModelVariant(Example(model, (x,)), variant, Scope()).judge()
