@@ -11,6 +11,7 @@ from rnnbench.cases.formats import Format
 from rnnbench.cases.gradient import is_gradient
 
 HUGE = 1e30  # stands for NaN and infinity, which must never compare as small
+_MASKING = -9e3  # -1e4 is the mildest mask in use, and 16 bits round it
 
 Results = Mapping[str, np.ndarray | None]  # None for a gradient that is absent
 
@@ -37,6 +38,16 @@ def or_zero(values: np.ndarray | None) -> np.ndarray:
 def finite(values: np.ndarray | None) -> np.ndarray:
     """With zeros in place of NaN and infinity."""
     return np.where(np.isfinite(or_zero(values)), or_zero(values), 0.0)
+
+
+def mask_of(values: np.ndarray) -> np.ndarray | None:
+    """Where an output holds an infinity or a mask's number, which would drown all the others."""
+    if not values.size or (values.min() > _MASKING and values.max() < math.inf):
+        return None
+    low = values <= _MASKING
+    rest = largest(finite(values[~low]))
+    is_apart = rest and -values[low].max(initial=-math.inf) > 100 * rest
+    return (np.isinf(values) | low) if is_apart else np.isinf(values)
 
 
 def not_finite(results: Results) -> list[str]:

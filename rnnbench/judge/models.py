@@ -18,7 +18,7 @@ from rnnbench.judge.series import SeriesCheck, series_check
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import How, Layout, Path
 from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
-from rnnbench.judge.subjects.torch.code import FunctionCode, Loss
+from rnnbench.judge.subjects.torch.code import FunctionCode, Loss, holds_any
 from rnnbench.judge.subjects.torch.devices import describe_environment
 from rnnbench.judge.subjects.torch.nests import (
     Function,
@@ -94,6 +94,8 @@ def compare_models(
     def build() -> Sweep:
         if not pair.apart:
             _require_two(ours, theirs, reference is candidate, modules)
+        if modules and (theirs.module.training or not pair.apart):
+            _require_one_mode(ours, theirs)
         return _sweep(pair, given, scope, only_asked=False)
 
     devices = [pair.device, pair.reference_device or pair.device]
@@ -138,7 +140,7 @@ def judge_variant(
     def build() -> Sweep:
         inputs = replace(inputs_of(given, pair.weights, None), precision=about.dtype)
         unasked = frozenset(name for name, slot in inputs.slots.items() if not slot.asked)
-        how = without_gradients(How(frozen=unasked, evaluating=True), scope)
+        how = without_gradients(How(frozen=unasked), scope)
         both = pair.judged(inputs, how)
         if earlier and earlier.report and earlier.report.cause == "reduced-precision":
             both.caller.coarse_error = earlier.report.relative_error
@@ -157,7 +159,7 @@ def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Swee
     how, own_mode, gaps = without_gradients(how, scope), None, []
     if pair.apart and pair.reference:
         # Quantising leaves a model in evaluation mode, whatever the original is in.
-        evaluating = pair.reference.module.training != pair.code.module.training
+        evaluating = pair.reference.module.training and not pair.code.module.training
         how = replace(how, backward=False, inference=True, evaluating=evaluating)
         gaps = [NotTried(checks.GRADIENTS, "the two models hold different weights")]
     both = pair.judged(inputs, how)
@@ -234,7 +236,10 @@ def _require_two(ours: FunctionCode, theirs: FunctionCode, identical: bool, modu
     if (shared and modules) or identical:
         reason = f"Both models hold the same tensors, so nothing is compared: {', '.join(shared)}."
         raise UnclearError(reason, "shared-parameters")
-    if modules and ours.module.training != theirs.module.training:
+
+
+def _require_one_mode(ours: FunctionCode, theirs: FunctionCode) -> None:
+    if holds_any(theirs.module) and ours.module.training != theirs.module.training:
         raise UnclearError(
             "One model is in training mode and the other is not. Put both in the same mode."
         )

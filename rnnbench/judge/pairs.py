@@ -58,7 +58,7 @@ class Pair:
         """`inputs` are for the first calls, from which the code's traits are learnt."""
         wide = Wide(None, self.spared) if self.spared else None
         caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how, wide)
-        caller.coarse = self.coarse
+        caller.coarse, caller.values_alone = self.coarse, self.apart
         names = list(caller.run(inputs, replace(how, backward=False)).outputs)
         if not names:
             raise BadArgumentError(
@@ -73,6 +73,7 @@ class Pair:
         exact = Caller(
             subject, inputs, replace(how, wide=FLOAT64, widened="both"), self.reference_wide
         )
+        exact.values_alone = self.apart
         reference = Reference(exact, exact.recall, separate=True, hasty=self.hasty)
         with reference.blamed():
             if not self.reference_wide:

@@ -68,12 +68,14 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             if plan.own_variant(series)
             else series.variant
         )
-        return _model_variant(Example.made_by(found), variant, device, dtype, _scope(plan, series))
+        return _model_variant(
+            Example.made_by(found), variant, device, dtype, scope_of(plan, series)
+        )
     if series.cell == MODEL_CELL and own:
-        return _model(found, device, dtype, _scope(plan, series))
+        return _model(found, device, dtype, scope_of(plan, series))
     if shape and series.cell in CELLS and (own or found in VARIANTS):
         case = workload_case(series.cell, shape)
-        impl, scope = instantiate(found, case), _scope(plan, series)
+        impl, scope = instantiate(found, case), scope_of(plan, series)
         return Ready(
             lambda: series_check(
                 *judge_case(impl, case, device, format_of(dtype), None, scope, benchmark=True)
@@ -91,7 +93,7 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             cell, project, sizes.get("width", TIMED_WIDTH), sizes.get("heads")
         )
         impl = _reference(recurrence) if found == REFERENCE else for_recurrence(found, cell)
-        scope = _scope(plan, series, recurrence.regimes)
+        scope = scope_of(plan, series, recurrence.regimes)
         usual = recurrence if ":" in cell else built_in(cell)
         return replace(
             _recurrence(impl, recurrence, sizes, device, dtype, scope),
@@ -102,7 +104,7 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
     raise NotImplementedError(_UNKNOWN)
 
 
-def _scope(plan: Plan, series: Series, regimes: Iterable[str] | None = None) -> Scope:
+def scope_of(plan: Plan, series: Series, regimes: Iterable[str] | None = None) -> Scope:
     budget = plan.budget(str(series))
     if isinstance(budget, str):
         loaded = load_target(budget, Project(os.path.dirname(budget)), reuse=True)

@@ -35,7 +35,7 @@ from rnnbench.measure.passes import Step
 from rnnbench.measure.places import NoTargetError, locate
 from rnnbench.measure.plan import method_of
 from rnnbench.measure.requests import Failure, Judged, Reply, Request, Start, Started
-from rnnbench.measure.subjects import Ready, prepare
+from rnnbench.measure.subjects import Ready, prepare, scope_of
 from rnnbench.measure.targets import load_target
 from rnnbench.store.entries import Entry
 from rnnbench.verdicts import STATUS
@@ -104,6 +104,7 @@ class Worker:
             case requests.Time("first_call_time"):
                 return probes.first_calls_round(self._ready, self._lengths, self.device)
             case requests.OwnDtype():
+                scope_of(self.plan, self.series)  # a budget that can't be loaded is a slip too
                 found = load_target(self.plan.target(self.series)[0], self.project)
                 return format_of(Example.made_by(found).dtype).name
             case requests.Time(metric):

@@ -196,3 +196,84 @@ def test_one_that_would_not_do_what_its_name_says_is_unsupported(variant, model,
     x = torch.randn(2, 4, 6).to(next(model.parameters()))
     with pytest.raises(NotImplementedError, match=why):
         ModelVariant(Example(model, (x,)), variant, Scope()).judge()
+
+
+class Choosing(nn.Module):
+    """It bans one token, chooses among the others, and takes its state as two arguments."""
+
+    def __init__(self, mask):
+        super().__init__()
+        self.rnn, self.drop, self.mask = nn.LSTM(16, 32), nn.Dropout(0.5), mask
+
+    def forward(self, x, h, c):
+        y, (h, c) = self.rnn(x, None if h is None else (h, c))
+        logits = self.drop(y).masked_fill(torch.arange(32) == 0, self.mask)
+        return {"h": h, "c": c, "logits": logits, "tokens": logits.argmax(-1)}
+
+
+def of_choosing(variant, mask=-1e9, budget=None):
+    torch.manual_seed(0)
+    given = Example(Choosing(mask).eval(), (torch.randn(6, 2, 16), None, None))
+    own = ModelVariant(given, variant, Scope(budget=budget))
+    return own.judge().report and own.check_other_sizes()
+
+
+def changing(change):
+    return lambda model, *_: lambda *inputs: change(model(*inputs))
+
+
+def remembering(model, *_):
+    known = {}
+    return lambda x, h, c: known.setdefault((x.shape, float(h.sum())), model(x, h, c))
+
+
+def spoiling(model, *_):
+    return lambda x, h, c: (model(x, h, c), x.detach().zero_())[0]
+
+
+FAULTS = {
+    "other logits": changing(
+        lambda out: out | {"logits": out["logits"].where(out["logits"] < -9, -out["logits"])}
+    ),
+    "no mask": changing(lambda out: out | {"logits": out["logits"].where(out["logits"] > -9, 0.0)}),
+    "other tokens": changing(lambda out: out | {"tokens": out["logits"].argmin(-1)}),
+    "training mode": lambda model, *_: model.train(),
+    "no state": lambda model, *_: lambda x, h, c: model(x, None, None),
+    "old answers": remembering,
+    "changed input": spoiling,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("mask", [-1e4, -torch.inf])
+def test_a_faulty_variant_is_wrong_whatever_masks_its_output(fault, mask):
+    assert of_choosing(FAULTS[fault], mask).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    "variant", ["int8", "bfloat16", changing(lambda out: dict(reversed(out.items())))]
+)
+@pytest.mark.parametrize("mask", [-1e9, -torch.inf])
+def test_a_sound_one_passes_with_any_mask_and_order_of_keys(variant, mask):
+    report = of_choosing(variant, mask)
+    assert report and not report.unchecked
+
+
+def test_a_budgets_function_is_asked_where_only_the_tokens_differ():
+    def agree(expected, got):
+        return torch.equal(expected["tokens"], got["tokens"])
+
+    report = of_choosing(FAULTS["other tokens"], budget=agree)
+    assert report.verdict == "wrong" and "whole numbers in output.tokens" in report.reason
+
+
+def test_a_frozen_script_is_judged_like_any_other():
+    def frozen(model, *inputs):
+        return torch.jit.freeze(torch.jit.trace(model, inputs))
+
+    assert all(judged("one step", frozen))
+
+
+def test_lengths_follow_the_steps_where_the_longest_row_is_padded_too():
+    sizes = sizes_of(Example(Packing().eval(), (torch.randn(3, 7, 4), torch.tensor([6, 4, 2]))))
+    assert sizes.at_length(14)[1].tolist() == [12, 8, 4]

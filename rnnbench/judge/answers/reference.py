@@ -11,6 +11,7 @@ from rnnbench.cases.gradient import is_gradient, tensor_of
 from rnnbench.errors import UsageError
 from rnnbench.judge.answers.answer import DRAWS_BEFORE_ACCUSING
 from rnnbench.judge.discrepancy import (
+    HUGE,
     Discrepancy,
     Figures,
     Fit,
@@ -20,6 +21,7 @@ from rnnbench.judge.discrepancy import (
     is_blurred,
     largest,
     limit_for,
+    mask_of,
     not_finite,
     or_zero,
     scales_of,
@@ -92,9 +94,11 @@ class Solved:
         self, reference: Reference, inputs: Inputs, how: How, run: Run, frozen: frozenset[str]
     ) -> None:
         self._reference, self._inputs, self._how, self._run = reference, inputs, how, run
-        self._frozen, self._exact = frozen, run.results
+        masks = {name: mask_of(or_zero(value)) for name, value in run.outputs.items()}
+        self._masks = {name: mask for name, mask in masks.items() if mask is not None}
+        self._frozen, self._exact, self.seen = frozen, self._unmasked(run.results), run.seen
         self._size = sum(array.size for array in inputs.arguments.values())
-        self._scales = scales_of(run.results, 1e-9)
+        self._scales = scales_of(self._exact, 1e-9)
         self._floors: dict[Format, dict[str, float]] = {}
         self._draws: dict[Format, int] = {}
 
@@ -105,11 +109,22 @@ class Solved:
         if ours != theirs:
             raise OtherShapesError(ours, theirs)
         wanted = (name for name in self._run.gradients if tensor_of(name) not in self._frozen)
-        return {name: run.results.get(name) for name in (*theirs, *wanted)}
+        return self._unmasked({name: run.results.get(name) for name in (*theirs, *wanted)})
+
+    @np.errstate(all="ignore")
+    def _unmasked(self, results: Results) -> Results:
+        """With zeros under the exact answer's masks, and the gap where they lack that mask."""
+        found = dict(results)
+        for name, mask in self._masks.items():
+            own, exact = or_zero(results[name]), or_zero(self._run.outputs[name])
+            gap = np.nan_to_num(own, nan=np.nan) / 2 - np.nan_to_num(exact) / 2
+            agrees = (own == exact) | (np.isfinite(exact) & (abs(gap) <= 0.01 * abs(exact)))
+            found[name] = np.where(mask, np.where(agrees, 0.0, gap.clip(-HUGE, HUGE)), own)
+        return found
 
     def with_slope(self, slope: float) -> tuple[Results, int]:
         run = self._reference.run(self._inputs, replace(self._how, path=Path(slope=slope)))
-        return run.results, run.seen.relu_zeros
+        return self._unmasked(run.results), run.seen.relu_zeros
 
     @np.errstate(all="ignore")
     def fit(
@@ -180,7 +195,9 @@ class Solved:
             how = replace(how, rounding=(precision, seed), widened="both")
         nudged = self._inputs.nudged(precision.gain * precision.roundoff, seed)
         with suppress(RuntimeError, AssertionError, ValueError):  # the noise broke a check in it
-            for name, moved in self._reference.run(nudged, how).results.items():
+            for name, moved in self._without_masks(
+                self._reference.run(nudged, how).results
+            ).items():
                 if moved is not None and (exact := self._exact.get(name)) is not None:
                     floors[name] = max(
                         floors[name], largest(finite(moved - exact)) / precision.gain
@@ -190,6 +207,13 @@ class Solved:
         for name, floor in floors.items():
             if floor < max(100 * precision.roundoff, 1e-4) * self._scales[name]:
                 self._reference.shares[precision.name, name] = floor / self._scales[name]
+
+    def _without_masks(self, results: Results) -> Results:
+        """Noise that moves a mask's number raises no floor."""
+        return {
+            **results,
+            **{n: np.where(m, 0.0, or_zero(results[n])) for n, m in self._masks.items()},
+        }
 
     def _lost(self, precision: Format) -> list[str]:
         """The tensors that rounding moves so far that their floor is no bound any more."""

@@ -23,7 +23,7 @@ from rnnbench.judge.discrepancy import (
 from rnnbench.judge.evidence import Broken, Held, Unclear, WithinBudget
 from rnnbench.judge.subjects.caller import Caller
 from rnnbench.judge.subjects.inputs import Inputs
-from rnnbench.judge.subjects.protocol import How, Path, Seen
+from rnnbench.judge.subjects.protocol import How, Seen
 from rnnbench.judge.verdict import passes
 from rnnbench.verdicts import OF_PRECISION
 
@@ -36,7 +36,7 @@ def relative_errors(got: Results, exact: Results, names: Iterable[str]) -> dict[
     sizes, errors = sizes_of(exact), {}
     for name in names:
         ours, theirs = or_zero(got[name]), or_zero(exact[name])
-        gap = np.where(ours == theirs, 0.0, ours - theirs)  # a mask's infinities agree
+        gap = np.where(ours == theirs, 0.0, ours - theirs)  # infinities may agree
         if sizes[name] > largest(finite(theirs)):
             errors[name] = bounded(largest(gap) / sizes[name])
         else:
@@ -59,32 +59,50 @@ def _excuse(errors: Mapping[str, float], budget: float | bool) -> WithinBudget:
     fits = errors[name] <= budget if is_number else bool(budget)
     side, size = "within" if fits else "beyond", f" of {budget:g}" if is_number else ""
     reason = f"{name} has a relative error of {errors[name]:.2g}, {side} the budget{size}."
+    reason = (
+        reason
+        if is_number
+        else f"The outputs are {side} the budget; {name} is {errors[name]:.2g} off."
+    )
     return WithinBudget(reason, errors[name], fits)
 
 
-def weighed(fit: Fit, judged: Judged, inputs: Inputs, how: How, seen: Seen) -> WithinBudget | None:
-    """None where the budget has no say. In 16 bits it holds for rounding too."""
+def weighed(
+    fit: Fit, judged: Judged, inputs: Inputs, how: How, seen: Seen, shares: Mapping[str, float]
+) -> WithinBudget | None:
+    """None where the budget has no say. In 16 bits it holds for rounding too.
+
+    `shares` tell how many of each output's whole numbers differ.
+    """
     budget, tensors = judged.caller.budget, fit.figures.tensors
     names = list(tensors) if fit.precision.narrow else beyond(tensors, fit.figures.limit)
-    if budget is None or not names or set(not_finite(fit.got)) - set(not_finite(fit.exact)):
+    if budget is None or set(not_finite(fit.got)) - set(not_finite(fit.exact)):
         return None
     errors = relative_errors(fit.got, fit.exact, names)
     if not callable(budget):
-        return _excuse(errors, budget)
+        return _excuse(errors, budget) if errors else None
     of_outputs = max((error for name, error in errors.items() if not is_gradient(name)), default=0)
-    if not seen.nest or max(errors.values()) > _OF_GRADIENTS * of_outputs:
+    is_of_gradients = max(errors.values(), default=0) > _OF_GRADIENTS * of_outputs
+    if not (seen.nest and (errors or shares)) or is_of_gradients:
         return None
-    theirs, is_whole_call = seen.nest, judged.run == judged.caller.recall
-    if reference := judged.reference:
-        values = reference.caller.widened(replace(how, backward=False, path=Path()))
-        theirs = reference.caller.run(inputs, values).seen.nest or theirs
+    is_whole_call = judged.run == judged.caller.recall
+    expected, got = (
+        seen.nest(fit.exact, False),
+        seen.nest({} if is_whole_call else fit.got, is_whole_call),
+    )
+    if is_whole_call and judged.reference:
+        nest = judged.reference.solve(inputs, how).seen.nest
+        expected = nest({}, True) if nest else expected
     try:
-        said = budget(theirs(fit.exact, is_whole_call), seen.nest(fit.got, is_whole_call))
-        return _excuse(errors, _as_truth(said))
+        excuse = _excuse(errors or shares, _as_truth(budget(expected, got)))
     except Exception as error:
         if not is_whole_call:  # a law has only parts of the outputs
             return None
         raise BadArgumentError(f"budget(expected, got) failed: {one_line(error)}") from error
+    told = (
+        f" {share:.0%} of the whole numbers in {name} differ." for name, share in shares.items()
+    )
+    return replace(excuse, reason=excuse.reason + "".join(told))
 
 
 def _as_truth(said: object) -> bool:

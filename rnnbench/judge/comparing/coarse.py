@@ -25,6 +25,7 @@ _HOPELESS = 20.0
 _DRAWS, _SECONDS = 8, 20.0  # at the most. After two draws, the time ends them too.
 _FEW = 64  # elements, whose error is much a matter of luck
 _USELESS = 0.15  # as a relative error
+_TELLING = 8  # elements. A single logit may be near 0, and so far off by any measure.
 _MOST_BIASES = 64
 
 
@@ -54,7 +55,7 @@ def explained(
     if not passes(excused):
         return replace(broken, reason=f"{said}, {times:.2g} times what {name} explains.")
     figures = replace(fit.figures, tensors=_with_floors(fit, errors, expected))
-    if errors[worst] > _USELESS:
+    if errors[worst] > _USELESS and or_zero(fit.exact[worst]).size >= _TELLING:
         return Unclear(f"In {name} alone, {said}: a fault would pass unseen.", figures=figures)
     return replace(excused, figures=figures)
 
@@ -90,6 +91,7 @@ def _with_floors(
 def _emulated(reference: Reference, inputs: Inputs, how: How, name: str) -> Iterator[Results]:
     """The first rounds as the format does. The others stretch its grid, and so round otherwise."""
     plain = reference.caller.widened(replace(how, path=Path(), watched=False), careful=True)
+    exact = reference.solve(inputs, how)
     for stretch in 1 + np.arange(_DRAWS) / (10 * _DRAWS if name == INT8 else _DRAWS):
         if name == INT8:
             weights = (own for own in inputs.floats if own not in inputs.slots)
@@ -100,9 +102,8 @@ def _emulated(reference: Reference, inputs: Inputs, how: How, name: str) -> Iter
                 for own, array in inputs.floats.items()
                 if not np.array_equal(array, np.rint(array))
             }
-        yield reference.caller.run(
-            inputs.having(arrays), replace(plain, coarse=(name, float(stretch)))
-        ).results
+        coarse = replace(plain, coarse=(name, float(stretch)))
+        yield exact.aligned(reference.caller.run(inputs.having(arrays), coarse))
 
 
 def _quantised(weight: np.ndarray, stretch: float) -> np.ndarray:

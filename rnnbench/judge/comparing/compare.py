@@ -12,7 +12,7 @@ import numpy as np
 
 from rnnbench.judge.answers.answer import Exact
 from rnnbench.judge.answers.reference import Reference
-from rnnbench.judge.comparing import budgets, coarse, excuses
+from rnnbench.judge.comparing import budgets, coarse, excuses, whole_numbers
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.comparing.symptoms import symptom
 from rnnbench.judge.discrepancy import Fit, differing, not_finite, or_zero
@@ -20,7 +20,7 @@ from rnnbench.judge.evidence import Broken, Held, Unclear
 from rnnbench.judge.subjects.caller import Run
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
-from rnnbench.judge.verdict import is_wrong
+from rnnbench.judge.verdict import is_wrong, passes
 
 Compared = Held | Broken | Unclear
 _LAST_DIGITS = 32  # roundings by which equal calls differ where a GPU sums in any order
@@ -54,14 +54,17 @@ def compare(
         again = partial(compare, judged, thorough=thorough)
         return excuses.excused(outcome, judged, inputs, how, own, again)
 
-    calls = own, *own.repeats
-    if judged.caller.budget is None:
-        return excused()
-    if (budget := budgets.weighed(own_fit(), judged, inputs, how, own.seen)) is None:
-        return excused()
-    if budget.fits:
-        return budgets.within(outcome, own_fit(), budget)
-    return budgets.exceeding(excused(), own_fit(), budget)
+    calls, shares = (own, *own.repeats), whole_numbers.differing_shares(judged, inputs, how, own)
+    budget = None
+    if judged.caller.budget is not None:
+        budget = budgets.weighed(own_fit(), judged, inputs, how, own.seen, shares)
+    if budget and not budget.fits:
+        return budgets.exceeding(excused(), own_fit(), budget)
+    found = budgets.within(outcome, own_fit(), budget) if budget else excused()
+    if passes(found) and not callable(judged.caller.budget):
+        broken = whole_numbers.too_many(judged, own, shares)
+        return replace(broken, figures=found.figures) if broken else found
+    return found
 
 
 @np.errstate(all="ignore")

@@ -87,6 +87,7 @@ class Caller:
         self._wide = wide  # found on first use, unless it is given
         self.off: frozenset[Switch] = frozenset()  # in all of its runs
         self.budget: Budget | None = None
+        self.values_alone = False  # are compared, so its whole numbers count too
         self.coarse = ""  # the format in which it is known to compute, whatever it is handed
         self.coarse_error = 0.0  # a relative one, which that has explained on other inputs
         self.kernel = ""  # of Triton, once one was launched. That may be only at some sizes.
@@ -110,9 +111,8 @@ class Caller:
         if self.off or self.random:
             path = replace(how.path, off=how.path.off | self.off)
             how = replace(how, path=path, same_noise=self.random)
-        return self.subject.opened(
-            inputs, replace(how, nested=True) if callable(self.budget) else how
-        )
+        nested = self.values_alone or callable(self.budget)
+        return self.subject.opened(inputs, replace(how, nested=True) if nested else how)
 
     def run(self, inputs: Inputs, how: How) -> Run:
         try:

@@ -73,7 +73,7 @@ class How:
     widened: Literal["forward", "both"] | None = None
     rounding: tuple[Format, int] | None = None  # each operation gets this noise, from this seed
     coarse: tuple[str, float] | None = None  # it rounds as in this format, on a grid so stretched
-    nested: bool = False  # find out `Seen.nest`
+    nested: bool = False  # find out `Seen.nest` and `Seen.whole`
     watched: bool = False  # find out all of `Seen`
 
 
@@ -99,6 +99,7 @@ class Seen:
     tangents: tuple[str, ...] = ()  # the inputs and weights that got one
     padding_rows: Mapping[str, int] = field(default_factory=dict)  # of embeddings, by weight
     nest: Nest | None = None
+    whole: Arrays = field(default_factory=dict)  # the `unjudged` outputs
     relu_zeros: int = 0  # only with a `slope`
     # Only where it is widened:
     casts: Format = FORMATS["float64"]  # the narrowest format that it asks for by itself

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations, islice
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.torch.code import Loss
 from rnnbench.judge.subjects.torch.isolation import isolated, random_mark, replay
 from rnnbench.judge.subjects.torch.nests import (
+    children,
     copy_of_cache,
     is_inexact,
     is_opaque,
@@ -24,6 +26,7 @@ from rnnbench.judge.subjects.torch.nests import (
 from rnnbench.judge.subjects.torch.tensors import converted
 
 Given = tuple[Any, ...]  # a call's arguments, as the user's model takes them
+_MOST_TRIES = 32
 
 
 @dataclass(frozen=True)
@@ -109,11 +112,19 @@ class Example:
     def with_zero_state(self) -> "Example":
         """Zeros in place of a state of None, where that changes nothing. An export needs them."""
         absent = [place for place, own in enumerate(self.inputs) if own is None]
-        if not absent or not isinstance(returned := self.returned(self.inputs), (tuple, list)):
+        if not absent:
             return self
-        zeros = map_named(lambda _, tensor: torch.zeros_like(tensor), returned[-1])
-        for place in absent if returned[1:] and tensors_of(zeros) else ():
-            inputs = (*self.inputs[:place], zeros, *self.inputs[place + 1 :])
+        returned = self.returned(self.inputs)
+        parts = [own for own in children(returned).values() if tensors_of(own)][::-1]
+        tries = (
+            dict(zip(places, chosen[::-1]))
+            for count in range(len(absent), 0, -1)
+            for places in combinations(absent, count)
+            for chosen in combinations(parts, count)
+        )
+        for states in islice(tries, _MOST_TRIES):
+            zeros = map_named(lambda _, tensor: torch.zeros_like(tensor), states)
+            inputs = tuple(zeros.get(place, own) for place, own in enumerate(self.inputs))
             if self.takes(inputs) and are_close(
                 *map(tensors_of, (returned, self.returned(inputs)))
             ):

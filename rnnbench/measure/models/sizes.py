@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from rnnbench.judge.subjects.torch.nests import is_inexact, map_named, named_ten
 from rnnbench.measure.models.example import Example, Given, tensors_of
 
 _MOST_TRIES = 64  # for one axis
+_LEADING = 3  # inputs
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class _Listed:
 class Axis:
     size: int
     places: Mapping[str, tuple[int, ...]]  # in each input tensor that has it, by the tensor's name
+    with_lengths: bool  # the vectors of whole numbers up to its size follow it
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,31 @@ class Sizes:
         return _resized(self.inputs, self.batch, rows, in_order=True)
 
 
+def other_values(sizes: Sizes) -> Given:
+    """Of the example's shapes. Tokens move on by a step, and masks and lengths stay."""
+    first, places = next(iter(sizes.time.places.items())) if sizes.time else ("", ())
+
+    def changed(name: str, tensor: Tensor) -> Tensor:
+        moved = tensor.roll(1, places[0]) if name == first else tensor
+        is_whole = not moved.is_floating_point() or moved.equal(moved.round())
+        return moved.detach() if is_whole else 0.75 * moved.detach()
+
+    return _closed(map_named(changed, _opened(sizes.inputs)))
+
+
 def sizes_of(example: Example) -> Sizes:
-    """Among the first input's axes. A change in the first step spreads; one in a row doesn't."""
+    """By the first input that has a time axis. A state may come before that."""
     tensors = {n: t for n, t in named_tensors(_opened(example.inputs)).items() if t.dim()}
+    found = []
+    for name in list(tensors)[:_LEADING]:
+        found.append(_by_first(example, {name: tensors[name]} | tensors))
+        if found[-1].time:
+            return found[-1]
+    return found[0] if found else Sizes(example.inputs, None, None)
+
+
+def _by_first(example: Example, tensors: Mapping[str, Tensor]) -> Sizes:
+    """A change in the first step spreads, and one in a row doesn't."""
     spreads = []
     for place in range(next((t.dim() for t in tensors.values()), 0)):
         if found := _free_axis(example, tensors, place):
@@ -87,10 +111,21 @@ def _possible(tensors: Mapping[str, Tensor], place: int) -> Iterator[Axis]:
         for axis in range(tensor.dim())
         if tensor.shape[axis] == size
     )
-    for count in range(len(alike) + 1 if size else 0):
-        for chosen in combinations(alike, count):
-            places = {n: tuple(a for shape, a in chosen if shape == t.shape) for n, t in others}
-            yield Axis(size, {first: (place,)} | {n: axes for n, axes in places.items() if axes})
+    # Lengths go with the rows even where a model would take too few of them without a word.
+    vectors = [t for _, t in others if _may_be_lengths(t, max(own.shape))]
+    rows = tuple(dict.fromkeys((t.shape, 0) for t in vectors if len(t) == size > 1))
+    every = (c for count in range(len(alike) + 1) for c in combinations(alike, count))
+    for chosen in chain([rows] if rows else [], every) if size else ():
+        places = {n: tuple(a for shape, a in chosen if shape == t.shape) for n, t in others}
+        places = {first: (place,)} | {name: axes for name, axes in places.items() if axes}
+        follow = any(_may_be_lengths(t, size) for name, t in others if name not in places)
+        yield from (Axis(size, places, own) for own in dict.fromkeys([follow, False]))
+
+
+def _may_be_lengths(tensor: Tensor, most: int) -> bool:
+    if tensor.dim() != 1 or is_inexact(tensor) or tensor.dtype == torch.bool or not len(tensor):
+        return False
+    return bool(tensor.min() >= 1 and tensor.max() <= most)
 
 
 def _spread(example: Example, axis: Axis, inputs: Given) -> float:
@@ -122,8 +157,7 @@ def _resized(inputs: Given, axis: Axis, size: int, in_order: bool) -> Given:
 
     def resized(name: str, tensor: Tensor) -> Tensor:
         if name not in axis.places:
-            is_vector = tensor.dim() == 1 and len(tensor) and not is_inexact(tensor)
-            is_lengths = is_vector and tensor.dtype != torch.bool and tensor.max() == axis.size
+            is_lengths = axis.with_lengths and _may_be_lengths(tensor, axis.size)
             return -(-tensor * size // axis.size) if is_lengths else tensor
         found = tensor.detach()
         for place in axis.places[name]:

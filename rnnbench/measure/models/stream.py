@@ -25,10 +25,10 @@ class Stream:
     def through(self, call: Callable[..., Any], *inputs: Any) -> list[list[Tensor]]:
         """The outputs of each piece."""
         if self.is_one_call:
-            return self._cut(tensors_of(call(*inputs)))
+            return self._cut(self._outputs(call(*inputs)))
         pieces, tensors = [], tensors_of(inputs)
         for _ in range(PIECES):
-            outputs = tensors_of(call(*with_tensors(inputs, tensors)))
+            outputs = self._outputs(call(*with_tensors(inputs, tensors)))
             pieces.append([own.clone() for own in outputs])
             for place, output in self.carried.items():
                 tensors[place] = outputs[output]
@@ -44,6 +44,11 @@ class Stream:
         count = len(tensors_of(self.returned))
         whole = [pair for pair in zip(expected, got) if len(pair[0]) == count]
         return all(budget(*(with_tensors(self.returned, own) for own in pair)) for pair in whole)
+
+    def _outputs(self, returned: object) -> list[Tensor]:
+        """By their names where those agree, and else by their order."""
+        ours, names = named_tensors(returned), named_tensors(self.returned).keys()
+        return [ours[name] for name in (names if names == ours.keys() else ours)]
 
     def _cut(self, outputs: list[Tensor]) -> list[list[Tensor]]:
         """What has no time axis belongs to the last piece."""
@@ -69,7 +74,7 @@ def _carried(example: Example, sizes: Sizes, outputs: list[Tensor]) -> dict[int,
     """A state is an input with no time axis and an output of its shape. Both tend to come last."""
     timed, carried = sizes.time.places if sizes.time else {}, dict[int, int]()
     given = list(enumerate(named_tensors(example.inputs).items()))
-    for place, (name, tensor) in given[:0:-1]:
+    for place, (name, tensor) in given[0 if timed else 1 :][::-1]:
         kind = tensor.shape, tensor.dtype
         like = (n for n, own in enumerate(outputs) if (own.shape, own.dtype) == kind)
         free = [number for number in like if number not in carried.values()]

@@ -23,7 +23,7 @@ from rnnbench.judge.subjects.torch.pairing import holds_same_weights
 from rnnbench.judge.verdict import worst
 from rnnbench.measure.models import onnx, ways
 from rnnbench.measure.models.example import Example, Given, are_close, fresh, tensors_of
-from rnnbench.measure.models.sizes import Sizes, sizes_of
+from rnnbench.measure.models.sizes import Sizes, other_values, sizes_of
 from rnnbench.measure.models.stream import PIECES, Stream, stream_of
 from rnnbench.measure.passes import Step, Steps, function_step
 
@@ -42,14 +42,14 @@ _BUILDERS: dict[str, Callable[[Example], ways.Way]] = {
 def _called(
     module: nn.Module | None,
     call: Callable[..., Any],
-    dtype: torch.dtype | None,
+    prepare: Callable[[Given], Given],
     stream: Stream | None,
     *inputs: Any,
 ) -> Any:
     """`module` is named so that the judge finds its weights."""
 
     def once(*given: Any) -> Any:
-        return call(*fresh(given, dtype))
+        return call(*prepare(given))
 
     return stream.through(once, *inputs) if stream else once(*inputs)
 
@@ -94,6 +94,11 @@ class ModelVariant:
         outputs = tensors_of(way.call(*fresh(self.example.inputs)))
         return any(own.requires_grad for own in outputs)
 
+    def _prepared(self, inputs: Given) -> Given:
+        """Where they need no copy they get none, so that a variant that changes them is seen to."""
+        is_copied = self._way.dtype or self.example.habits.spoils_inputs
+        return fresh(inputs, self._way.dtype) if is_copied else inputs
+
     def _judged(
         self,
         inputs: Given,
@@ -104,9 +109,11 @@ class ModelVariant:
         model, way, scope = self.example.model, self._way, self._scope
         given = arguments_for(model, inputs, {})
         loss = self.example.loss if backward else None
-        ours = FunctionCode(partial(_called, model, model, torch.float64, stream), loss, given)
+        ours = FunctionCode(
+            partial(_called, model, model, partial(fresh, dtype=torch.float64), stream), loss, given
+        )
         theirs = FunctionCode(
-            partial(_called, way.module, way.call, way.dtype, stream), loss, given
+            partial(_called, way.module, way.call, self._prepared, stream), loss, given
         )
         skip = [*([] if backward else [checks.GRADIENTS]), *([] if calls else [checks.CALLS])]
         scope = replace(scope, skip=(*scope.skip, *skip), also=())
@@ -155,27 +162,24 @@ class ModelVariant:
             "longer stream": stream,
         }
         gaps = {f"another {n}": "the model takes none" for n, own in lacking.items() if not own}
+        if any(own is None for own in self.example.inputs) and not (stream and stream.carried):
+            gaps["a state in place of None"] = "none of its outputs was found to be one"
         gaps |= {"longer inputs": "each would compile anew"} if is_slow else {}
         details = reports[-1].details if reports else {}
         return replace(found, details=details, unchecked=gaps)
 
     def _other_sizes(self, only_shorter: bool) -> Iterator[tuple[str, Given]]:
-        sizes, tried = self._sizes, dict[str, Callable[[], Given]]()
-        if sizes.time:
-            steps = sizes.time.size
-            longer = [] if only_shorter else [2 * steps + 1, 2 * steps]
-            for length in dict.fromkeys(
-                [(steps + 1) // 2, *([] if only_shorter else [1]), *longer]
-            ):
-                tried |= (
-                    {f"length {length}": partial(sizes.at_length, length)}
-                    if length != steps
-                    else {}
-                )
-        if sizes.batch and not only_shorter:
-            for rows in sorted({1, sizes.batch.size + 2} - {sizes.batch.size}):
-                tried[f"a batch of {rows}"] = partial(sizes.at_batch, rows)
-        return ((label, own) for label, make in tried.items() if self.example.takes(own := make()))
+        sizes = self._sizes
+        steps, rows = (axis.size if axis else 0 for axis in (sizes.time, sizes.batch))
+        if self.example.takes(inputs := other_values(sizes)):
+            yield "other values", inputs
+        lengths = [(steps + 1) // 2, 1, 2 * steps + 1, 2 * steps] if steps else []
+        for length in dict.fromkeys(lengths[:1] if only_shorter else lengths):
+            if length != steps and self.example.takes(inputs := sizes.at_length(length)):
+                yield f"length {length}", inputs
+        for batch in (1, rows + 2) if rows and not only_shorter else ():
+            if batch != rows and self.example.takes(inputs := sizes.at_batch(batch)):
+                yield f"a batch of {batch}", inputs
 
     def _over(self, stream: Stream) -> Report:
         report = self._judged(stream.inputs, stream=stream).report
@@ -187,19 +191,27 @@ class ModelVariant:
         if report.verdict == "wrong" and not stream.is_one_call and self._drops_state(stream):
             reason = "Each call gives the same outputs, whatever state the one before left."
             report = replace(report, cause="ignored-state", reason=reason)
+        elif (
+            report.cause == "forward-mismatch"
+            and self._scope.budget is None
+            and report.drift > report.limit
+        ):
+            first, last = (errors[piece] for piece in (min(errors), max(errors)))
+            reason = f"Its relative error goes from {first:.2g} to {last:.2g}."
+            report = replace(report, reason=reason)
         label = "a stream ten times as long" if stream.is_one_call else "ten calls in a row"
         return _at(label, replace(report, details=details))
 
     def _drops_state(self, stream: Stream) -> bool:
         with torch.no_grad(), self._way.switches():
-            pieces = _called(None, self._way.call, self._way.dtype, stream, *stream.inputs)
+            pieces = _called(None, self._way.call, self._prepared, stream, *fresh(stream.inputs))
         return are_close(pieces[0], pieces[-1])
 
     @contextmanager
     def steps(self, training: bool, inputs: Given | None = None) -> Iterator[Step]:
         way, is_spoilt = self._way, self.example.habits.spoils_inputs
         given = fresh(inputs or self.example.inputs, way.dtype)
-        call = partial(_called, way.module, way.call, None, None) if is_spoilt else way.call
+        call = partial(_called, way.module, way.call, fresh, None) if is_spoilt else way.call
         if not training:
             with way.switches(), torch.no_grad():
                 yield way.step(given) if way.step else partial(call, *given)

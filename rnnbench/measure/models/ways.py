@@ -53,10 +53,10 @@ def compiled(example: Example) -> Way:
     with borrowed(model, None, None):  # which undoes a state that it keeps
         example.returned(example.inputs, run)
     has_layers = any(isinstance(part, nn.RNNBase) for part in model.modules())
-    left = "torch.compile leaves nn.RNN, nn.GRU and nn.LSTM as they are" if has_layers else ""
+    left = "It leaves nn.RNN, nn.GRU and nn.LSTM as they are." if has_layers else ""
     if not graphs:
-        raise NotImplementedError(f"torch.compile compiled no graph{left and ': '}{left}")
-    return Way(run, model, note=left and f"{left}.")
+        raise NotImplementedError(f"torch.compile compiled no graph. {left}".strip())
+    return Way(run, model, note=left)
 
 
 def autocast(example: Example) -> Way:

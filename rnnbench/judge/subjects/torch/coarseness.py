@@ -16,7 +16,9 @@ def quantised_format(module: nn.Module) -> str:
     tensors = (*module.parameters(), *module.buffers())
     if any(t.dim() > 1 and (t.is_quantized or t.dtype == torch.int8) for t in tensors):
         return INT8
-    return "float16" if kinds == {torch.float16} else INT8 if layers else ""
+    names = (name for name, _ in module.named_modules())
+    is_traced = any(name.endswith(("_packed_params", "_all_weight_values")) for name in names)
+    return "float16" if kinds == {torch.float16} else INT8 if layers or is_traced else ""
 
 
 def rounded_format(module: nn.Module, original: nn.Module) -> str:

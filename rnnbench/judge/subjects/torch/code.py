@@ -183,9 +183,8 @@ def _renamed(returned: Returned, names: Sequence[str]) -> Returned:
 
 def module_of(function: Function) -> nn.Module:
     """The module itself, or those that a method, a partial or a closure uses."""
-    if isinstance(function, nn.Module):
-        return function
-    used = (m for m in _used_by(function, set()) if isinstance(m, nn.Module) and holds_any(m))
+    modules = (m for m in _used_by(function, set()) if isinstance(m, nn.Module) and holds_any(m))
+    used = (m for m in modules if hasattr(m, "training"))  # a frozen one has no modes or weights
     found = list({id(module): module for module in used}.values())
     return found[0] if len(found) == 1 else nn.ModuleList(found)
 

@@ -17,7 +17,7 @@ Function = Callable[..., Any]  # a user's
 Change = Callable[[str, Tensor], object]
 
 
-def _children(value: object) -> dict[Any, object]:
+def children(value: object) -> dict[Any, object]:
     if isinstance(value, PackedSequence):  # its batch_sizes must stay as they are, on the host
         return {name: getattr(value, name) for name in value._fields if name != "batch_sizes"}
     if isinstance(value, Mapping):
@@ -36,7 +36,7 @@ def _joined(name: str, key: object) -> str:
 def named_tensors(value: object, name: str = "") -> dict[str, Tensor]:
     if isinstance(value, Tensor):
         return {name: value}
-    parts = (named_tensors(child, _joined(name, key)) for key, child in _children(value).items())
+    parts = (named_tensors(child, _joined(name, key)) for key, child in children(value).items())
     return {own: tensor for part in parts for own, tensor in part.items()}
 
 
@@ -44,7 +44,7 @@ def map_named(change: Change, value: Any, name: str = "") -> Any:
     """The same structure, with each tensor changed."""
     if isinstance(value, Tensor):
         return change(name, value)
-    items = {k: map_named(change, child, _joined(name, k)) for k, child in _children(value).items()}
+    items = {k: map_named(change, child, _joined(name, k)) for k, child in children(value).items()}
     if isinstance(value, Mapping):
         return items
     if not items:
@@ -58,7 +58,7 @@ def map_named(change: Change, value: Any, name: str = "") -> Any:
 
 def is_opaque(value: object) -> bool:
     """Whether it is an object, such as a cache, whose tensors are its own business."""
-    return hasattr(value, "__dict__") and not isinstance(value, Tensor) and not _children(value)
+    return hasattr(value, "__dict__") and not isinstance(value, Tensor) and not children(value)
 
 
 def copy_of_cache(cache: object, change: Callable[[Tensor], Tensor]) -> object:
@@ -73,7 +73,7 @@ def tensors_within(value: object, seen: set[int] | None = None) -> list[Tensor]:
     seen.add(id(value))
     if isinstance(value, Tensor):
         return [value]
-    inside = _children(value) or getattr(value, "__dict__", {})
+    inside = children(value) or getattr(value, "__dict__", {})
     return [tensor for child in inside.values() for tensor in tensors_within(child, seen)]
 
 

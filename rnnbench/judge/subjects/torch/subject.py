@@ -214,7 +214,8 @@ class _Pass:
             outputs |= {piece_name(name, number): t for name, t in returned.tensors.items()}
             self._seen.state_names, self._seen.unjudged = returned.state_names, returned.unjudged
             if session.how.nested and not number:
-                self._seen.nest = _nest_of(returned)
+                self._seen.nest, every = _nest_of(returned), named_tensors(returned.value, "output")
+                self._seen.whole = {name: to_array(every[name]) for name in returned.unjudged}
         return outputs
 
     def outputs(self) -> Results:
