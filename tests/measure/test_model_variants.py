@@ -274,6 +274,13 @@ def test_a_frozen_script_is_judged_like_any_other():
     assert all(judged("one step", frozen))
 
 
+def test_the_width_of_packed_rows_is_never_taken_for_time():
+    model = Packing().eval()
+    model.rnn = nn.LSTM(4, 8, batch_first=True)
+    sizes = sizes_of(Example(model, (torch.randn(3, 7, 4), torch.tensor([7, 7, 7]))))
+    assert sizes.time.places == {"0": (1,)}
+
+
 def test_lengths_follow_the_steps_where_the_longest_row_is_padded_too():
     sizes = sizes_of(Example(Packing().eval(), (torch.randn(3, 7, 4), torch.tensor([6, 4, 2]))))
     assert sizes.at_length(14)[1].tolist() == [12, 8, 4]

@@ -8,6 +8,8 @@ from rnnbench.cases.gradient import is_gradient, tensor_of
 from rnnbench.judge.discrepancy import Figures, Results, largest, not_finite, or_zero
 from rnnbench.judge.evidence import Broken
 
+DIFFER = "These differ from the exact answer"
+
 
 def symptom(got: Results, exact: Results, allowed: Mapping[str, float], figures: Figures) -> Broken:
     """`allowed` has the error that rounding explains, for each tensor that is beyond it."""
@@ -15,7 +17,7 @@ def symptom(got: Results, exact: Results, allowed: Mapping[str, float], figures:
     if broken := not_finite(values):
         return non_finite(broken, figures)
     if outputs := ", ".join(name for name in allowed if not is_gradient(name)):
-        reason = f"These differ from the exact answer: {outputs}."
+        reason = f"{DIFFER}: {outputs}."
         return Broken("forward-mismatch", reason, figures, first)
     if silent := [name for name, value in values.items() if not or_zero(value).any()]:
         rest = ", ".join(tensor_of(name) for name in allowed if name not in silent)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from rnnbench.judge.subjects.torch.nests import is_inexact, map_named, named_tensors
 from rnnbench.measure.models.example import Example, Given, tensors_of
+from rnnbench.variants.switches import native_kernels
 
 _MOST_TRIES = 64  # for one axis
 _LEADING = 3  # inputs
@@ -71,7 +72,9 @@ def sizes_of(example: Example) -> Sizes:
     tensors = {n: t for n, t in named_tensors(_opened(example.inputs)).items() if t.dim()}
     found = []
     for name in list(tensors)[:_LEADING]:
-        found.append(_by_first(example, {name: tensors[name]} | tensors))
+        # oneDNN takes packed rows of any width without a word, and reads what isn't there.
+        with native_kernels(example.device):
+            found.append(_by_first(example, {name: tensors[name]} | tensors))
         if found[-1].time:
             return found[-1]
     return found[0] if found else Sizes(example.inputs, None, None)

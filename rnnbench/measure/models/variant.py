@@ -14,6 +14,7 @@ from torch import nn
 from rnnbench import checks
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.checks import Scope
+from rnnbench.judge.comparing.symptoms import DIFFER
 from rnnbench.judge.models import judge_variant
 from rnnbench.judge.report import Report
 from rnnbench.judge.series import SeriesCheck
@@ -191,14 +192,11 @@ class ModelVariant:
         if report.verdict == "wrong" and not stream.is_one_call and self._drops_state(stream):
             reason = "Each call gives the same outputs, whatever state the one before left."
             report = replace(report, cause="ignored-state", reason=reason)
-        elif (
-            report.cause == "forward-mismatch"
-            and self._scope.budget is None
-            and report.drift > report.limit
-        ):
+        elif errors and report.reason.startswith(DIFFER):  # which lists the tensors of each piece
             first, last = (errors[piece] for piece in (min(errors), max(errors)))
-            reason = f"Its relative error goes from {first:.2g} to {last:.2g}."
-            report = replace(report, reason=reason)
+            rest = report.reason.partition(". ")[2]
+            reason = f"Its relative error goes from {first:.2g} to {last:.2g}. {rest}"
+            report = replace(report, reason=reason.strip())
         label = "a stream ten times as long" if stream.is_one_call else "ten calls in a row"
         return _at(label, replace(report, details=details))
 
