@@ -82,7 +82,7 @@ def speed() -> None:
 
 
 def large() -> None:
-    table(100, 1024, 3)  # 25 million parameters
+    table(100, 1120, 2)  # 20 million parameters
 
 
 def without_bias(model: nn.Module, _: torch.Tensor) -> nn.Module:

@@ -10,6 +10,7 @@ from rnnbench import checks
 from rnnbench.cases.formats import format_of, narrowest
 from rnnbench.checks import Budget, Names, Scope
 from rnnbench.errors import UsageError
+from rnnbench.judge.answers.shared import Shared
 from rnnbench.judge.cases import without_gradients
 from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.pairs import Pair
@@ -124,6 +125,7 @@ def judge_variant(
     given: Arguments,
     scope: Scope,
     coarse: str,
+    shared: Shared,
     earlier: SeriesCheck | None = None,
 ) -> SeriesCheck:
     """One comparison with the model that it was made from. Its weights go by their order.
@@ -133,6 +135,8 @@ def judge_variant(
     aliases = dict(zip(theirs.parameters, ours.parameters))
     code = unpaired(theirs) if checks.GRADIENTS in scope.skip else replace(theirs, aliases=aliases)
     pair = Pair(code, ours, _device(ours, given), None, apart=True, coarse=coarse, spared=_VARIANT)
+    if not callable(scope.budget):  # which needs the reference's outputs in their nest
+        pair = replace(pair, shared=shared)
     if earlier and earlier.sweep and (reference := earlier.sweep.judged.reference):
         pair = replace(pair, reference_wide=reference.caller.wide)
     about = _about(replace(pair, code=ours), given)

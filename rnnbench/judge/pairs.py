@@ -8,6 +8,7 @@ from torch import Tensor
 from rnnbench.cases.gradient import Gradient
 from rnnbench.checks import BadArgumentError
 from rnnbench.judge.answers.reference import Reference
+from rnnbench.judge.answers.shared import Shared
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.subjects.caller import FLOAT64, Caller, Wide
@@ -31,6 +32,7 @@ class Pair:
     coarse: str = ""  # see `Caller`
     spared: str = ""  # why the code is never run in float64, if it isn't
     reference_wide: Wide | None = None  # where other inputs have shown it
+    shared: Shared | None = None  # the reference's runs on the first inputs
 
     @property
     def weights(self) -> dict[str, Tensor]:
@@ -59,7 +61,8 @@ class Pair:
         wide = Wide(None, self.spared) if self.spared else None
         caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how, wide)
         caller.coarse, caller.values_alone = self.coarse, self.apart
-        names = list(caller.run(inputs, replace(how, backward=False)).outputs)
+        first = caller.recall if self.spared else caller.run  # a spared one runs no more than once
+        names = list(first(inputs, replace(how, backward=False)).outputs)
         if not names:
             raise BadArgumentError(
                 "it returned no floating-point tensor; return one, or pass loss="
@@ -74,7 +77,8 @@ class Pair:
             subject, inputs, replace(how, wide=FLOAT64, widened="both"), self.reference_wide
         )
         exact.values_alone = self.apart
-        reference = Reference(exact, exact.recall, separate=True, hasty=self.hasty)
+        run = self.shared.of(names).runs(exact.recall, inputs) if self.shared else exact.recall
+        reference = Reference(exact, run, separate=True, hasty=self.hasty)
         with reference.blamed():
             if not self.reference_wide:
                 exact.run(inputs, replace(how, wide=FLOAT64, widened="both", backward=False))

@@ -48,6 +48,7 @@ class Start(Request[Started]):
     plan: Plan
     project: Project
     series: str
+    folder: str = ""  # private to its server's workers, which may keep files there
 
 
 @dataclass(frozen=True)

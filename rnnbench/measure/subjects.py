@@ -53,7 +53,10 @@ class Ready:
     weights_size: Callable[[], int] | None = None  # of a model's variant, whose memory has them
 
 
-def prepare(plan: Plan, project: Project, series: Series, device: torch.device) -> Ready:
+def prepare(
+    plan: Plan, project: Project, series: Series, device: torch.device, folder: str = ""
+) -> Ready:
+    """All series of one run may keep files in the `folder`."""
     shape, own = plan.shape(series), [*plan.target(series), ""][0]
     if series.dtype not in DTYPES or (shape is None and series.cell != MODEL_CELL):
         raise NotImplementedError(_UNKNOWN)
@@ -69,7 +72,7 @@ def prepare(plan: Plan, project: Project, series: Series, device: torch.device) 
             else series.variant
         )
         return _model_variant(
-            Example.made_by(found), variant, device, dtype, scope_of(plan, series)
+            Example.made_by(found), variant, device, dtype, scope_of(plan, series), folder
         )
     if series.cell == MODEL_CELL and own:
         return _model(found, device, dtype, scope_of(plan, series))
@@ -202,12 +205,12 @@ def _model(function: Any, device: torch.device, dtype: torch.dtype, scope: Scope
 
 
 def _model_variant(
-    made: Example, variant: Any, device: torch.device, dtype: torch.dtype, scope: Scope
+    made: Example, variant: Any, device: torch.device, dtype: torch.dtype, scope: Scope, folder: str
 ) -> Ready:
     """A model that is in that dtype stays as it is, with whatever it keeps in another."""
     example = _placed(made, device, None if made.dtype == dtype else dtype)
     example.model.eval()
-    own = ModelVariant(example, variant, scope)
+    own = ModelVariant(example, variant, scope, folder)
     return Ready(
         own.judge,
         own.steps,

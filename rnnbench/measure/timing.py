@@ -24,6 +24,7 @@ MOST_WARM_CALLS, WARM_SECONDS = 12, 0.03
 SAMPLES = 6
 PATIENCE = 120  # paces, about 40 ms: how long a round waits for the machine to be at its best
 SAMPLE_SECONDS = 0.001
+_VERY_SLOW = 2.0  # seconds. A warm call this long gains little from a third.
 _CACHE_BYTES = 2**28  # more than any GPU's L2 cache holds
 _MALLOC_OPTIONS = {-1: 2**31 - 1, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at their most
 _SCHEDULER = Path("/proc/thread-self/schedstat")
@@ -131,6 +132,8 @@ def warm_up(
     warm: list[float] = []
     while len(warm) < WARM_CALLS or (len(warm) < MOST_WARM_CALLS and sum(warm) < WARM_SECONDS):
         warm.append(sample(call, wait, 1, clock))
+        if warm[1:] and warm[-1] > _VERY_SLOW:
+            break
     return math.ceil(SAMPLE_SECONDS / max(min(warm), 1e-7))
 
 

@@ -69,6 +69,7 @@ def serve() -> None:
 class Worker:
     def __init__(self, start: Start) -> None:
         self.plan, self.project, self.series = start.plan, start.project, Series.parse(start.series)
+        self._folder = start.folder
         self.device = parse_device(self.series.device)
         self._loaded_before = set(sys.modules) - {"numpy"}
         self._warm: tuple[Metric, Step, int] | None = None  # with the calls that make a sample
@@ -113,7 +114,7 @@ class Worker:
 
     @cached_property
     def _ready(self) -> Ready:
-        return prepare(self.plan, self.project, self.series, self.device)
+        return prepare(self.plan, self.project, self.series, self.device, self._folder)
 
     @property
     def _lengths(self) -> Sequence[int]:

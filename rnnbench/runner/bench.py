@@ -94,7 +94,9 @@ class Bench(ExitStack):
         assert self._server
         plan = self._plans.get(series, self.build.plan).narrowed([])
         with self._server.worker(self.timeout) as worker:
-            started = worker.ask(requests.Start(plan, self.build.project, series))
+            started = worker.ask(
+                requests.Start(plan, self.build.project, series, str(self._server.scratch))
+            )
             self._methods, self._absence[Series.parse(series).device] = (
                 started.methods,
                 started.absence,

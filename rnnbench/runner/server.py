@@ -95,11 +95,11 @@ class Server:
         if len(tempfile.gettempdirb()) > _LONGEST_TEMPORARY:
             tempfile.tempdir = "/tmp"
         folder = tempfile.TemporaryDirectory(prefix="rnnbench-", ignore_cleanup_errors=True)
-        self._scratch = Path(stack.enter_context(folder))
-        (benchmarks := self._scratch / "rnnbench_worker").mkdir()
+        self.scratch = Path(stack.enter_context(folder))
+        (benchmarks := self.scratch / "rnnbench_worker").mkdir()
         (benchmarks / "__init__.py").touch()
         (benchmarks / "rnn.py").write_text(_BENCHMARK.format(with_dynamo=with_dynamo))
-        launcher = Launcher(env, str(self._scratch))
+        launcher = Launcher(env, str(self.scratch))
         stack.callback(launcher.end)  # before it starts, or Ctrl-C would leave asv waiting for it
         self._loaded: Future[tuple[bool, str]] = Future()
         try:
@@ -121,7 +121,7 @@ class Server:
         """A new process. A server has one at a time."""
         if trouble := self.trouble():
             raise FailedError(Failure("error", f"it does not start: {trouble}", fatal=True))
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:
             with socket.create_server(f"{folder}/{ADDRESS}", family=socket.AF_UNIX) as listener:
                 call = "rnn.track_requests", "{}", "None", f"{folder}/result", None, folder
                 ending: Ending = _in_background(lambda: self._spawner.run(*call))

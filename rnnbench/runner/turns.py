@@ -21,6 +21,7 @@ from rnnbench.runner.progress import progress, say_once
 from rnnbench.runner.server import FailedError, Worker
 
 _BETWEEN_PROCESSES = 0.01  # how much a process's memory layout alone moves a time, at the least
+_REWARMED = 0.02  # seconds, beyond which a cold cache makes no difference
 
 Pairs = list[tuple[float, float]]  # of samples: the base's seconds, then the head's
 Starter = Callable[[], AbstractContextManager[Worker]]
@@ -33,6 +34,7 @@ class Effort:
     seconds: float  # for each metric in each of those
     fewest_pairs: int
     new_servers: bool  # for each stage after the first, which costs seconds
+    rewarming: bool = False  # unlike code suffers unlike from the cache that the other side left
 
 
 class Estimate(NamedTuple):
@@ -134,11 +136,17 @@ def _alternating(workers: Sequence[Starter], take: Callable[[Worker], list[float
 
 def _samples(workers: Sequence[Worker], metric: Metric, effort: Effort) -> Pairs:
     """In a random order: a fixed one can fall into step with whatever else has the core."""
+
+    def turn(worker: Worker) -> float:
+        first = worker.ask(Turn(metric))
+        is_short = effort.rewarming and first < _REWARMED
+        return min(worker.ask(Turn(metric)) for _ in range(3)) if is_short else first
+
     for worker in workers:
         worker.ask(Turn(metric))  # it warms up on its first turn
     pairs: Pairs = []
     end = time.monotonic() + effort.seconds / (3 - len(workers))
     while len(pairs) < effort.fewest_pairs or time.monotonic() < end:
-        seconds = {own: own.ask(Turn(metric)) for own in random.sample(workers, len(workers))}
+        seconds = {own: turn(own) for own in random.sample(workers, len(workers))}
         pairs.append((seconds[workers[0]], seconds[workers[-1]]))
     return pairs

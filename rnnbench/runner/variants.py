@@ -1,6 +1,7 @@
 """`rnnbench variants`: measures each variant of a model, and times it in turns with the first."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -18,7 +19,10 @@ from rnnbench.runner.settings import Settings
 from rnnbench.runner.turns import Effort, Pairs, by_process, estimate, together
 from rnnbench.store.entries import Entry
 
-_TURNS = Effort(stages=1, restarts=1, seconds=0.4, fewest_pairs=6, new_servers=False)
+_TURNS = Effort(
+    stages=1, restarts=1, seconds=0.4, fewest_pairs=6, new_servers=False, rewarming=True
+)
+_FOR_ROUNDS = 5.0  # seconds. Calls that take longer average over disturbances by themselves.
 _TIMED: Metric = "inference_time"
 
 
@@ -63,22 +67,25 @@ def _measure(bench: Bench, series: str, base: Bench, baseline: str) -> None:
     workers = partial(base.worker, baseline), partial(bench.worker, series)
     bench.judge(series)
     with suppress(FailedError), bench.kept(series):  # its row says why it doesn't start
+        end = time.monotonic() + _FOR_ROUNDS
         for _ in range(ROUNDS):
             bench.measure(series)
+            if time.monotonic() > end:
+                break
         if baseline and "value" in bench.known(series, _TIMED):
             taken += together(workers, [_TIMED], _TURNS)
     if not bench.known(series, _TIMED):
         bench.measure(series)
-    if "value" not in (time := bench.known(series, _TIMED)):
+    if "value" not in (timed := bench.known(series, _TIMED)):
         return
     with suppress(FailedError):
         if baseline:
             taken += (together if taken else by_process)(workers, [_TIMED], _TURNS)
     if taken:
         found = estimate(taken)
-        time["speedup"] = {
+        timed["speedup"] = {
             "ratio": float(f"{math.exp(-found.change):.4g}"),
             "noise": round(found.error, 4),
         }
     elif not baseline:
-        time["speedup"] = {"ratio": 1.0, "noise": 0.0}
+        timed["speedup"] = {"ratio": 1.0, "noise": 0.0}

@@ -267,6 +267,18 @@ def test_a_budgets_function_is_asked_where_only_the_tokens_differ():
     assert report.verdict == "wrong" and "whole numbers in output.tokens" in report.reason
 
 
+def test_variants_share_an_exact_answer_only_where_the_model_is_the_same(tmp_path):
+    def error(given, folder):
+        own = ModelVariant(given, "bfloat16", Scope(), folder)
+        return own.judge().report.relative_error, own.check_other_sizes().details["stream"]
+
+    first, other = example("listed"), example("listed")
+    other.model.rnn.bias_hh_l0.data += 1
+    for given in (first, first, other):
+        assert error(given, str(tmp_path)) == error(given, "")
+    assert any(tmp_path.iterdir())
+
+
 def test_a_frozen_script_is_judged_like_any_other():
     def frozen(model, *inputs):
         return torch.jit.freeze(torch.jit.trace(model, inputs))

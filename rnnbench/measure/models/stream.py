@@ -61,11 +61,11 @@ class Stream:
         return pieces
 
 
-def stream_of(example: Example, sizes: Sizes) -> Stream | None:
+def stream_of(example: Example, sizes: Sizes, takes: Callable[[Given], bool]) -> Stream | None:
     outputs = tensors_of(returned := example.returned(example.inputs))
     if (carried := _carried(example, sizes, outputs)) or example.habits.keeps_state:
         return Stream(example.inputs, False, carried, returned)
-    if sizes.time and example.takes(inputs := sizes.at_length(PIECES * sizes.time.size)):
+    if sizes.time and takes(inputs := sizes.at_length(PIECES * sizes.time.size)):
         return Stream(inputs, True, {}, returned)
     return None
 

@@ -2,6 +2,7 @@
 
 import io
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,17 +15,19 @@ from torch import nn
 from rnnbench import checks
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.checks import Scope
+from rnnbench.judge.answers.shared import Shared
 from rnnbench.judge.comparing.symptoms import DIFFER
 from rnnbench.judge.models import judge_variant
 from rnnbench.judge.report import Report
 from rnnbench.judge.series import SeriesCheck
 from rnnbench.judge.subjects.torch.code import FunctionCode
-from rnnbench.judge.subjects.torch.nests import arguments_for
+from rnnbench.judge.subjects.torch.nests import arguments_for, children, tensors_within
 from rnnbench.judge.subjects.torch.pairing import holds_same_weights
+from rnnbench.judge.subjects.torch.tensors import to_array
 from rnnbench.judge.verdict import worst
 from rnnbench.measure.models import onnx, ways
 from rnnbench.measure.models.example import Example, Given, are_close, fresh, tensors_of
-from rnnbench.measure.models.sizes import Sizes, other_values, sizes_of
+from rnnbench.measure.models.sizes import Axis, Sizes, other_values, sizes_of
 from rnnbench.measure.models.stream import PIECES, Stream, stream_of
 from rnnbench.measure.passes import Step, Steps, function_step
 
@@ -56,15 +59,35 @@ def _called(
 
 
 class ModelVariant:
-    def __init__(self, example: Example, variant: str | Callable[..., Any], scope: Scope) -> None:
-        """`variant` is a built-in one's name, or a user's function."""
+    def __init__(
+        self, example: Example, variant: str | Callable[..., Any], scope: Scope, folder: str = ""
+    ) -> None:
+        """`variant` is a built-in one's name, or a user's function.
+
+        Through the `folder`, variants of one model share what they would each find out of it.
+        """
+        self._folder = folder
         self.example, self._variant, self._scope = example.with_zero_state(), variant, scope
         self._first: SeriesCheck | None = None  # of the outputs on the example
         self._seconds_to_build = 0.0
 
     @cached_property
     def _sizes(self) -> Sizes:
-        return sizes_of(self.example)
+        def axes() -> tuple[Axis | None, Axis | None]:
+            return (sizes := sizes_of(self.example)).time, sizes.batch
+
+        return Sizes(self.example.inputs, *self._shared.of("axes").value(axes))
+
+    @cached_property
+    def _shared(self) -> Shared:
+        """A model's function may give other numbers in each process."""
+        example = self.example
+        return Shared(self._folder).of(
+            (str(example.model), _digest([example.model, example.inputs]))
+        )
+
+    def _takes(self, inputs: Given) -> bool:
+        return self._shared.of(("takes", _digest(inputs))).value(lambda: self.example.takes(inputs))
 
     @cached_property
     def _way(self) -> ways.Way:
@@ -121,8 +144,8 @@ class ModelVariant:
         if stream and callable(budget := scope.budget):
             scope = replace(scope, budget=partial(stream.keeps, budget))
         with way.switches():
-            earlier = None if backward else self._first
-            return judge_variant(ours, theirs, given, scope, way.coarse, earlier)
+            shared = self._shared.of((_digest(inputs), bool(stream)))
+            return judge_variant(ours, theirs, given, scope, way.coarse, shared, self._first)
 
     def judge(self) -> SeriesCheck:
         """On the example. Gradients that can't be judged leave it the verdict of its outputs."""
@@ -152,7 +175,7 @@ class ModelVariant:
             reports.append(_at(label, self._judged(inputs).report))
             if not reports[-1]:
                 return reports[-1]
-        stream = stream_of(self.example, self._sizes)
+        stream = stream_of(self.example, self._sizes, self._takes)
         if stream and not (is_slow and stream.is_one_call):
             reports.append(self._over(stream))
         verdict = worst(["ok", *(own.verdict for own in reports)])
@@ -172,14 +195,14 @@ class ModelVariant:
     def _other_sizes(self, only_shorter: bool) -> Iterator[tuple[str, Given]]:
         sizes = self._sizes
         steps, rows = (axis.size if axis else 0 for axis in (sizes.time, sizes.batch))
-        if self.example.takes(inputs := other_values(sizes)):
+        if self._takes(inputs := other_values(sizes)):
             yield "other values", inputs
         lengths = [(steps + 1) // 2, 1, 2 * steps + 1, 2 * steps] if steps else []
         for length in dict.fromkeys(lengths[:1] if only_shorter else lengths):
-            if length != steps and self.example.takes(inputs := sizes.at_length(length)):
+            if length != steps and self._takes(inputs := sizes.at_length(length)):
                 yield f"length {length}", inputs
         for batch in (1, rows + 2) if rows and not only_shorter else ():
-            if batch != rows and self.example.takes(inputs := sizes.at_batch(batch)):
+            if batch != rows and self._takes(inputs := sizes.at_batch(batch)):
                 yield f"a batch of {batch}", inputs
 
     def _over(self, stream: Stream) -> Report:
@@ -235,6 +258,15 @@ class ModelVariant:
             raise NotImplementedError("its memory is not torch's to count")
         torch.save(weights, saved := io.BytesIO())
         return saved.tell()
+
+
+def _digest(value: object) -> list[object]:
+    """Of its tensors, and of the lists of lengths among them."""
+    arrays = (to_array(own) for own in tensors_within(value) if not own.is_quantized)
+    plain = [
+        own for own in children(value).values() if isinstance(own, list) and not tensors_of(own)
+    ]
+    return [*((own.shape, zlib.crc32(own.tobytes())) for own in arrays), plain]
 
 
 def _in_training(module: nn.Module, call: Callable[..., Any], *inputs: Any) -> Any:
