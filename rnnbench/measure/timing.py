@@ -27,6 +27,7 @@ SAMPLE_SECONDS = 0.001
 _VERY_SLOW = 2.0  # seconds. A warm call this long gains little from a third.
 _CACHE_BYTES = 2**28  # more than any GPU's L2 cache holds
 _MALLOC_OPTIONS = {-1: 2**31 - 1, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at their most
+_NO_MAPPING = {-4: 0}  # M_MMAP_MAX
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 
 Wait = Callable[[], None]  # returns once the device is idle
@@ -62,13 +63,13 @@ def keep_to_one_core() -> None:
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(of_any_size: bool = False) -> None:
     """Whether glibc hands a step's memory back to the system depends on where its blocks happen to
     lie. Where it does, each step faults it in anew, which can double its time in one process and
     not in the next.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
+        for option, value in (_MALLOC_OPTIONS | (_NO_MAPPING if of_any_size else {})).items():
             ctypes.CDLL(None).mallopt(option, value)
 
 

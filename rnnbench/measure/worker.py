@@ -121,6 +121,8 @@ class Worker:
         return self.plan.lengths(str(self.series))
 
     def _judged(self) -> Judged | Failure:
+        if self.series.is_model_variant:  # or a large one spends a third of its time on fresh pages
+            timing.keep_freed_memory(of_any_size=True)
         entry = probes.judgement(self._ready, self.series)
         entry["reason"] = _with_memory_advice(entry["reason"])
         if entry["verdict"] in STATUS and self._may_need_gpu():
