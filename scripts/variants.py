@@ -69,7 +69,8 @@ def speed() -> None:
         with torch.no_grad():
             calls, exact = plain_calls(model, x), copy.deepcopy(model).double()(x.double())[0]
             turns = [
-                {n: min(timeit.repeat(call, number=10, repeat=3)) for n, call in calls.items()} for _ in range(20)
+                {n: min(timeit.repeat(call, number=10, repeat=3)) for n, call in calls.items()}
+                for _ in range(20)
             ]
             for name, call in list(calls.items())[1:]:
                 ratio = statistics.median(own["eager"] / own[name] for own in turns)

@@ -102,13 +102,14 @@ class Server:
         launcher = Launcher(env, str(self.scratch))
         stack.callback(launcher.end)  # before it starts, or Ctrl-C would leave asv waiting for it
         self._loaded: Future[tuple[bool, str]] = Future()
-        try:
-            self._spawner = runner.get_spawner(launcher, benchmarks, launch_method())
-        except RuntimeError as error:
-            self._loaded.set_result((False, str(error)))
-            return
-        stack.callback(self._spawner.close)
-        stack.callback(self._spawner.interrupt)  # or it would print what it said while closing
+        with _interrupt_put_off():  # asv makes a folder that only its `close` removes
+            try:
+                self._spawner = runner.get_spawner(launcher, benchmarks, launch_method())
+            except RuntimeError as error:
+                self._loaded.set_result((False, str(error)))
+                return
+            stack.callback(self._spawner.close)
+            stack.callback(self._spawner.interrupt)  # or it would print what it said while closing
         self._loaded = _in_background(self._spawner.preimport)
 
     def trouble(self) -> str:
@@ -176,6 +177,18 @@ class Worker:
                 if not self._ending.done():
                     os.kill(self._process, signal.SIGKILL)
             wait([self._ending])
+
+
+@contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    caught: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        for number in caught[:1]:
+            signal.raise_signal(number)
 
 
 def _death(ending: Ending) -> FailedError:
