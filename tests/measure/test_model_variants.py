@@ -11,6 +11,7 @@ from rnnbench.measure.models.sizes import sizes_of
 from rnnbench.measure.models.variant import ModelVariant
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+tracing = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch can't trace")
 
 
 class Speller(nn.Module):
@@ -74,6 +75,8 @@ def example(kind):
 
 
 def judged(kind, variant, budget=None):
+    if variant == "onnxruntime":
+        pytest.importorskip(variant)  # the environments of other versions of torch lack it
     own = ModelVariant(example(kind), variant, Scope(budget=budget))
     first = own.judge().report
     return first, first and own.check_other_sizes()
@@ -110,6 +113,8 @@ def test_time_and_batch_are_found_by_trying(kind, time, batch):
 )
 def test_each_sound_variant_passes_with_the_error_of_its_format(variant, least, most):
     first, others = judged("speller", variant)
+    if first.verdict == "unsupported" and torch.__version__ < "2.2":
+        pytest.skip(first.reason)
     assert first and others and not others.unchecked
     assert least < first.tensors["output.0.logits"].relative_error < most
     assert all(least < error < most for error in others.details["stream"])
@@ -144,6 +149,7 @@ def test_a_variant_that_lost_a_bias_is_wrong_and_the_model_stays_as_it_is(conver
     assert model.rnn.bias_hh_l0.any()
 
 
+@tracing
 def test_an_export_that_froze_the_length_is_wrong_at_another():
     first, others = judged("looping", lambda model, x: torch.jit.trace(model, x))
     assert first and others.verdict in ("wrong", "error") and "length 3" in others.reason
@@ -235,7 +241,9 @@ FAULTS = {
     "other logits": changing(
         lambda out: out | {"logits": out["logits"].where(out["logits"] < -9, -out["logits"])}
     ),
-    "no mask": changing(lambda out: out | {"logits": out["logits"].where(out["logits"] > -9, 0.0)}),
+    "no mask": changing(
+        lambda out: out | {"logits": out["logits"].masked_fill(out["logits"] < -9, 0)}
+    ),
     "other tokens": changing(lambda out: out | {"tokens": out["logits"].argmin(-1)}),
     "training mode": lambda model, *_: model.train(),
     "no state": lambda model, *_: lambda x, h, c: model(x, None, None),
@@ -279,6 +287,7 @@ def test_variants_share_an_exact_answer_only_where_the_model_is_the_same(tmp_pat
     assert any(tmp_path.iterdir())
 
 
+@tracing
 def test_a_frozen_script_is_judged_like_any_other():
     def frozen(model, *inputs):
         return torch.jit.freeze(torch.jit.trace(model, inputs))
