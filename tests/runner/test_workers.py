@@ -116,8 +116,8 @@ def test_what_failed_or_was_cut_short_is_measured_again_and_the_rest_on_request(
     assert "measured already" in rnnbench(*command, cwd=project).stdout
     assert "1 ok" in rnnbench(*command, "--again", cwd=project).stdout
     assert "1 ok" in rnnbench(*command, cwd=project, RNNBENCH_THREADS="2").stdout
-    assert "1 ok" in rnnbench(*command, cwd=project).stdout
-    (path,) = project.glob(".asv/results/*/*.jsonl")
+    assert "measured already" in rnnbench(*command, cwd=project).stdout  # two replaced nothing
+    (path,) = (p for p in project.glob(".asv/results/*/*.jsonl") if "threads" not in p.name)
     record = read_record(path)
     record.entries[0]["metrics"]["train_time"]["unfinished"] = True
     path.write_text(record.dumps())
