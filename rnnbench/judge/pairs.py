@@ -60,7 +60,7 @@ class Pair:
         """`inputs` are for the first calls, from which the code's traits are learnt."""
         wide = Wide(None, self.spared) if self.spared else None
         caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how, wide)
-        caller.coarse, caller.values_alone = self.coarse, self.apart
+        caller.coarse, caller.values_alone = self.coarse, self.apart or how.inference
         first = caller.recall if self.spared else caller.run  # a spared one runs no more than once
         names = list(first(inputs, replace(how, backward=False)).outputs)
         if not names:
@@ -76,7 +76,7 @@ class Pair:
         exact = Caller(
             subject, inputs, replace(how, wide=FLOAT64, widened="both"), self.reference_wide
         )
-        exact.values_alone = self.apart
+        exact.values_alone = caller.values_alone
         run = self.shared.of(names).runs(exact.recall, inputs) if self.shared else exact.recall
         reference = Reference(exact, run, separate=True, hasty=self.hasty)
         with reference.blamed():

@@ -128,3 +128,34 @@ def test_a_budget_that_is_none_is_refused(budget):
     model, tokens = speller()
     with pytest.raises(UsageError, match="budget"):
         compare_models(model, rounded(model), tokens, budget=budget)
+
+
+def test_a_large_negative_output_is_held_to_as_many_digits_as_the_others():
+    def scores(x, low=-2e4):
+        return torch.cat([x.tanh(), low + x[:1]])
+
+    x = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
+    assert compare_models(scores, lambda x: scores(x), x).verdict == "ok"
+    assert compare_models(scores, lambda x: scores(x, -2.001e4), x).verdict == "wrong"
+
+
+@pytest.mark.parametrize("convert", [copy.deepcopy, quantised])
+def test_few_whole_numbers_may_differ_only_at_a_near_tie(convert):
+    class Choosing(nn.Module):
+        def __init__(self, choose):
+            super().__init__()
+            self.out, self.choose = nn.Linear(32, 4), choose
+
+        def forward(self, x):
+            return (logits := self.out(x)), self.choose(logits)
+
+    torch.manual_seed(0)
+    model, x = Choosing(lambda logits: logits.argmax(-1)), torch.randn(2, 32)
+    other = convert(model)
+    other.choose = lambda logits: logits.argmin(-1)
+    assert compare_models(model, other, x, skip="gradients").verdict == "wrong"
+    model.out.weight.data[:] = model.out.weight.data[0].clone()
+    model.out.bias.data[:] = 0.3
+    other = convert(model)
+    other.choose = lambda logits: 3 - logits.flip(-1).argmax(-1)
+    assert compare_models(model, other, x, skip="gradients")

@@ -113,13 +113,16 @@ class Solved:
 
     @np.errstate(all="ignore")
     def _unmasked(self, results: Results) -> Results:
-        """With zeros under the exact answer's masks, and the gap where they lack that mask."""
+        """Under the exact answer's masks stands the relative error, at the other values' size.
+
+        So a mask drowns nothing, and is itself held to as many digits as they are.
+        """
         found = dict(results)
         for name, mask in self._masks.items():
             own, exact = or_zero(results[name]), or_zero(self._run.outputs[name])
-            gap = np.nan_to_num(own, nan=np.nan) / 2 - np.nan_to_num(exact) / 2
-            agrees = (own == exact) | (np.isfinite(exact) & (abs(gap) <= 0.01 * abs(exact)))
-            found[name] = np.where(mask, np.where(agrees, 0.0, gap.clip(-HUGE, HUGE)), own)
+            size = np.linalg.norm(finite(exact[~mask])) / np.sqrt(exact.size)
+            gap = np.where(np.isinf(exact), HUGE, size * (own / exact - 1)).clip(-HUGE, HUGE)
+            found[name] = np.where(mask, np.where(own == exact, 0.0, gap), own)
         return found
 
     def with_slope(self, slope: float) -> tuple[Results, int]:
@@ -195,25 +198,16 @@ class Solved:
             how = replace(how, rounding=(precision, seed), widened="both")
         nudged = self._inputs.nudged(precision.gain * precision.roundoff, seed)
         with suppress(RuntimeError, AssertionError, ValueError):  # the noise broke a check in it
-            for name, moved in self._without_masks(
-                self._reference.run(nudged, how).results
-            ).items():
+            for name, moved in self._unmasked(self._reference.run(nudged, how).results).items():
                 if moved is not None and (exact := self._exact.get(name)) is not None:
-                    floors[name] = max(
-                        floors[name], largest(finite(moved - exact)) / precision.gain
-                    )
+                    gaps = finite(moved - exact)
+                    change = largest(gaps[abs(gaps) < HUGE])  # noise may undo an infinite mask
+                    floors[name] = max(floors[name], change / precision.gain)
         drawn_at = self._reference.drawn_at
         drawn_at[precision.name] = max(self._size, drawn_at.get(precision.name, 0))
         for name, floor in floors.items():
             if floor < max(100 * precision.roundoff, 1e-4) * self._scales[name]:
                 self._reference.shares[precision.name, name] = floor / self._scales[name]
-
-    def _without_masks(self, results: Results) -> Results:
-        """Noise that moves a mask's number raises no floor."""
-        return {
-            **results,
-            **{n: np.where(m, 0.0, or_zero(results[n])) for n, m in self._masks.items()},
-        }
 
     def _lost(self, precision: Format) -> list[str]:
         """The tensors that rounding moves so far that their floor is no bound any more."""

@@ -52,18 +52,10 @@ def by_number(caller: Caller, errors: Mapping[str, float], broken: Broken) -> Br
     return replace(broken, excuses=(_excuse(errors, caller.budget),))
 
 
-def _excuse(errors: Mapping[str, float], budget: float | bool) -> WithinBudget:
-    """`budget` is the number, or what the caller's function said."""
+def _excuse(errors: Mapping[str, float], budget: float) -> WithinBudget:
     name = max(errors, key=errors.__getitem__)
-    is_number = not isinstance(budget, bool)
-    fits = errors[name] <= budget if is_number else bool(budget)
-    side, size = "within" if fits else "beyond", f" of {budget:g}" if is_number else ""
-    reason = f"{name} has a relative error of {errors[name]:.2g}, {side} the budget{size}."
-    reason = (
-        reason
-        if is_number
-        else f"The outputs are {side} the budget; {name} is {errors[name]:.2g} off."
-    )
+    side = "within" if (fits := errors[name] <= budget) else "beyond"
+    reason = f"{name} has a relative error of {errors[name]:.2g}, {side} the budget of {budget:g}."
     return WithinBudget(reason, errors[name], fits)
 
 
@@ -94,15 +86,17 @@ def weighed(
         nest = judged.reference.solve(inputs, how).seen.nest
         expected = nest({}, True) if nest else expected
     try:
-        excuse = _excuse(errors or shares, _as_truth(budget(expected, got)))
+        fits = _as_truth(budget(expected, got))
     except Exception as error:
         if not is_whole_call:  # a law has only parts of the outputs
             return None
         raise BadArgumentError(f"budget(expected, got) failed: {one_line(error)}") from error
-    told = (
-        f" {share:.0%} of the whole numbers in {name} differ." for name, share in shares.items()
-    )
-    return replace(excuse, reason=excuse.reason + "".join(told))
+    name, size = max((errors or shares).items(), key=lambda own: own[1])
+    told = [
+        f"The outputs are {'within' if fits else 'beyond'} the budget; {name} is {size:.2g} off.",
+        *(f"{share:.0%} of the whole numbers in {own} differ." for own, share in shares.items()),
+    ]
+    return WithinBudget(" ".join(told), size, fits)
 
 
 def _as_truth(said: object) -> bool:
@@ -124,6 +118,6 @@ def exceeding(outcome: Held | Broken | Unclear, fit: Fit, excuse: WithinBudget) 
     """Lost digits that would pass without a budget don't with one."""
     if isinstance(outcome, Broken) and not passes(outcome):
         return replace(outcome, reason=f"{outcome.reason} {excuse.reason}")
-    if isinstance(outcome, Broken) and outcome.excuses[0].cause not in OF_PRECISION:
+    if isinstance(outcome, Broken) and not any(e.cause in OF_PRECISION for e in outcome.excuses):
         return outcome  # the two differ by a convention, and neither is the less exact
     return Broken("reduced-precision", excuse.reason, fit.figures, fit=fit)

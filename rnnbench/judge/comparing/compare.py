@@ -61,8 +61,9 @@ def compare(
     if budget and not budget.fits:
         return budgets.exceeding(excused(), own_fit(), budget)
     found = budgets.within(outcome, own_fit(), budget) if budget else excused()
-    if passes(found) and not callable(judged.caller.budget):
-        broken = whole_numbers.too_many(judged, own, shares)
+    if shares and passes(found) and not callable(judged.caller.budget):
+        error = max(tensor.relative_error for tensor in own_fit().figures.tensors.values())
+        broken = whole_numbers.too_many(judged, inputs, how, own, shares, error)
         return replace(broken, figures=found.figures) if broken else found
     return found
 

@@ -134,7 +134,7 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
     yield from (
         gap(NotTried(name, "it holds whole numbers"))
         for name in caller.unjudged
-        if checks.VALUES in checked
+        if checks.VALUES in checked and not caller.values_alone
     )
     if caller.closes_over:
         yield gap(
