@@ -78,14 +78,15 @@ def _measure(bench: Bench, series: str, base: Bench, baseline: str) -> None:
         bench.measure(series)
     if "value" not in (timed := bench.known(series, _TIMED)):
         return
-    with suppress(FailedError):
-        if baseline:
-            taken += (together if taken else by_process)(workers, [_TIMED], _TURNS)
-    if taken:
-        found = estimate(taken)
-        timed["speedup"] = {
-            "ratio": float(f"{math.exp(-found.change):.4g}"),
-            "noise": round(found.error, 4),
-        }
-    elif not baseline:
+    if not baseline:
         timed["speedup"] = {"ratio": 1.0, "noise": 0.0}
+        return
+    try:
+        taken += (together if taken else by_process)(workers, [_TIMED], _TURNS)
+    except FailedError as error:
+        entry = bench.entries[series]
+        entry["reason"] = f"{entry['reason']} It could not be timed in turns: {error}".strip()
+        return
+    found = estimate(taken)
+    ratio = float(f"{math.exp(-found.change):.4g}")
+    timed["speedup"] = {"ratio": ratio, "noise": round(found.error, 4)}

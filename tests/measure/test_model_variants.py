@@ -267,6 +267,17 @@ def test_a_sound_one_passes_with_any_mask_and_order_of_keys(variant, mask):
     assert report and not report.unchecked
 
 
+def test_a_size_that_the_model_refuses_is_named():
+    class Long(nn.GRU):
+        def forward(self, x):
+            assert len(x) > 1, "too short"
+            return super().forward(x)
+
+    own = ModelVariant(Example(Long(3, 4).eval(), (torch.randn(6, 2, 3),)), "native", Scope())
+    report = own.judge().report and own.check_other_sizes()
+    assert list(report.unchecked) == ["length 1"] and "too short" in report.unchecked["length 1"]
+
+
 def test_a_budgets_function_is_asked_where_only_the_tokens_differ():
     def agree(expected, got):
         return torch.equal(expected["tokens"], got["tokens"])

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
@@ -84,10 +83,16 @@ class Example:
             own = self.copy() if model is None and self.habits.keeps_state else self.model
             return (own if model is None else model)(*fresh(inputs))
 
+    def refusal(self, inputs: Given) -> str:
+        """Why the model doesn't take these, or ""."""
+        try:
+            outputs = tensors_of(self.returned(inputs))
+        except Exception as error:
+            return f"the model itself raises {one_line(error)}"
+        return "the model itself gives NaN" if any(own.isnan().any() for own in outputs) else ""
+
     def takes(self, inputs: Given) -> bool:
-        with suppress(Exception):
-            return all(not own.isnan().any() for own in tensors_of(self.returned(inputs)))
-        return False
+        return not self.refusal(inputs)
 
     @cached_property
     def habits(self) -> Habits:

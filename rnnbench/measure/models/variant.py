@@ -86,8 +86,9 @@ class ModelVariant:
             (str(example.model), _digest([example.model, example.inputs]))
         )
 
-    def _takes(self, inputs: Given) -> bool:
-        return self._shared.of(("takes", _digest(inputs))).value(lambda: self.example.takes(inputs))
+    def _refusal(self, inputs: Given) -> str:
+        shared = self._shared.of(("refusal", _digest(inputs)))
+        return shared.value(lambda: self.example.refusal(inputs))
 
     @cached_property
     def _way(self) -> ways.Way:
@@ -170,12 +171,15 @@ class ModelVariant:
     def check_other_sizes(self) -> Report:
         """At the other lengths and batches that the model takes, and over a stream."""
         is_slow = self._variant == "compiled" and self._seconds_to_build > _SLOW_TO_BUILD
-        sizes, reports = self._other_sizes(is_slow), []
-        for label, inputs in sizes:
+        reports, gaps = [], {}
+        for label, inputs in self._other_sizes(is_slow):
+            if refusal := self._refusal(inputs):
+                gaps[label] = refusal
+                continue
             reports.append(_at(label, self._judged(inputs).report))
             if not reports[-1]:
                 return reports[-1]
-        stream = stream_of(self.example, self._sizes, self._takes)
+        stream = stream_of(self.example, self._sizes, lambda own: not self._refusal(own))
         if stream and not (is_slow and stream.is_one_call):
             reports.append(self._over(stream))
         verdict = worst(["ok", *(own.verdict for own in reports)])
@@ -185,7 +189,7 @@ class ModelVariant:
             "batch": self._sizes.batch,
             "longer stream": stream,
         }
-        gaps = {f"another {n}": "the model takes none" for n, own in lacking.items() if not own}
+        gaps |= {f"another {n}": "the model takes none" for n, own in lacking.items() if not own}
         if any(own is None for own in self.example.inputs) and not (stream and stream.carried):
             gaps["a state in place of None"] = "none of its outputs was found to be one"
         gaps |= {"longer inputs": "each would compile anew"} if is_slow else {}
@@ -195,15 +199,14 @@ class ModelVariant:
     def _other_sizes(self, only_shorter: bool) -> Iterator[tuple[str, Given]]:
         sizes = self._sizes
         steps, rows = (axis.size if axis else 0 for axis in (sizes.time, sizes.batch))
-        if self._takes(inputs := other_values(sizes)):
-            yield "other values", inputs
+        yield "other values", other_values(sizes)
         lengths = [(steps + 1) // 2, 1, 2 * steps + 1, 2 * steps] if steps else []
         for length in dict.fromkeys(lengths[:1] if only_shorter else lengths):
-            if length != steps and self._takes(inputs := sizes.at_length(length)):
-                yield f"length {length}", inputs
+            if length != steps:
+                yield f"length {length}", sizes.at_length(length)
         for batch in (1, rows + 2) if rows and not only_shorter else ():
-            if batch != rows and self._takes(inputs := sizes.at_batch(batch)):
-                yield f"a batch of {batch}", inputs
+            if batch != rows:
+                yield f"a batch of {batch}", sizes.at_batch(batch)
 
     def _over(self, stream: Stream) -> Report:
         report = self._judged(stream.inputs, stream=stream).report
