@@ -12,9 +12,9 @@ import pandas as pd
 from rnnbench.cases.series import (
     ERROR_METRICS,
     FILTERS,
-    FIRST_CALL,
     MODEL_CELL,
     OWN_INPUTS,
+    ROUND_METRICS,
     Filters,
     Series,
 )
@@ -100,7 +100,7 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
     words += ["--budget", str(entry["budget"])] if "budget" in entry else []
     words += (
         ["--seq-lens", ",".join(map(str, entry["seq_lens"]))]
-        if metric == FIRST_CALL and "seq_lens" in entry
+        if metric in ROUND_METRICS and "seq_lens" in entry
         else []
     )
     words += (

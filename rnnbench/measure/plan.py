@@ -62,7 +62,7 @@ class Plan:
     also: Mapping[str, Sequence[str]] = field(default_factory=dict)
     thresholds: Mapping[str, float] = field(default_factory=dict)  # likewise
     budgets: Mapping[str, float | str] = field(default_factory=dict)  # a function by its place
-    seq_lens: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for the first calls
+    seq_lens: Mapping[str, Sequence[int]] = field(default_factory=dict)  # that its times go through
     model_variants: Mapping[str, Places] = field(default_factory=dict)  # those that aren't built in
 
     def threshold(self, series: str) -> float | None:

@@ -4,8 +4,8 @@ import gc
 import os
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 
@@ -17,6 +17,7 @@ from rnnbench.measure import timing
 from rnnbench.measure.answers import answer_of, buffers_of
 from rnnbench.measure.memory import added_peak
 from rnnbench.measure.operators import count_operators
+from rnnbench.measure.passes import Step
 from rnnbench.measure.plan import MODEL_CHECK
 from rnnbench.measure.subjects import Ready
 from rnnbench.store.entries import Entry, Fault, Measurement, Operators
@@ -84,19 +85,37 @@ def first_calls_round(ready: Ready, lengths: Sequence[int], device: torch.device
     return {"value": seconds, "number": 1, "rounds": [[seconds]], "yardsticks": [pace]}
 
 
-def time_round(ready: Ready, metric: Metric, device: torch.device) -> Measurement:
-    with ready.steps(metric == "train_time") as step:
+@contextmanager
+def timed_step(ready: Ready, metric: Metric, lengths: Sequence[int]) -> Iterator[tuple[Step, int]]:
+    """With the number of steps that it takes: one at each of the `lengths`, if there are any."""
+    assert ready.at_length or not lengths
+    every = list(map(ready.at_length, lengths)) if ready.at_length and lengths else [ready.steps]
+    with ExitStack() as stack:
+        steps = [stack.enter_context(own(metric == "train_time")) for own in every]
+
+        def cycle() -> None:
+            for step in steps:
+                step()
+
+        yield cycle if lengths else steps[0], len(steps)
+
+
+def time_round(
+    ready: Ready, metric: Metric, device: torch.device, lengths: Sequence[int] = ()
+) -> Measurement:
+    with timed_step(ready, metric, lengths) as (step, count):
         try:
             gc.disable()
             timed = timing.time_round(step, timing.synchroniser(device))
+            samples = [float(f"{seconds / count:.4g}") for seconds in timed.samples]
             measured: Measurement = {
-                "value": min(timed.samples),
-                "number": timed.number,
-                "rounds": [timed.samples],
+                "value": min(samples),
+                "number": timed.number * count,
+                "rounds": [samples],
                 "yardsticks": [timed.pace],
             }
             if device.type == "cuda":
-                measured["device_time"] = timing.device_time(step, device, len(timed.samples))
+                measured["device_time"] = timing.device_time(step, device, len(samples)) / count
         finally:
             gc.enable()
     return measured

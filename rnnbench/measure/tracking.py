@@ -46,7 +46,7 @@ def track(
     function that returns `(model, *inputs)`, or a dict with `model`, `inputs` and `loss`, for
     `check_model`. With `interpret_triton`, Triton kernels are judged on the CPU too.
     `model_variants` lists those of `rnnbench variants`, for all models or by a model's name.
-    `seq_lens` are lengths at each of which a first call is timed, for all series or by patterns.
+    `seq_lens` are lengths that the times cycle through, for all series or by patterns.
     `skip`, `also` and `budget` are those of `check`, for all series or by patterns such as
     "gla/mine/*". `threshold` is the percentage by which a time or memory may grow, given likewise.
     Any target may be a list of places, of which the first that a commit has serves.

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from multiprocessing.connection import Client
 from threading import Lock
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -66,13 +66,20 @@ def serve() -> None:
             send(worker.answer(connection.recv()))
 
 
+class _Warm(NamedTuple):
+    metric: Metric
+    call: Step
+    steps: int  # in one call
+    number: int  # of calls that make a sample
+
+
 class Worker:
     def __init__(self, start: Start) -> None:
         self.plan, self.project, self.series = start.plan, start.project, Series.parse(start.series)
         self._folder = start.folder
         self.device = parse_device(self.series.device)
         self._loaded_before = set(sys.modules) - {"numpy"}
-        self._warm: tuple[Metric, Step, int] | None = None  # with the calls that make a sample
+        self._warm: _Warm | None = None
         self._built = ExitStack()
         torch.set_num_threads(thread_count())
         for seed in (torch.manual_seed, np.random.seed, random.seed):  # of a model's own weights
@@ -109,7 +116,7 @@ class Worker:
                 found = load_target(self.plan.target(self.series)[0], self.project)
                 return format_of(Example.made_by(found).dtype).name
             case requests.Time(metric):
-                return probes.time_round(self._ready, metric, self.device)
+                return probes.time_round(self._ready, metric, self.device, self._lengths)
         raise NotImplementedError(f"this commit does not know {type(request).__name__}")
 
     @cached_property
@@ -151,16 +158,17 @@ class Worker:
         if metric == FIRST_CALL:
             timing.keep_to_one_core()
             return probes.first_calls(self._ready, self._lengths, self.device)
-        if self._warm is None or self._warm[0] != metric:
+        if self._warm is None or self._warm.metric != metric:
             self._built.close()
             timing.keep_to_one_core()
             timing.keep_freed_memory()
             gc.disable()
-            step = self._built.enter_context(self._ready.steps(metric == "train_time"))
-            self._warm = metric, step, timing.warm_up(step, wait)
-        seconds = timing.sample_in_turn(self._warm[1], self.device, self._warm[2])
+            timed = probes.timed_step(self._ready, metric, self._lengths)
+            step, count = self._built.enter_context(timed)
+            self._warm = _Warm(metric, step, count, timing.warm_up(step, wait))
+        seconds = timing.sample_in_turn(self._warm.call, self.device, self._warm.number)
         gc.collect(0)
-        return seconds
+        return seconds / self._warm.steps
 
     def _modules(self) -> dict[str, str]:
         """The file or folder of each top-level module that a user's code brought in, and numpy."""

@@ -239,8 +239,7 @@ class Bench(ExitStack):
         if "rounds" in measured:
             self._pace = min(self._pace, *measured["yardsticks"])
             measured = summarised(joined(self.known(series, metric), measured), self._pace)
-        if metric == FIRST_CALL:
-            lengths = self.build.plan.lengths(series)
+        if metric in ROUND_METRICS and (lengths := self.build.plan.lengths(series)):
             measured["shape"] = fingerprint({self.entries[series].get("shape", ""): lengths})
         self.entries[series]["metrics"][metric] = measured
         self.unsaved.add(series)

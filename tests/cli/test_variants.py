@@ -168,3 +168,8 @@ def test_a_cost_at_each_new_length_fails_the_gate(folder):
     commit(folder, "Prepare each length")
     rows = json.loads(rnnbench(*gate, cwd=folder, status=1).stdout)["comparisons"]
     assert [row["metric"] for row in rows if row["regression"]] == ["first_call_time"]
+    replace_in(folder / "model.py", "SEEN.add(", "SEEN.clear(); SEEN.add(")
+    commit(folder, "Keep only the last length")
+    rows = json.loads(rnnbench(*gate, "--metric", "inference_time", cwd=folder, status=1).stdout)
+    (row,) = (own for own in rows["comparisons"] if own["regression"])
+    assert row["metric"] == "inference_time"
