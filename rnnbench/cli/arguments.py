@@ -234,7 +234,7 @@ def _add_seq_lens(parser: Any) -> None:
         "--seq-lens",
         type=_several_lengths,
         metavar="N,N,A..B",
-        help="time a first call at each of these lengths too",
+        help="cycle the times through these lengths, and time a first call at each",
     )
 
 
