@@ -6,12 +6,17 @@ VERSIONS ?= 1.13.1 2.8.0 latest
 # For test-kernels.
 TRITON ?= 3.7.1
 FLA ?= 0.6.2
+# For test-frameworks.
+JAX ?= 0.10.2
+FLAX ?= 0.12.8
+KERAS ?= 3.16.0
 
 BIN := .venv/bin
 READY := .venv/ready-$(TORCH)
 KERNELS := .asv/kernels/triton-$(TRITON)-fla-core-$(FLA)
+FRAMEWORKS := .asv/frameworks/jax-$(JAX)-flax-$(FLAX)-keras-$(KERAS)
 
-.PHONY: run test lint test-builds test-gpu test-kernels test-versions test-bundle bundle browser bytecode
+.PHONY: run test lint test-builds test-gpu test-kernels test-frameworks test-versions test-bundle bundle browser bytecode
 
 run: $(READY)
 	$(BIN)/rnnbench run
@@ -35,6 +40,9 @@ test-gpu: $(READY)-dev
 
 test-kernels: $(READY)-dev $(KERNELS)/ready
 	PYTHONPATH=$(CURDIR)/$(KERNELS) $(BIN)/pytest -m kernels
+
+test-frameworks: bytecode $(FRAMEWORKS)/ready
+	PYTHONPATH=$(CURDIR)/$(FRAMEWORKS) $(BIN)/pytest -n 2 --dist worksteal -m frameworks
 
 test-versions: $(READY)-dev
 	$(BIN)/python -m scripts.test_versions $(VERSIONS)
@@ -70,4 +78,9 @@ $(KERNELS)/ready: Makefile | $(READY)
 	$(BIN)/pip install --quiet --no-compile --target $(KERNELS) transformers==5.27.1 einops==0.8.2
 	$(BIN)/pip install --quiet --no-compile --target $(KERNELS) --no-deps \
 		triton==$(TRITON) fla-core==$(FLA) mlstm_kernels==2.0.6
+	touch $@
+
+$(FRAMEWORKS)/ready: | $(READY)
+	rm -rf $(FRAMEWORKS)
+	$(BIN)/pip install --quiet --target $(FRAMEWORKS) jax==$(JAX) flax==$(FLAX) keras==$(KERAS)
 	touch $@

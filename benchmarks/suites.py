@@ -92,7 +92,32 @@ FULL = [
     *_rows("gla gated_delta mlstm", "stepwise chunked", "gpu-2048", "bfloat16", "cuda"),
 ]
 
-SUITES = {"quick": QUICK, "standard": STANDARD, "full": FULL}
+FRAMEWORKS = [
+    *_rows(
+        ALL,
+        "fused flax keras-jax keras-torch onnxruntime",
+        "small streaming word-lm ragged bidirectional",
+        devices="cpu",
+    ),
+    *_rows(
+        "linear_scan",
+        "stepwise parallel-scan lax-scan associative-scan",
+        "length-1 length-64 length-256 length-1024",
+        devices="cpu",
+    ),
+]
+
+SUITES = {"quick": QUICK, "standard": STANDARD, "full": FULL, "frameworks": FRAMEWORKS}
+# What plain `asv run` installs for a suite, unless asv.conf.json's matrix has another version.
+PACKAGES = {
+    "frameworks": {
+        "jax": "0.10.2",
+        "flax": "0.12.8",
+        "keras": "3.16.0",
+        "onnx": "1.24.0",
+        "onnxruntime": "1.32.0",
+    }
+}
 
 
 def series_ids(suite: str) -> list[str]:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rnnbench.cases.case import Case as Case
+    from rnnbench.frameworks.jax import from_jax as from_jax
+    from rnnbench.frameworks.onnx import from_onnx as from_onnx
     from rnnbench.history.steps import Step as Step
     from rnnbench.history.steps import find_steps as find_steps
     from rnnbench.history.table.load import load_results as load_results
@@ -27,6 +29,8 @@ _HOMES = {
     "check": "judge.check",
     "check_model": "judge.models",
     "compare_models": "judge.models",
+    "from_jax": "frameworks.jax",
+    "from_onnx": "frameworks.onnx",
     "interpret_triton": "judge.subjects.triton.switch",
     "track": "measure.tracking",
     "load_results": "history.table.load",

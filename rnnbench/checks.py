@@ -12,11 +12,11 @@ STRIDES, FROZEN, FRESH_MEMORY = "strides", "frozen inputs", "fresh memory"
 UNUSED_OUTPUTS, LARGE_GRADIENTS = "unused outputs", "large gradients"
 PATHS = (STRIDES, FROZEN, FRESH_MEMORY, UNUSED_OUTPUTS, LARGE_GRADIENTS)
 WIDTHS, LONG, NO_STATE, DROPOUT = "widths", "long sequences", "no initial state", "dropout"
-CALLS, MODES = "nondeterministic", "mode-mismatch"
+CALLS, MODES, STEP = "nondeterministic", "mode-mismatch", "step"
 SEQUENCE_LAWS = ("row-leak", "future-leak", "padding-leak", "state-handoff")
 USUAL = (
     *(VALUES, GRADIENTS, DIFFERENCES, CALLS, MODES, *SEQUENCE_LAWS),
-    *(*PATHS, WIDTHS, LONG, NO_STATE, DROPOUT),
+    *(*PATHS, WIDTHS, LONG, NO_STATE, DROPOUT, STEP),
 )
 ON_REQUEST = SECOND_DERIVATIVES, FORWARD_MODE, VMAP = "second derivatives", "forward mode", "vmap"
 OTHER_SIZES = "other sizes"  # of a benchmark: the default check, beside that of the timed size

@@ -46,6 +46,14 @@ def draw_arrays(case: Case, dtype: Format) -> Arrays:
     }
 
 
+def padded_steps(case: Case) -> np.ndarray:
+    """True past each row's length. It has the axes of `x`, with one feature."""
+    padded = np.arange(case.seq_len)[:, None] >= np.array(
+        case.lengths or [case.seq_len] * case.batch
+    )
+    return (padded.T if case.batch_first else padded)[..., None]
+
+
 def _weight(case: Case, shape: tuple[int, ...], random: np.random.RandomState) -> np.ndarray:
     if case.init == "uniform":
         bound = 1 / math.sqrt(case.hidden_size)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnbench.cases.arrays import Arrays, draw_arrays
+from rnnbench.cases.arrays import Arrays, draw_arrays, padded_steps
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format, format_of
 from rnnbench.errors import UsageError
@@ -19,10 +19,20 @@ _UNREADABLE = (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error)
 def export_case(path: Path, case: Case, dtype: Format) -> None:
     """Write the case's arrays, and its description as JSON text under the key `case`."""
     stored = "float32" if dtype.name == "bfloat16" else dtype.name  # numpy has no bfloat16
-    arrays = {name: a.astype(stored) for name, a in draw_arrays(case, dtype).items()}
+    arrays = {
+        name: a.astype(stored)
+        for name, a in _without_padding(case, draw_arrays(case, dtype)).items()
+    }
     arrays["case"] = np.array(json.dumps({"format": 1, "dtype": dtype.name, **case.to_dict()}))
     with path.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _without_padding(case: Case, arrays: Arrays) -> Arrays:
+    """With no cotangent on padded steps, so that what a program leaves there has no effect."""
+    if "grad_output" not in arrays or arrays["grad_output"].shape != case.output_shapes()["output"]:
+        return arrays
+    return arrays | {"grad_output": np.where(padded_steps(case), 0, arrays["grad_output"])}
 
 
 def read_case(path: Path) -> tuple[Case, Format]:
@@ -36,8 +46,8 @@ def read_case(path: Path) -> tuple[Case, Format]:
     if version != 1:
         raise UsageError(f"{path} has case format {version}; upgrade rnnbench to read it")
     case, stored = Case(**options), format_of(dtype)
-    expected = draw_arrays(case, stored)
-    arrays = _read(path, {name: array.size for name, array in expected.items()})
+    expected = _without_padding(case, draw_arrays(case, stored))
+    arrays = _without_padding(case, _read(path, {name: a.size for name, a in expected.items()}))
     for name, array in expected.items():
         if name not in arrays or not np.array_equal(arrays[name], array):
             raise UsageError(f"{name} in {path} is not what was exported; export the case again")
@@ -67,6 +77,17 @@ def read_answer(path: Path, case: Case) -> Arrays:
                 f"{name} in {path} has shape {array.shape}, expected {shape}; {advice}"
             )
     return answer
+
+
+def require_unmixed(path: Path, case: Case, answer: Arrays) -> None:
+    """Where the case's file has cotangents on padded steps, an answer's values there count."""
+    cotangent = _read(path, {"grad_output": answer["output"].size})["grad_output"]
+    is_mixed = (padded_steps(case) & (cotangent != 0) & (answer["output"] != 0)).any()
+    if is_mixed and len(answer) > len(case.output_names):
+        raise UsageError(
+            f"{path} has cotangents on padded steps, and the answer has values there, which have "
+            "gone into its gradients; export the case again, and answer that"
+        )
 
 
 def _read(path: Path, sizes: dict[str, int]) -> Arrays:

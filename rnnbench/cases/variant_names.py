@@ -1,6 +1,16 @@
 """What has to be known about variants where torch is not loaded."""
 
-COMPILING = ("scripted", "compiled", "exported", "scan")  # these have a compile_time
+from rnnbench.recurrences.built_in import FORMS
+
+PORTS = ("flax", "keras-jax", "keras-torch", "onnxruntime")  # the cells in other frameworks
+PORTED_FORMS = {"linear_scan": ("lax-scan", "associative-scan")}  # and the recurrences
+OF_FRAMEWORKS = (*PORTS, *(name for names in PORTED_FORMS.values() for name in names))
+XLA, ONNX_RUNTIME = "XLA", "ONNX Runtime"  # as the kernel of a result
+# These have a compile_time.
+COMPILING = (
+    *("scripted", "compiled", "exported", "scan"),
+    *(name for name in OF_FRAMEWORKS if name != "keras-torch"),
+)
 _GATED = ("gru", "lstm")
 _ONLY_FOR = {
     "chunked-gates": _GATED,
@@ -9,6 +19,11 @@ _ONLY_FOR = {
     "clamp": ("rnn_relu",),
     "maximum": ("rnn_relu",),
 }
+
+
+def forms_of(cell: str) -> tuple[str, ...]:
+    """Empty unless it is a built-in recurrence."""
+    return (*FORMS.get(cell, ()), *PORTED_FORMS.get(cell, ()))
 
 
 def applies(variant: str, cell: str) -> bool:

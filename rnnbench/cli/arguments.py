@@ -283,7 +283,7 @@ def _add_filters(parser: Any) -> None:
 
 
 def _add_measuring(parser: Any) -> None:
-    parser.add_argument("--suite", choices=("quick", "standard", "full"))
+    parser.add_argument("--suite", choices=("quick", "standard", "full", "frameworks"))
     parser.add_argument("--target", action="append", metavar="TARGET", help=_PLACES)
     parser.add_argument(
         "--with",

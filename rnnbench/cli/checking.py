@@ -47,6 +47,7 @@ def _check_answer(arguments: Namespace) -> Report:
         raise UsageError("an .npz answer needs --case FILE: the file that export-case wrote")
     case, stored = exchange.read_case(arguments.case)
     answer = exchange.read_answer(Path(arguments.target), case)
+    exchange.require_unmixed(arguments.case, case, answer)
     precision = format_of(arguments.dtype) if arguments.dtype else stored
     scope = Scope.of(arguments.skip, arguments.also, (), budget_of(arguments))
     return check_answer(arguments.target, case, answer, stored, precision, scope)

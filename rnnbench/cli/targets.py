@@ -12,13 +12,14 @@ from rnnbench.cases import exchange
 from rnnbench.cases.arrays import require_room
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.formats import format_of
+from rnnbench.cases.variant_names import forms_of
 from rnnbench.cases.workloads import checked_sizes
 from rnnbench.checks import Budget, Scope
 from rnnbench.cli.arguments import case_options, require_only_length
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.judge.report import Report
 from rnnbench.measure.plan import Project
-from rnnbench.recurrences.built_in import CHECK_WIDTH, FORMS
+from rnnbench.recurrences.built_in import CHECK_WIDTH
 
 # A case is announced before it is tried. The text is about speed.
 Send = Callable[[Case | Report | str], None]
@@ -95,7 +96,7 @@ def _against_recurrence(found: Any, arguments: Namespace) -> Report:
     if "seq_len" in options:
         recurrence = replace(recurrence, seq_lens=[options["seq_len"]])
     if isinstance(found, str):
-        require_choice("form", found, FORMS.get(arguments.cell, [found]))
+        require_choice("form", found, forms_of(arguments.cell) or [found])
     return rnnbench.check(
         for_recurrence(found, arguments.cell),
         recurrence,

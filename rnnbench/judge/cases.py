@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rnnbench import checks
-from rnnbench.cases.arrays import Arrays, require_room
+from rnnbench.cases.arrays import Arrays, padded_steps, require_room
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import Format, format_of
 from rnnbench.cases.variant_names import COMPILING
@@ -19,6 +19,7 @@ from rnnbench.judge.answers.cells import Oracle
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.laws.parts import Parts
+from rnnbench.judge.pairs import NO_ONNX_GRADIENTS
 from rnnbench.judge.report import Report
 from rnnbench.judge.subjects.caller import Caller, Run, Wide
 from rnnbench.judge.subjects.cases import case_draws, case_inputs, oracle_arrays, resized, size_of
@@ -114,6 +115,8 @@ def _sweep(
     draws = case_draws(plain, dtype, str(device), bool(any_width))
     inputs = draws.draw(usual := size_of(case))
     how = own = without_gradients(case_how(subject, inputs, plain), scope)
+    if not code.has_gradients:
+        how = own = replace(how, backward=False, inference=True)
     spared = _COMPILED if impl in COMPILING else ""
     caller = Caller(subject, inputs, how, Wide(None, spared) if spared else None)
     answer = Oracle(_declared(code, caller, device, dtype))
@@ -133,6 +136,7 @@ def _sweep(
         _parts(draws),
         differences=checks.VALUES in scope.skip,
         own_mode=OwnMode(own, with_dropout) if case.has_random_dropout else None,
+        gaps=[] if code.has_gradients else [NO_ONNX_GRADIENTS],
         spared=spared,
         thorough=any_width is not None,
         torchs_own=code.is_torchs_own,
@@ -182,6 +186,7 @@ def check_answer(
 ) -> Report:
     """Judge what another program computed, in `precision`, from a case exported in `dtype`."""
     results = {n: answer[n].astype(np.float64) for n in case.result_shapes() if n in answer}
+    results["output"] = np.where(padded_steps(case), 0.0, results["output"])
     has_gradients = len(results) > len(case.output_names)
 
     def build() -> Sweep:

@@ -1,6 +1,6 @@
 """`check_model` and `compare_models`: any module or function, on the inputs that it is given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -16,6 +16,7 @@ from rnnbench.judge.evidence import NotTried, UnclearError
 from rnnbench.judge.pairs import Pair
 from rnnbench.judge.report import Report
 from rnnbench.judge.series import SeriesCheck, series_check
+from rnnbench.judge.subjects.caller import FLOAT32
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import How, Layout, Path
 from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
@@ -27,6 +28,7 @@ from rnnbench.judge.subjects.torch.nests import (
     is_inexact,
     name_of,
     named_tensors,
+    with_tensors_for_arrays,
 )
 from rnnbench.judge.subjects.torch.pairing import holds_same_weights, paired, unpaired
 from rnnbench.judge.subjects.torch.placing import moved
@@ -51,7 +53,7 @@ def check_model(
     It covers each parameter and each input that requires a gradient. The default loss is a random
     projection of every floating-point output.
     """
-    given = arguments_for(model, inputs, kwargs or {})
+    given = _arguments(model, inputs, kwargs, [model])
     return report_of(*judge_model(model, given, loss, Scope.of(skip, also)))
 
 
@@ -59,6 +61,8 @@ def judge_model(
     model: Function, given: Arguments, loss: Loss | None, scope: Scope
 ) -> tuple[Judgement, About]:
     code = code_of(model, given, loss)
+    if not code.has_gradients and checks.GRADIENTS not in scope.skip:
+        raise UsageError("an ONNX model has no gradients to check; hold it against a reference")
     # Inputs are often targets or masks, so they count where asked for or where alone.
     only_asked = any(p.requires_grad for p in code.parameters.values())
     if not (only_asked or any(map(is_inexact, named_tensors(given.values).values()))):
@@ -86,9 +90,10 @@ def compare_models(
     with a `budget`, or for a quantised candidate they need not, and then only values are compared.
     """
     scope = Scope.of(skip, also, (), budget)
-    ours = code_of(reference, given := arguments_for(candidate, inputs, kwargs or {}), loss)
-    theirs = _callable_code(candidate, given, loss)
-    modules = isinstance(reference, nn.Module) and isinstance(candidate, nn.Module)
+    given = _arguments(candidate, inputs, kwargs, [reference, candidate])
+    ours, theirs = code_of(reference, given, loss), _callable_code(candidate, given, loss)
+    modules = all(isinstance(own, nn.Module) for own in (reference, candidate))
+    modules &= not (ours.foreign or theirs.foreign)
     pair = _pair_of(ours, theirs, given, scope, modules)
     given = moved(theirs, given, pair.device, _cast_for(theirs, given))
 
@@ -103,11 +108,24 @@ def compare_models(
     return report_of(judged(name_of(candidate), devices, build), _about(pair, given))
 
 
+def _arguments(
+    model: Function,
+    inputs: Sequence[object],
+    kwargs: Mapping[str, object] | None,
+    sides: Sequence[Function],
+) -> Arguments:
+    """Where either side is in another framework, its arrays stand for tensors."""
+    given = arguments_for(model, inputs, kwargs or {})
+    if not any(FunctionCode(own).foreign for own in sides if callable(own)):
+        return given
+    return replace(given, values=with_tensors_for_arrays(given.values))
+
+
 def _pair_of(
     ours: FunctionCode, theirs: FunctionCode, given: Arguments, scope: Scope, modules: bool
 ) -> Pair:
     home = _device(ours, given)
-    device = _device(theirs, given) if _leaves(theirs, given) else torch.device("cpu")
+    device = _device(theirs, given)
     pair = Pair(theirs, None, device, None, home if ours.parameters and home != device else None)
     if checks.VALUES in scope.skip:
         return pair
@@ -160,11 +178,11 @@ def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Swee
     layout: Layout = "given"
     layouts = tuple((name, layout) for name, slot in inputs.slots.items() if slot.strides)
     how = How(frozen=unasked if only_asked else frozenset(), path=Path(layouts))
-    how, own_mode, gaps = without_gradients(how, scope), None, []
+    how, own_mode, gaps = pair.usual(without_gradients(how, scope)), None, []
     if pair.apart and pair.reference:
         # Quantising leaves a model in evaluation mode, whatever the original is in.
         evaluating = pair.reference.module.training and not pair.code.module.training
-        how = replace(how, backward=False, inference=True, evaluating=evaluating)
+        how = replace(how, backward=False, inference=True, evaluating=evaluating or how.evaluating)
         gaps = [NotTried(checks.GRADIENTS, "the two models hold different weights")]
     both = pair.judged(inputs, how)
 
@@ -192,7 +210,7 @@ def _sweep(pair: Pair, given: Arguments, scope: Scope, only_asked: bool) -> Swee
         own_mode=own_mode,
         noise_differs=differs,
         as_given=unasked if pair.reference and how.backward else frozenset(),
-        gaps=[*gaps, *pair.frozen_weights(how)],
+        gaps=[*pair.gaps(how), *gaps],
     )
 
 
@@ -205,7 +223,7 @@ def _callable_code(model: Function, given: Arguments, loss: Loss | None) -> Func
 
 
 def code_of(model: Function, given: Arguments, loss: Loss | None) -> FunctionCode:
-    if not _leaves(code := _callable_code(model, given, loss), given):
+    if not (_leaves(code := _callable_code(model, given, loss), given) or code.foreign):
         raise UsageError("there is no floating-point parameter or input to check")
     return code
 
@@ -215,12 +233,12 @@ def _leaves(code: FunctionCode, given: Arguments) -> list[Tensor]:
 
 
 def _device(code: FunctionCode, given: Arguments) -> torch.device:
-    return _leaves(code, given)[0].device
+    return next((leaf.device for leaf in _leaves(code, given)), torch.device("cpu"))
 
 
 def _about(pair: Pair, given: Arguments) -> About:
     leaves = _leaves(pair.code, given) or pair.weights.values()
-    precision = narrowest(*(format_of(leaf.real.dtype) for leaf in leaves))
+    precision = narrowest(*[format_of(leaf.real.dtype) for leaf in leaves] or [FLOAT32])
     device = pair.device
     return About(name_of(pair.code.function), precision, str(device), describe_environment(device))
 

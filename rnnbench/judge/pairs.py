@@ -1,22 +1,25 @@
 """A function or a module together with its reference, if it has one."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from rnnbench.cases.gradient import Gradient
-from rnnbench.checks import BadArgumentError
+from rnnbench.checks import GRADIENTS, BadArgumentError
 from rnnbench.judge.answers.reference import Reference
 from rnnbench.judge.answers.shared import Shared
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import NotTried, UnclearError
-from rnnbench.judge.subjects.caller import FLOAT64, Caller, Wide
+from rnnbench.judge.subjects.caller import FLOAT64, Caller, Run, Way, Wide
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.pairing import require_same_weights
 from rnnbench.judge.subjects.torch.subject import TorchSubject
+
+NO_ONNX_GRADIENTS = NotTried(GRADIENTS, "ONNX Runtime has none")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,22 @@ class Pair:
     @property
     def has_unpaired(self) -> bool:
         """Whether some gradient has no counterpart in a reference."""
-        return not self.reference or bool(
-            self.code.parameters.keys() - self.reference.parameters.keys()
-        )
+        if not (self.reference and self.reference.has_gradients):
+            return True
+        return bool(self.code.parameters.keys() - self.reference.parameters.keys())
 
-    def frozen_weights(self, how: How) -> list[NotTried]:
+    def usual(self, how: How) -> How:
+        """A port is held to what both frameworks have: no noise, and its own weights' gradients."""
+        if not self.code.has_gradients:
+            how = replace(how, backward=False, inference=True)
+        if not (self.reference and (self.code.foreign or self.reference.foreign)):
+            return how
+        only_theirs = self.reference.parameters.keys() - self.code.parameters.keys()
+        return replace(how, evaluating=True, frozen=how.frozen | only_theirs)
+
+    def gaps(self, how: How) -> list[NotTried]:
+        if not self.code.has_gradients:
+            return [NO_ONNX_GRADIENTS]
         deciding = self.code.parameters | (self.reference.parameters if self.reference else {})
         frozen = [name for name in self.code.parameters if not deciding[name].requires_grad]
         return [NotTried(Gradient(name), "the weight is frozen") for name in frozen if how.backward]
@@ -73,18 +87,21 @@ class Pair:
             require_same_weights(self.reference, self.code)
         code, elsewhere = replace(self.reference, output_names=names), self.reference_device
         subject = TorchSubject(code, elsewhere or self.device, self.dtype, bool(elsewhere))
-        exact = Caller(
-            subject, inputs, replace(how, wide=FLOAT64, widened="both"), self.reference_wide
-        )
+        wide_how = replace(how, wide=FLOAT64, widened="both")
+        exact = Caller(subject, inputs, wide_how, self.reference_wide)
         exact.values_alone = caller.values_alone
         run = self.shared.of(names).runs(exact.recall, inputs) if self.shared else exact.recall
         reference = Reference(exact, run, separate=True, hasty=self.hasty)
+        if not code.has_gradients:  # it stays in its own format, so its rounding adds to the code's
+            reference = replace(reference, run=partial(_values, run), alone=True)
         with reference.blamed():
             if not self.reference_wide:
-                exact.run(inputs, replace(how, wide=FLOAT64, widened="both", backward=False))
-        if exact.wide.format != FLOAT64:
+                exact.run(inputs, replace(wide_how, backward=False))
+        coarse = next((f"it computes in {part.coarse}" for part in code.foreign if part.coarse), "")
+        if coarse or exact.wide.format != FLOAT64:
             raise UnclearError(
-                f"The reference is no exact answer: {exact.wide.hidden}. Write it in plain torch."
+                f"The reference is no exact answer: {coarse or exact.wide.hidden}. Write it in "
+                "plain torch or JAX, or swap the two."
             )
         return Judged.of(caller, reference)
 
@@ -92,3 +109,7 @@ class Pair:
         """Whether either has dropout, other noise or batch statistics in the mode that it is in."""
         callers = [judged.caller, *([judged.reference.caller] if judged.reference else [])]
         return any(caller.watched.drawn or caller.watched.noisy_layers for caller in callers)
+
+
+def _values(run: Way, inputs: Inputs, how: How) -> Run:
+    return run(inputs, replace(how, backward=False))

@@ -1,6 +1,7 @@
 """Checks of a `Recurrence`: over many sizes, or at the one that a benchmark times."""
 
 from dataclasses import replace
+from functools import cache
 
 import torch
 
@@ -12,7 +13,7 @@ from rnnbench.judge.laws.parts import Parts
 from rnnbench.judge.laws.sequences import LAWS
 from rnnbench.judge.pairs import Pair
 from rnnbench.judge.report import Report, Where
-from rnnbench.judge.subjects.caller import Run
+from rnnbench.judge.subjects.caller import Caller, Run
 from rnnbench.judge.subjects.draws import Size, probe_sizes
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
@@ -21,6 +22,8 @@ from rnnbench.judge.subjects.torch.devices import describe_environment
 from rnnbench.judge.subjects.torch.drawing import Drawing
 from rnnbench.judge.subjects.torch.nests import Function, name_of
 from rnnbench.judge.subjects.torch.pairing import paired
+from rnnbench.judge.subjects.torch.stepping import Stepping
+from rnnbench.judge.subjects.torch.subject import TorchSubject
 from rnnbench.judge.sweep.judging import Judgement, judged
 from rnnbench.judge.sweep.reporting import About, report_of
 from rnnbench.judge.sweep.sweep import OwnMode, Sweep
@@ -69,24 +72,40 @@ def sweep_of(
     code, plain = FunctionCode(impl), recurrence.reference
     if plain is impl or checks.VALUES in scope.skip:
         plain = None
-    reference = paired(FunctionCode(plain), code, every=False) if plain is not None else None
-    pair = Pair(code, reference, device, dtype, hasty=not timed)
+    reference = None
+    if plain is not None:
+        reference = FunctionCode(plain, may_omit_final_state=recurrence.may_omit_final_state)
+        reference = paired(reference, code, every=False)
+    coarse = next((part.coarse for part in code.foreign if part.coarse), "")
+    pair = Pair(code, reference, device, dtype, hasty=not timed, coarse=coarse)
     draws = Drawing.of(recurrence, code, device, dtype).draws(pair.weights)
     try:
         _ = draws.axes  # its errors come before any of the code's own
     except UsageError as error:
         raise BadArgumentError(str(error)) from error.__cause__
     gradients = recurrence.gradients and checks.GRADIENTS not in scope.skip
-    how = own = How(backward=gradients, inference=not gradients)
+    how = own = pair.usual(How(backward=gradients, inference=not gradients))
     probe = draws.draw(draws.probes[0])
     both, own_mode = pair.judged(probe, how), None
-    if pair.is_noisy(both):
+    if not how.evaluating and pair.is_noisy(both):
         how, own_mode = replace(how, evaluating=True), OwnMode(own)
         both = pair.judged(probe, how)
     shaping = (both.reference or both).caller
 
     def sample(inputs: Inputs) -> Run:
         return shaping.run(inputs, shaping.widened(replace(how, backward=False)))
+
+    parts = Parts(draws, sample, takes_any_length=plain is not None)
+
+    @cache
+    def stepped() -> Caller:
+        timed = {n: parts.axes(n).time[0] for n in parts.outputs if parts.has_time(n)}
+        timed = {name: axis for name, axis in timed.items() if name not in parts.carried}
+        rest = [name for name in parts.outputs if name not in timed]
+        finals = rest if recurrence.may_omit_final_state else parts.carried
+        looped = Stepping(recurrence, code, draws.axes, timed, finals).code()
+        serving = replace(how, backward=False, inference=True)
+        return Caller(TorchSubject(looped, device, dtype), probe, serving)
 
     ragged = bool(recurrence.padding)
     return Sweep(
@@ -95,12 +114,13 @@ def sweep_of(
         scope,
         timed or size_at(nearest(recurrence.seq_lens, USUAL_LENGTH), ragged),
         "timed" if timed else "any",
-        Parts(draws, sample, takes_any_length=plain is not None),
+        parts,
         benchmark=bool(timed),
         differences=pair.has_unpaired,
         own_mode=own_mode,
-        gaps=pair.frozen_weights(how),
+        gaps=pair.gaps(how),
         ragged=ragged,
+        stepped=stepped if recurrence.step else None,
     )
 
 

@@ -16,6 +16,7 @@ _COMPILING = (
     ("torch/_dynamo/convert_frame.py", "_compile"),
     ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
     ("triton_heuristics.py", "autotune_to_one_config"),
+    ("jax/_src/compiler.py", "compile_or_get_cached"),
     ("torch/utils/cpp_extension.py", "_jit_compile"),
 )
 

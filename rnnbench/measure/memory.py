@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from rnnbench.cases.arrays import limit_in_gb
+from rnnbench.frameworks.foreign import NativeStep
 from rnnbench.versions import allocation_events
 
 _ROOM = 2e9  # for what is reserved and never touched, such as threads' stacks
@@ -17,6 +18,8 @@ _ROOM = 2e9  # for what is reserved and never touched, such as threads' stacks
 
 def added_peak(train: Callable[[], object], device: torch.device) -> int:
     """In bytes of tensors. The process's own peak would be mostly torch itself."""
+    if isinstance(train, NativeStep):
+        return train.memory()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
         torch.cuda.reset_peak_memory_stats(device)

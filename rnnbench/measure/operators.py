@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from rnnbench.frameworks.foreign import NativeStep
 from rnnbench.store.entries import Operators
 from rnnbench.versions import operator_events
 
@@ -34,6 +35,8 @@ def is_arithmetic(name: str) -> bool:
 
 def count_operators(step: Callable[[], Any], device: torch.device) -> Operators:
     """A share is of the whole step, with Python's own time. The host can't tell a GPU's."""
+    if isinstance(step, NativeStep):
+        return {name: [calls] for name, calls in sorted(step.operators().items())}
     whole = [0]
 
     def timed() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from rnnbench.judge.subjects.torch.isolation import isolated
 from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
 from rnnbench.judge.subjects.torch.subject import NO_BACKWARD_IN_EVALUATION, TorchSubject
 from rnnbench.judge.subjects.torch.tensors import converted, laid_out, to_tensor
+from rnnbench.measure.native import native_step
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.switches import without_cudnn
 from rnnbench.variants.variant import as_tuple
@@ -57,6 +59,9 @@ def layer_step(
         x, cotangents[0] = x._replace(data=leaves[0]), packed(case, cotangents[0]).data
     with code.layer(inputs, how, device, dtype) as layer:
         leaves += layer.held.values()
+        if any(FunctionCode(own).foreign for own in (*layer.modules, impl) if callable(own)):
+            yield native_step(partial(layer.forward, x, state, case), training)
+            return
 
         def train() -> None:
             output, final = layer.forward(x, state, case)
@@ -94,6 +99,9 @@ def function_step(code: FunctionCode, given: Arguments, training: bool) -> Itera
         cotangents.extend(map(torch.ones_like, found[len(cotangents) :]))
         _backward(found, cotangents, leaves)
 
+    if code.foreign:
+        yield native_step(partial(given.passed_to, code.function), training)
+        return
     modes = [(part, part.training) for part in code.module.modules()]
     if training:
         cotangents: list[Tensor] = []

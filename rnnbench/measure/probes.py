@@ -12,7 +12,9 @@ import torch
 from rnnbench.cases.formats import format_of
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, Metric, Series
+from rnnbench.frameworks.foreign import NativeStep
 from rnnbench.judge.report import Report, Where
+from rnnbench.judge.subjects.torch.failures import outcome_of
 from rnnbench.measure import timing
 from rnnbench.measure.answers import answer_of, buffers_of
 from rnnbench.measure.memory import added_peak
@@ -35,13 +37,16 @@ def profile(ready: Ready, device: torch.device) -> tuple[Measurement, dict[Metri
     operators: dict[Metric, Operators] = {}
     if ready.weights_size:
         return _profile_of_variant(ready, ready.weights_size(), device)
-    with ready.steps(True) as train:
-        wait = timing.synchroniser(device)
-        seconds = min(timing.sample(train, wait) for _ in range(timing.WARM_CALLS))
-        memory: Measurement = {"value": added_peak(train, device)}
-        if seconds > _SLOWEST_COUNTED:
-            return memory, operators
-        operators["train_time"] = count_operators(train, device)
+    try:
+        with ready.steps(True) as train:
+            wait = timing.synchroniser(device)
+            seconds = min(timing.sample(train, wait) for _ in range(timing.WARM_CALLS))
+            memory: Measurement = {"value": added_peak(train, device)}
+            if seconds > _SLOWEST_COUNTED:
+                return memory, operators
+            operators["train_time"] = count_operators(train, device)
+    except NotImplementedError as error:
+        memory = {"verdict": "unsupported", "reason": outcome_of(error).reason}
     with suppress(Exception), ready.steps(False) as infer:  # its time says why it fails
         for _ in range(timing.WARM_CALLS):
             infer()
@@ -122,15 +127,19 @@ def time_round(
 
 
 def compile_time(ready: Ready, device: torch.device) -> Measurement:
-    """Building and the first training steps, with an empty cache, less those steps once warm."""
+    """Building and the first steps, with an empty cache, less those steps once warm.
+
+    They are of training where there is any. Importing another framework doesn't count.
+    """
     wait = timing.synchroniser(device)
     with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath(cache)
         start = time.perf_counter()
-        with ready.steps(True) as train:
-            timing.sample(train, wait, timing.WARM_CALLS)
+        with ready.steps(ready.trains) as step:
+            start = time.perf_counter() if isinstance(step, NativeStep) else start
+            timing.sample(step, wait, timing.WARM_CALLS)
             cold = time.perf_counter() - start
-            warm = min(timing.sample(train, wait) for _ in range(timing.SAMPLES))
+            warm = min(timing.sample(step, wait) for _ in range(timing.SAMPLES))
     return {"value": max(0.0, cold - timing.WARM_CALLS * warm)}
 
 

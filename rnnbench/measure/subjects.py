@@ -20,6 +20,7 @@ from rnnbench.judge.series import SeriesCheck, check_at, series_check
 from rnnbench.judge.subjects.cases import resized, size_of
 from rnnbench.judge.subjects.draws import Size
 from rnnbench.judge.subjects.inputs import Arguments
+from rnnbench.judge.subjects.torch.cell import CellCode
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, named_tensors
 from rnnbench.judge.subjects.torch.placing import moved
@@ -51,6 +52,7 @@ class Ready:
     twin: Callable[[], torch.nn.Module] | None = None  # builds the module again
     at_length: Callable[[int], Steps] | None = None
     weights_size: Callable[[], int] | None = None  # of a model's variant, whose memory has them
+    trains: bool = True
 
 
 def prepare(
@@ -85,6 +87,7 @@ def prepare(
             ),
             partial(layer_step, impl, case, device, dtype),
             fingerprint(case.given()),
+            trains=CellCode(impl).has_gradients,
             check_other_sizes=partial(check_cell, found, case, device, dtype, scope),
             at_length=lambda n: partial(
                 layer_step, impl, resized(case, size_of(case)._replace(seq_len=n)), device, dtype
@@ -155,7 +158,8 @@ def _recurrence(
 
     shapes = {name: list(t.shape) for name, t in named_tensors(given.values).items()}
     usual = partial(steps, (code, given))
-    return Ready(judge, usual, fingerprint(shapes), code.module, at_length=at_length)
+    trains = recurrence.gradients and code.has_gradients
+    return Ready(judge, usual, fingerprint(shapes), code.module, at_length=at_length, trains=trains)
 
 
 def refused_length(recurrence: Recurrence, seq_len: int) -> str:

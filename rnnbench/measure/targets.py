@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from rnnbench.cases.case import CELLS, Case
+from rnnbench.cases.variant_names import forms_of
 from rnnbench.checks import BadArgumentError
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.triton.switch import INSTALL
@@ -22,7 +23,7 @@ from rnnbench.variants.forms import form
 from rnnbench.variants.registry import VARIANTS
 
 OURS = Path(__file__).resolve().parents[1]
-VARIANT_NAMES = dict.fromkeys([*VARIANTS, *(name for names in FORMS.values() for name in names)])
+VARIANT_NAMES = dict.fromkeys([*VARIANTS, *(name for cell in FORMS for name in forms_of(cell))])
 
 
 class NotFoundError(UsageError):

@@ -19,6 +19,7 @@ import torch
 from rnnbench.cases.arrays import LIMIT_VARIABLE
 from rnnbench.cases.formats import format_of
 from rnnbench.cases.series import FIRST_CALL, METRICS, Metric, Series
+from rnnbench.cases.variant_names import OF_FRAMEWORKS
 from rnnbench.hardware import thread_count
 from rnnbench.judge.subjects.torch.devices import (
     DeviceError,
@@ -82,6 +83,7 @@ class Worker:
         self._warm: _Warm | None = None
         self._built = ExitStack()
         torch.set_num_threads(thread_count())
+        os.environ["PJRT_NPROC"] = str(thread_count())  # XLA reads it when JAX first computes
         for seed in (torch.manual_seed, np.random.seed, random.seed):  # of a model's own weights
             seed(0)
 
@@ -171,8 +173,8 @@ class Worker:
         return seconds / self._warm.steps
 
     def _modules(self) -> dict[str, str]:
-        """The file or folder of each top-level module that a user's code brought in, and numpy."""
-        if not self.plan.places_of(self.series):
+        """The file or folder of each top-level module that the code brought in, and numpy."""
+        if not (self.plan.places_of(self.series) or self.series.variant in OF_FRAMEWORKS):
             return {}
         found: dict[str, str] = {}
         for name in sys.modules.keys() - self._loaded_before - sys.stdlib_module_names:

@@ -6,7 +6,7 @@ Each is a file in this folder that has a docstring, `recurrence(width, heads)` a
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module
 from pathlib import Path
 
@@ -32,14 +32,32 @@ DESCRIPTIONS = {name: description for name, description, _ in _FOUND}
 FORMS = {name: forms for name, _, forms in _FOUND}
 
 
-def built_in(name: str, width: int = CHECK_WIDTH, heads: int | None = None) -> Recurrence:
-    """A built-in recurrence, to be varied with `dataclasses.replace`."""
+def built_in(
+    name: str, width: int = CHECK_WIDTH, heads: int | None = None, *, state: bool = True
+) -> Recurrence:
+    """A built-in recurrence, to be varied with `dataclasses.replace`.
+
+    Without `state`, the code gets no `initial_state`, and may return its output alone.
+    """
     require_choice("recurrence", name, FORMS)
     sizes = {"width": width} if heads is None else {"width": width, "heads": heads}
     for what, size in sizes.items():
         if not hasattr(size, "__index__") or size < 1:
             raise UsageError(f"{what} must be a whole number from 1, got {size!r}")
-    return _made(name, *map(int, sizes.values()))
+    made = _made(name, *map(int, sizes.values()))
+    return made if state else _without_state(made)
+
+
+@cache
+def _without_state(recurrence: Recurrence) -> Recurrence:
+    @wraps(recurrence.inputs)
+    def inputs(*sizes: int, **named: int) -> dict[str, object]:
+        given = recurrence.inputs(*sizes, **named)
+        return {name: own for name, own in given.items() if name != recurrence.state}
+
+    return replace(
+        recurrence, inputs=inputs, state=None, state_may_be_none=False, may_omit_final_state=True
+    )
 
 
 @cache

@@ -22,7 +22,8 @@ class Recurrence:
     keyword `width`, with a default, and with `padding` it takes `lengths`. `reference` takes what
     it returns. `state` is the keyword that takes the carried state, which has to take None too
     with `state_may_be_none`. Each of `regimes` changes the inputs into harder ones, which are tried
-    once the ordinary ones have passed. docs/recurrences.md has the rest.
+    once the ordinary ones have passed. `step` takes one step's inputs and a state, and has to agree
+    with the whole sequence. docs/recurrences.md has the rest.
     """
 
     inputs: Callable[..., Any]
@@ -35,6 +36,8 @@ class Recurrence:
     seq_lens: Sequence[int] | None = None
     regimes: Mapping[str, Regime] = field(default_factory=dict, hash=False)
     state_may_be_none: bool = False
+    step: Callable[..., Any] | None = None
+    may_omit_final_state: bool = False
 
     @property
     def width(self) -> int | None:
@@ -57,10 +60,11 @@ class Recurrence:
             raise TypeError(
                 f"inputs must be a function of (seq_len, batch), got {type(self.inputs).__name__}"
             )
-        if self.reference is not None and (
-            isinstance(self.reference, type) or not callable(self.reference)
-        ):
-            raise TypeError(f"reference must be a function or a module, got {self.reference!r}")
+        for name, code in (("reference", self.reference), ("step", self.step)):
+            if code is not None and (isinstance(code, type) or not callable(code)):
+                raise TypeError(f"{name} must be a function or a module, got {code!r}")
+        if self.step is not None and not self.causal:
+            raise UsageError("a step function can't see later steps, so it needs causal=True")
         if self.state is not None and not isinstance(self.state, str):
             raise TypeError(f"state must be the name of a keyword, got {type(self.state).__name__}")
         if not isinstance(self.regimes, Mapping) or not all(

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from rnnbench import hardware
 from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, METRICS, ROUND_METRICS, Metric, Series
+from rnnbench.cases.variant_names import XLA
 from rnnbench.cases.workloads import fingerprint
 from rnnbench.measure import requests
 from rnnbench.measure.plan import REFERENCE, Plan, method_of
@@ -152,6 +153,7 @@ class Bench(ExitStack):
                 judged = worker.ask(requests.Judge())
                 entry.update(self._other_sizes.added_to(judged.entry, series))
             self._note_packages(series, judged.modules)
+            self._want_compile_time(series)
         except FailedError as error:
             failure = self._noted(series, error.failure)
             entry |= {"verdict": failure.verdict, "cause": failure.cause, "reason": failure.reason}
@@ -163,6 +165,13 @@ class Bench(ExitStack):
             entry["threshold"] = threshold
         self.unsaved.add(series)
         return entry
+
+    def _want_compile_time(self, series: str) -> None:
+        """That a user's code is JAX shows only once it has run. A choice of metrics is kept to."""
+        wanted, every = self.wanted.get(series, ()), self.build.plan.metrics_of(series)
+        if self.entries[series].get("kernel") == XLA and set(wanted) == set(every):
+            metrics = [own for own in METRICS if own in (*wanted, "compile_time")]
+            self.wanted = {**self.wanted, series: metrics}
 
     def _check_other_sizes(self, series: str) -> Entry:
         with self.worker(series) as worker:

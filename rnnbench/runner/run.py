@@ -8,6 +8,7 @@ from typing import cast
 from packaging.utils import canonicalize_version
 
 from rnnbench.cases.series import Metric, Series
+from rnnbench.cases.variant_names import OF_FRAMEWORKS
 from rnnbench.cases.workloads import fingerprint
 from rnnbench.measure.plan import ROUNDS, Plan, method_of
 from rnnbench.runner.bench import Bench, Wanted, open_bench
@@ -133,9 +134,10 @@ def _is_of(entry: Entry, plan: Plan, settings: Settings) -> bool:
 
 
 def _is_done(entry: Entry, metric: str) -> bool:
-    """Not a failure, a time that was cut short, or a user's code that could not be tried."""
+    """Not a failure, a time that was cut short, or code that could not be tried."""
     measured = entry["metrics"][metric]
     if measured.get("verdict") == "unsupported":
         was_tried = entry["verdict"] != "unsupported" or entry.get("cause") == "needs-gpu"
-        return was_tried or "target" not in entry
+        is_of_framework = Series.parse(entry["series"]).variant in OF_FRAMEWORKS
+        return was_tried or not ("target" in entry or is_of_framework)
     return is_whole(measured) and len(measured.get("rounds", range(ROUNDS))) >= ROUNDS

@@ -11,7 +11,7 @@ from pathlib import Path
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.model_variants import runs_on
 from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
-from rnnbench.cases.variant_names import applies
+from rnnbench.cases.variant_names import applies, forms_of
 from rnnbench.cases.workloads import NAMED_WORKLOADS, RECURRENCE_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
 from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file, target_file
@@ -27,6 +27,10 @@ def suite_series(name: str) -> list[Series]:
     return [Series.parse(text) for text in series_ids(name)]
 
 
+def _built_in_series() -> list[Series]:
+    return [*suite_series("full"), *suite_series("frameworks")]
+
+
 def target_name(target: str, cell: str) -> str:
     """It never takes the name of a built-in variant of that kind of cell."""
     name = name_in(target)
@@ -36,8 +40,8 @@ def target_name(target: str, cell: str) -> str:
 
 def variants_of(cell: str) -> list[str]:
     if cell not in CELLS:
-        return list(FORMS.get(cell, ()))
-    return list(dict.fromkeys(one.variant for one in suite_series("full") if one.cell in CELLS))
+        return list(forms_of(cell))
+    return list(dict.fromkeys(one.variant for one in _built_in_series() if one.cell in CELLS))
 
 
 def require_target(root: Path, places: Places) -> None:
@@ -150,7 +154,7 @@ def _exists(series: Series) -> bool:
 
 
 def _require_known(filters: Filters, own: Plan | None) -> None:
-    series = [Series.parse(text) for text in own.series] if own else suite_series("full")
+    series = [Series.parse(text) for text in own.series] if own else _built_in_series()
     choices = {
         "cell": dict.fromkeys([*CELLS, *FORMS, *(one.cell for one in series)]),
         "variant": dict.fromkeys(one.variant for one in series),
@@ -170,7 +174,7 @@ def _nothing(filters: Filters, suite: str | None, own: bool) -> str:
         f"--{name} {value}" for name, values in filters.items() for value in values or ()
     )
     if not own:
-        for larger in ("standard", "full"):
+        for larger in ("standard", "full", "frameworks"):
             if larger != suite and any(series.matches(filters) for series in suite_series(larger)):
                 return (
                     f"nothing in the {suite or 'quick'} suite matches {asked}; add --suite {larger}"

@@ -6,6 +6,7 @@ from rnnbench.cases.case import Case
 from rnnbench.cases.variant_names import applies
 from rnnbench.errors import require_choice
 from rnnbench.variants import compilers, derived, equations, modules, schedules, switches
+from rnnbench.variants.ports import flax, keras, onnxruntime
 from rnnbench.variants.variant import Variant
 
 VARIANTS = {
@@ -34,6 +35,10 @@ VARIANTS = {
     "autocast-rehearsed": Variant(switches.autocast_rehearsed, precision=switches.autocast_dtype),
     "tf32": Variant(modules.fused, partial(switches.force_tf32, on=True)),
     "ieee": Variant(modules.fused, partial(switches.force_tf32, on=False)),
+    "flax": Variant(flax.layer),
+    "keras-jax": Variant(partial(keras.layer, backend="jax")),
+    "keras-torch": Variant(partial(keras.layer, backend="torch")),
+    "onnxruntime": Variant(onnxruntime.layer),
 }
 
 

@@ -80,6 +80,7 @@ def test_what_a_target_prints_from_c_stays_out_of_the_json():
     assert json.loads(done.stdout)["verdict"] == "ok"
 
 
+@pytest.mark.frameworks
 def test_the_jax_example_passes_and_a_changed_answer_does_not(capsys):
     assert main(["export-case", "case.npz", "--cell", "lstm"]) == 0
     run(sys.executable, ROOT / "examples/jax_lstm.py", "case.npz", "answer.npz")

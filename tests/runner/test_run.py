@@ -156,11 +156,11 @@ def test_shards_cover_a_suite_exactly_once(capsys):
     )
 
 
-def test_the_suites_grow_and_full_has_every_variant(capsys):
+def test_the_suites_grow_and_have_every_variant(capsys):
     quick, standard, full = (set(series_ids(name)) for name in ("quick", "standard", "full"))
-    assert quick < standard < full and {series.split("/")[1] for series in full} == set(
-        VARIANT_NAMES
-    )
+    assert quick < standard < full
+    every = {series.split("/")[1] for series in (*full, *series_ids("frameworks"))}
+    assert every == set(VARIANT_NAMES)
     forms = {(cell, form) for cell in FORMS for form in FORMS[cell]}
     assert forms <= {tuple(series.split("/")[:2]) for series in standard}
     assert 6 * len(listed(capsys)) >= 200

@@ -4,13 +4,13 @@ import torch
 from benchmarks.suites import series_ids
 from rnnbench import check
 from rnnbench.cases.case import CELLS
-from rnnbench.cases.variant_names import COMPILING, applies
+from rnnbench.cases.variant_names import COMPILING, PORTS, applies
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.variants.registry import VARIANTS
 from tests.corpus import small_case
 
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
-SPECIAL = (*COMPILING, "inplace", "tf32", "ieee", "functional")
+SPECIAL = (*COMPILING, *PORTS, "inplace", "tf32", "ieee", "functional")
 EAGER = [name for name in VARIANTS if name not in SPECIAL and "autocast" not in name]
 EVERYTHING = {"num_layers": 2, "bidirectional": True, "batch_first": True, "lengths": [4, 10, 1, 7]}
 default_torch = pytest.mark.skipif(TORCH != (2, 13), reason="a fact about torch 2.13")

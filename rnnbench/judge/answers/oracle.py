@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +25,20 @@ class Cut:
 
     def at(self, step: int) -> str:
         return self.states if step >= self.first and (step - self.first) % self.every == 0 else ""
+
+
+@dataclass(frozen=True)
+class Slip:
+    """What a port may do otherwise in its forward pass."""
+
+    reset_before: bool = False  # a GRU's reset gate is applied before the hidden matrix
+    # A backward direction's outputs stay in its own order: that of all steps, or of each row's own.
+    reversed: Literal["all", "own"] | None = None
+    through_padding: tuple[int, ...] = ()  # the directions that take the padded steps too
+    zero_padding: bool = False  # and find zeros there
+
+
+NO_SLIP = Slip()
 
 
 @dataclass
@@ -55,7 +70,7 @@ def forward(
     r: Exact = EXACT,
     *,
     dropout: Sequence[Factor] | None = None,
-    reset_before: bool = False,
+    slip: Slip = NO_SLIP,
 ) -> Trace:
     """`dropout` is needed only for a rate strictly between 0 and 1."""
     dropout = dropout or [1.0] + [1.0 - case.dropout] * (case.num_layers - 1)
@@ -67,17 +82,29 @@ def forward(
     finals, suffixes = [], case.suffixes()
     for layer in range(case.num_layers):
         x, halves = r(x * dropout[layer]), []
+        x = x * alive if slip.zero_padding and alive is not None else x
         for side in range(case.directions):
             index, order = len(tapes), slice(None, None, -1 if side else 1)
-            tapes.append(Tape(x[order], None if alive is None else alive[order]))
+            own = None if alive is None or side in slip.through_padding else alive[order]
+            tapes.append(Tape(x[order], own))
             state = [arrays[name][index] for name in case.state_names]
             w = _weights(arrays, suffixes[index])
-            output, final = _run(case.equations, w, tapes[-1], state, r, reset_before)
-            halves.append(output[order])
+            output, final = _run(case.equations, w, tapes[-1], state, r, slip.reset_before)
+            halves.append(_slipped(case, output[order], slip) if side else output)
             finals.append(final)
         x = np.concatenate(halves, 2)
+    x = x * alive if slip != NO_SLIP and alive is not None else x
     values = [time_major(case, x), *map(np.array, zip(*finals))]
     return Trace(dict(zip(case.output_names, values)), tapes, dropout)
+
+
+def _slipped(case: Case, output: np.ndarray, slip: Slip) -> np.ndarray:
+    if slip.reversed != "own" or case.lengths is None:
+        return output[::-1] if slip.reversed else output
+    turned = output.copy()
+    for row, length in enumerate(case.lengths):
+        turned[:length, row] = output[:length, row][::-1]
+    return turned
 
 
 def backward(

@@ -40,15 +40,15 @@ class Problem:
     slope_at_zero: float = 0.0
     cut: oracle.Cut | None = None
     narrow_sums: bool = False
-    reset_before: bool = False
+    slip: oracle.Slip = oracle.NO_SLIP
 
     @cached_property
     def trace(self) -> oracle.Trace:
-        return oracle.forward(self.case, self.arrays, reset_before=self.reset_before)
+        return oracle.forward(self.case, self.arrays, slip=self.slip)
 
     def supposing(self, **changes: object) -> "Problem":
         other = replace(self, **changes)  # type: ignore[arg-type]
-        if not changes.keys() & {"case", "arrays", "reset_before"}:
+        if not changes.keys() & {"case", "arrays", "slip"}:
             other.__dict__["trace"] = self.trace
         return other
 
@@ -86,7 +86,7 @@ class OracleFit:
                 arrays = {name: r(array) for name, array in arrays.items()}
             elif seed >= _USUAL_DRAWS:  # a bias is rounded with its product, and two may cancel
                 arrays = {n: r(a) if n.startswith("bias") else a for n, a in arrays.items()}
-            noisy = oracle.forward(case, arrays, r, reset_before=problem.reset_before)
+            noisy = oracle.forward(case, arrays, r, slip=problem.slip)
             if seed == 0:
                 if case.equations.has_kink:
                     self.kinks = find_kinks(

@@ -40,7 +40,7 @@ class OtherShapesError(WrongShapeError):
         self.shapes = ", ".join(f"{n} {ours.get(n)} against {theirs.get(n)}" for n in names)
         super().__init__(
             f"it and the reference return other shapes: {self.shapes}; "
-            "return the same tensors, in the same layout, from both"
+            "return the same tensors, in the same order, nest and layout, from both"
         )
 
 
@@ -81,7 +81,7 @@ class Reference:
         except Exception as error:
             if not self.separate or isinstance(error, UsageError):
                 raise
-            reason = "The reference has to take the same inputs, in plain torch and in float64."
+            reason = "The reference has to take the same inputs, in plain torch or JAX, in float64."
             raise UnclearError(reason) from error
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rnnbench.checks import CALLS
 from rnnbench.judge.causes.failure import Explanation, Failure
-from rnnbench.judge.comparing.coarse import missing_bias
+from rnnbench.judge.comparing.biases import missing_bias
 from rnnbench.judge.discrepancy import differing, or_zero
 from rnnbench.judge.evidence import Broken
 from rnnbench.judge.laws.calls import equal_calls
@@ -16,7 +16,7 @@ _MOST_BOUNDS = 4
 def lost_bias(failure: Failure) -> Explanation | None:
     if not (fit := failure.broken.fit) or failure.broken.basis != "answer" or failure.how.derived:
         return None
-    reason = missing_bias(failure.judged, failure.inputs, failure.how, fit, 0.05)
+    reason = missing_bias(failure.judged, failure.inputs, failure.how, fit, 0.05, in_parts=True)
     return Explanation(reason) if reason else None
 
 

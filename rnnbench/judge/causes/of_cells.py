@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rnnbench.judge.answers.locate import drift_by_step_and_row
-from rnnbench.judge.answers.oracle import Cut
+from rnnbench.judge.answers.oracle import Cut, Slip
 from rnnbench.judge.answers.oracle_fit import OracleFit, Problem
 from rnnbench.judge.causes.failure import Explanation, Failure
 from rnnbench.judge.discrepancy import Results, distance, or_zero
@@ -42,7 +42,7 @@ def skipped_dropout(failure: Failure) -> Explanation | None:
 def gru_reset_before(failure: Failure) -> Explanation | None:
     if not (fit := failure.oracle) or not fit.problem.case.equations.reset_before:
         return None
-    problem = fit.problem.supposing(reset_before=True)
+    problem = fit.problem.supposing(slip=Slip(reset_before=True))
     return Explanation(_RESET_BEFORE) if _reproduces(fit, problem, _outputs(fit)) else None
 
 
@@ -57,13 +57,43 @@ def gate_order(failure: Failure) -> Explanation | None:
         for name in gated:
             blocks = np.split(arrays[name], len(order))
             arrays[name] = np.concatenate([blocks[order.index(gate)] for gate in cell.gates])
-        other = problem.supposing(arrays=arrays, reset_before=reset_before)
+        other = problem.supposing(arrays=arrays, slip=Slip(reset_before))
         if _reproduces(fit, other, _outputs(fit)):
             reason = (
                 f"The gates are read in the order {', '.join(order)} ({order}); "
                 f"torch's is {', '.join(cell.gates)}. {_RESET_BEFORE if reset_before else ''}"
             )
             return Explanation(reason.strip(), {"order": order})
+    return None
+
+
+def reversed_output(failure: Failure) -> Explanation | None:
+    if not (fit := failure.oracle) or not fit.problem.case.bidirectional:
+        return None
+    slips = Slip(reversed="own"), Slip(reversed="all")
+    if not any(_reproduces(fit, fit.problem.supposing(slip=own), _outputs(fit)) for own in slips):
+        return None
+    return Explanation("The backward direction's outputs are in reverse order of time.")
+
+
+def padding_leak(failure: Failure) -> Explanation | None:
+    """By the first layer's final states. Later ones depend on what it left in the padding."""
+    if not (fit := failure.oracle) or (case := fit.problem.case).lengths is None:
+        return None
+
+    def left(exact: Results) -> float:
+        got, theirs = (
+            {name: or_zero(own[name])[: case.directions] for name in case.output_names[1:]}
+            for own in (fit.got, exact)
+        )
+        return distance(got, theirs)
+
+    said = "The state runs on through the padding.", "The backward direction starts in the padding."
+    for sides in [(0,), (1,), (0, 1)] if case.bidirectional else [(0,)]:
+        for zeros in (False, True):
+            problem = fit.problem.supposing(slip=Slip(through_padding=sides, zero_padding=zeros))
+            if left(problem.trace.outputs) < 0.05 * left(fit.exact):
+                return Explanation(" ".join(said[side] for side in sides))
     return None
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from rnnbench.judge.answers.locate import locate
-from rnnbench.judge.causes import of_calls, of_cells, of_precision, of_state
+from rnnbench.judge.causes import of_calls, of_cells, of_order, of_precision, of_state
 from rnnbench.judge.causes.failure import OF_GRADIENTS, OF_VALUES, Explanation, Failure
 from rnnbench.judge.evidence import Broken
 from rnnbench.judge.laws.differences import SURROGATE
@@ -49,6 +49,14 @@ def _truncated_bptt(failure: Failure) -> Explanation | None:
     )
 
 
+def _reversed_output(failure: Failure) -> Explanation | None:
+    return (of_cells if failure.oracle else of_order).reversed_output(failure)
+
+
+def _padding_leak(failure: Failure) -> Explanation | None:
+    return of_cells.padding_leak(failure) or of_state.broken_law("padding-leak", failure)
+
+
 CAUSES = (
     Known(
         "ignored-strides",
@@ -67,6 +75,13 @@ CAUSES = (
         "Apply dropout to each layer's output but the last. If a compiler or an export lost it, "
         "stack single layers with nn.Dropout between them.",
         of_cells.skipped_dropout,
+        OF_VALUES,
+    ),
+    Known(
+        "reversed-output",
+        "Turn the backward direction's outputs round again, each row within its own length. In "
+        "Flax that is keep_order=True.",
+        _reversed_output,
         OF_VALUES,
     ),
     Known(
@@ -160,7 +175,7 @@ CAUSES = (
         "padding-leak",
         "Keep the state unchanged on padded steps, reset it between documents, and read each "
         "row's last state at its own length.",
-        partial(of_state.broken_law, "padding-leak"),
+        _padding_leak,
         _MISMATCHES,
     ),
     Known(
@@ -169,6 +184,11 @@ CAUSES = (
         "for several steps after a filled cache.",
         partial(of_state.broken_law, HANDOFF),
         OF_VALUES,
+    ),
+    Known(
+        "step-mismatch",
+        "Compare the step's equations with the whole's, and check that it returns or updates its "
+        "state.",
     ),
     Known(
         "relu-at-zero",

@@ -12,6 +12,7 @@ import numpy as np
 from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.gradient import is_gradient
 from rnnbench.judge.answers.reference import Reference
+from rnnbench.judge.comparing.biases import missing_bias
 from rnnbench.judge.comparing.budgets import relative_errors
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import Discrepancy, Fit, Results, finite, largest, or_zero
@@ -26,7 +27,6 @@ _DRAWS, _SECONDS = 8, 20.0  # at the most. After two draws, the time ends them t
 _FEW = 64  # elements, whose error is much a matter of luck
 _USELESS = 0.15  # as a relative error
 _TELLING = 8  # elements. A single logit may be near 0, and so far off by any measure.
-_MOST_BIASES = 64
 
 
 def explained(
@@ -110,26 +110,3 @@ def _quantised(weight: np.ndarray, stretch: float) -> np.ndarray:
     """With one scale for a whole matrix, which is the coarsest way in use. Biases stay."""
     step = stretch * largest(finite(weight)) / 127.5
     return np.rint(weight / step) * step if weight.ndim > 1 and step else weight
-
-
-def missing_bias(judged: Judged, inputs: Inputs, how: How, fit: Fit, share: float) -> str:
-    """Says without which bias the exact answer leaves at most this `share` of the error."""
-    biases = [n for n in inputs.floats if "bias" in n and n not in inputs.slots][:_MOST_BIASES]
-    biases = [name for name in biases if inputs.arrays[name].any()]
-    outputs = {name: own for name, own in fit.got.items() if not is_gradient(name)}
-    if sum(or_zero(own).size for own in outputs.values()) < 4:  # any bias might fit by chance
-        return ""
-
-    def error(exact: Results) -> float:
-        return sum(relative_errors(outputs, exact, outputs).values())
-
-    def left_without(names: list[str]) -> float:
-        zeros = inputs.having({name: np.zeros_like(inputs.arrays[name]) for name in names})
-        exact = judged.answer.solve(zeros, replace(how, backward=False))
-        return error(exact.fit(outputs, fit.precision, draws=0).exact)
-
-    left = {name: left_without([name]) for name in biases}
-    left |= {"any bias": left_without(biases)} if biases[1:] else {}
-    best = min(left, key=left.__getitem__, default="")
-    is_found = best and left[best] < share * error(fit.exact)
-    return f"The result is what it would be without {best}." if is_found else ""

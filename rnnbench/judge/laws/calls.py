@@ -44,13 +44,22 @@ def _broken(
     found, share = None, room * limit_for(precision) * 2 * precision.roundoff
     for when, results in changes:
         if names := differing(results, first.results, share):
-            reason = f"{', '.join(names[:6])} changed {when}."
+            reason = f"{', '.join(names[:6])} changed {when}.{_of_state(first)}"
             found = Broken("nondeterministic", reason, tensor=names[0])
             if caller.budget is not None:
                 found = by_number(caller, relative_errors(results, first.results, names), found)
             if not passes(found):
                 break
     return found
+
+
+def _of_state(run: Run) -> str:
+    if not (names := run.seen.overwritten):
+        return ""
+    return (
+        f" Its state survives calls, in {', '.join(names[:2])}, as that of a stateful Keras layer "
+        "does. Check it with the state as an argument, or reset the state in each call."
+    )
 
 
 def _changes(

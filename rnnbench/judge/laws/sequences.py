@@ -197,6 +197,10 @@ def try_law(
     """In float64, and with `own_dtype` in that too. Code that raises on its own state raises."""
     outcomes: list[Outcome] = []
     try:
+        if law != HANDOFF and parts.draws.is_constant:
+            raise _NotTriedError(
+                "inputs gives the same numbers each time; draw with torch or numpy"
+            )
         for pair in LAWS[law](judged, parts, size):
             outcomes += _tried(law, pair, judged, parts, how, own_dtype)
             if any(map(is_wrong, outcomes)):

@@ -113,3 +113,8 @@ class Draws:
             for name, array in first.items()
             if all(name in other and np.array_equal(array, other[name]) for other in others)
         )
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all draws are equal, as with a fixed key, so that none can stand for another."""
+        return self.structure == self.axes.keys()

@@ -136,7 +136,10 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
         for name in caller.unjudged
         if checks.VALUES in checked and not caller.values_alone
     )
-    if caller.closes_over:
+    if (answer := sweep.judged.reference) and answer.alone and checks.VALUES in checked:
+        why = f"the reference stays in {answer.casts.name}, so it is no exact answer"
+        yield gap(NotTried("rounding", why))
+    if caller.closes_over and sweep.how.backward:
         yield gap(
             NotTried(
                 "tensors that it closes over", "pass them as inputs to have their gradients checked"
@@ -181,6 +184,8 @@ def _why_not(sweep: Sweep, name: str, ended: bool) -> str:
         return "it is run without gradients"
     if name == checks.VALUES:
         return "there is no reference" if sweep.judged.is_alone else ""
+    if name == checks.STEP and not sweep.stepped:
+        return ""
     if name in (checks.DIFFERENCES, checks.UNUSED_OUTPUTS, checks.NO_STATE, checks.DROPOUT):
         return ""
     if sweep.spared:

@@ -10,6 +10,7 @@ from rnnbench.checks import Scope
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import Demand, Evidence, NotTried, Outcome
 from rnnbench.judge.laws.parts import Parts
+from rnnbench.judge.subjects.caller import Caller
 from rnnbench.judge.subjects.draws import Size
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
@@ -91,6 +92,7 @@ class Sweep:
     thorough: bool = True  # float64 is tried even where the code's own dtype leaves no doubt
     torchs_own: bool = False
     ragged: bool = False  # padding is the usual case, and no option
+    stepped: Callable[[], Caller] | None = None  # its step function, looped over the sequence
     clock: Clock = field(default_factory=Clock)
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from rnnbench.judge.comparing.compare import compare, same_function
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import not_finite
 from rnnbench.judge.evidence import Broken, Held, NotTried, Outcome, Raised
-from rnnbench.judge.laws import calls, derivatives, dropout, paths, sequences
+from rnnbench.judge.laws import calls, derivatives, dropout, paths, sequences, steps
 from rnnbench.judge.laws.differences import by_differences
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
@@ -80,6 +80,11 @@ def by_law(law: Cause, sweep: Sweep, trial: Trial, _: Inputs) -> list[Outcome]:
     assert sweep.parts
     own_dtype = law == sequences.HANDOFF and trial.size.seq_len == sweep.usual.seq_len
     return sequences.try_law(law, sweep.judged, sweep.parts, trial.size, trial.how, own_dtype)
+
+
+def step_by_step(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
+    assert sweep.stepped and sweep.parts
+    return [steps.step_by_step(sweep.judged, sweep.stepped(), sweep.parts, inputs, trial.how)]
 
 
 def starts_from_state(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:

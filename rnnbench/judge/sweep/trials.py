@@ -85,7 +85,16 @@ def _of_usual_size(sweep: Sweep, size: Size) -> Iterator[Trial]:
     unseen = sweep.parts and sweep.judged.is_alone and not sweep.parts.draws.causal
     if unseen and sweep.inputs(size).state_names and "state-handoff" not in sweep.scope.skip:
         yield Trial("", "a zero state", tests.starts_from_state, size, sweep.how)
+    yield from _step_by_step(sweep, size)
     yield from Paths(sweep, size).on_request()
+
+
+def _step_by_step(sweep: Sweep, size: Size) -> Iterator[Trial]:
+    if sweep.stepped:
+        how, label = replace(sweep.how, backward=False, inference=True), f"length {size.seq_len}"
+        yield Trial(
+            checks.STEP, label, tests.step_by_step, size._replace(ragged=False), how, "usual"
+        )
 
 
 def _in_own_mode(sweep: Sweep, size: Size) -> Iterator[Trial]:
@@ -144,6 +153,7 @@ def _over_sizes(sweep: Sweep, draws: Draws) -> Iterator[Trial | NotTried]:
         elif length == nearest(listed, _CHUNKED) > usual.seq_len:
             yield from _odd_in_every_way(sweep, draws, size)
             yield from _in_own_mode(sweep, size)
+            yield from _step_by_step(sweep, size)
         if listed or length in _LAW_LENGTHS or (length == COSTLY and sweep.judged.is_alone):
             if length < usual.seq_len:  # first, or its fault would pass for a leak between rows
                 yield _plain(sweep, size._replace(batch=1), f"one row of length {length}")

@@ -4,7 +4,7 @@ import io
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -29,6 +29,7 @@ from rnnbench.measure.models import onnx, ways
 from rnnbench.measure.models.example import Example, Given, are_close, fresh, tensors_of
 from rnnbench.measure.models.sizes import Axis, Sizes, other_values, sizes_of
 from rnnbench.measure.models.stream import PIECES, Stream, stream_of
+from rnnbench.measure.native import native_step
 from rnnbench.measure.passes import Step, Steps, function_step
 
 _SLOW_TO_BUILD = 10.0  # seconds. Each new size may take a compiler as long again, or far longer.
@@ -238,7 +239,7 @@ class ModelVariant:
         call = partial(_called, way.module, way.call, fresh, None) if is_spoilt else way.call
         if not training:
             with way.switches(), torch.no_grad():
-                yield way.step(given) if way.step else partial(call, *given)
+                yield _without_conversions(way, partial(call, *given))
             return
         if way.module is None or not self._trains:
             raise NotImplementedError("it has no gradients")
@@ -270,6 +271,13 @@ def _digest(value: object) -> list[object]:
         own for own in children(value).values() if isinstance(own, list) and not tensors_of(own)
     ]
     return [*((own.shape, zlib.crc32(own.tobytes())) for own in arrays), plain]
+
+
+def _without_conversions(way: ways.Way, call: Step) -> Step:
+    """A variant that computes in torch too has its conversions wherever it is deployed."""
+    with suppress(NotImplementedError):
+        return native_step(call, False) if FunctionCode(way.call).foreign else call
+    return call
 
 
 def _in_training(module: nn.Module, call: Callable[..., Any], *inputs: Any) -> Any:

@@ -18,8 +18,7 @@ from rnnbench.judge.subjects.torch.borrow import borrowed
 from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
 from rnnbench.judge.subjects.torch.code import module_of
 from rnnbench.judge.subjects.torch.operators import WatchedOperators
-from rnnbench.measure.models.example import Example, Given, fresh
-from rnnbench.measure.passes import Step
+from rnnbench.measure.models.example import Example, fresh
 from rnnbench.variants.compilers import counting_inductor
 from rnnbench.variants.switches import autocast_dtype, native_kernels
 
@@ -34,7 +33,6 @@ class Way:
     coarse: str = ""  # the format in which it computes by design
     trains: bool = True
     switches: Callable[[], AbstractContextManager[object]] = nullcontext
-    step: Callable[[Given], Step] | None = None  # the call as it is timed, if that is leaner
     note: str = ""
 
 

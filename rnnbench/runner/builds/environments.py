@@ -24,6 +24,12 @@ from rnnbench.store.files import locked
 RUNNER = "asv_runner==0.3.2"
 
 
+def _packages_of_suite() -> Packages:
+    from rnnbench.benchmarks.suites import PACKAGES
+
+    return dict(PACKAGES.get(os.environ.get("RNNBENCH_SUITE", ""), {}))
+
+
 class TorchEnvironment(AsvEnvironment):
     """A virtual environment with one version of torch, and a Python and a numpy that suit it.
 
@@ -45,9 +51,10 @@ class TorchEnvironment(AsvEnvironment):
         else:
             allowed = getattr(conf, "allowed_pythons", None) or declared.pythons_for(Path())
             python = torches.python_with_wheel(torch, python, tuple(allowed), self._index)
-        super().__init__(conf, python, {**requirements, "torch": torch}, tagged)
-        self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
         self._own_commits = conf.project == "rnnbench"
+        of_suite = _packages_of_suite() if self._own_commits else {}
+        super().__init__(conf, python, {**of_suite, **requirements, "torch": torch}, tagged)
+        self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
         self.build_failure = ""
 
     @classmethod

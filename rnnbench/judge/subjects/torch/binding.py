@@ -4,19 +4,22 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rnnbench.cases.case import Case
+from rnnbench.cases.variant_names import PORTS
 from rnnbench.checks import BadArgumentError
 from rnnbench.errors import one_line
+from rnnbench.frameworks.foreign import Foreign
 from rnnbench.judge.subjects.torch.borrow import borrowed
 from rnnbench.judge.subjects.torch.code import Gradients, take_gradients
-from rnnbench.judge.subjects.torch.nests import Function, name_of, parameters_of
+from rnnbench.judge.subjects.torch.nests import Function, is_inexact, name_of, parameters_of
 from rnnbench.variants.modules import unroll_cell
+from rnnbench.variants.ports.port import Port
 from rnnbench.variants.registry import variant_for
 from rnnbench.variants.stack import split_weights, stack
 from rnnbench.variants.variant import Forward, State, Unrolled, Weights, as_torch, as_tuple
@@ -48,6 +51,16 @@ def takes_case(impl: Function) -> bool:
     return any(parameter.name == "case" for parameter in parameters_of(impl))
 
 
+def takes_padding(impl: Impl) -> bool:
+    """Whether it gets and returns padded rows, and no PackedSequence."""
+    return impl in PORTS if isinstance(impl, str) else getattr(impl, "takes_padding", False) is True
+
+
+def is_foreign_function(impl: object) -> bool:
+    """Whether it is a module only in form, and takes its weights as a function does."""
+    return isinstance(impl, Foreign) and not list(impl.parameters())
+
+
 @contextmanager
 def bind(
     impl: Impl, case: Case, weights: Weights, load: Load | None, training: bool
@@ -59,10 +72,11 @@ def bind(
             variant = variant_for(impl, case)
             undo.enter_context(variant.switches(weights["weight_ih_l0"].device))
             held: Weights = {name: nn.Parameter(w, w.requires_grad) for name, w in weights.items()}
-            yield Layer(
-                _for_any_case(variant.build(case, held)), held, partial(take_gradients, held)
-            )
-        elif isinstance(impl, nn.Module):
+            if isinstance(built := variant.build(case, held), Port):
+                yield _bind_module(built, case, weights, None, training, undo)
+            else:
+                yield Layer(_for_any_case(built), held, partial(take_gradients, held))
+        elif isinstance(impl, nn.Module) and not is_foreign_function(impl):
             yield _bind_module(impl, case, weights, load, training, undo)
         else:
             yield _bind_function(impl, weights)
@@ -72,11 +86,23 @@ def _for_any_case(forward: Forward) -> Callable[[object, object, Case], Any]:
     return lambda x, state, _: forward(x, state)
 
 
+def _keywords(impl: Function, case: Case) -> dict[str, object]:
+    """Code that gets padded rows has to be told their lengths."""
+    names = {parameter.name for parameter in parameters_of(impl)}
+    is_function = not isinstance(impl, nn.Module) or takes_padding(impl)
+    keywords: dict[str, object] = {"case": case} if "case" in names and is_function else {}
+    if takes_padding(impl) and "lengths" in names:
+        keywords["lengths"] = torch.tensor(case.lengths or [case.seq_len] * case.batch)
+    if takes_padding(impl) and case.lengths is not None and not keywords:
+        raise NotImplementedError("for rows of unequal lengths, it needs a parameter `lengths`")
+    return keywords
+
+
 def _bind_function(impl: Function, held: Weights) -> Layer:
-    with_case = takes_case(impl)
+    keywords = cache(partial(_keywords, impl))
 
     def forward(x: object, state: object, case: Case) -> object:
-        return impl(x, state, dict(held), case=case) if with_case else impl(x, state, dict(held))
+        return impl(x, state, dict(held), **keywords(case))
 
     return Layer(forward, held, partial(take_gradients, held))
 
@@ -110,6 +136,8 @@ def _bind_module(
         undo.enter_context(borrowed(part, first.device, first.dtype, values))
         part.train(training)
         for name, parameter in parameters.items():
+            if not is_inexact(parameter):  # Keras keeps its seeds so
+                continue
             held[name + case.suffixes()[index] if index else name] = parameter
             if name in values:
                 links.append((values[name], parameter.requires_grad_(values[name].requires_grad)))
@@ -125,12 +153,14 @@ def _bind_module(
         return take_gradients(weights)
 
     if not is_cell:
-        return Layer(
-            lambda x, state, _: module(x) if state is None else module(x, state),
-            held,
-            collect,
-            parts,
-        )
+        keywords = cache(partial(_keywords, module))
+
+        def call(x: object, state: object, own: Case) -> object:
+            return (
+                module(x, **keywords(own)) if state is None else module(x, state, **keywords(own))
+            )
+
+        return Layer(call, held, collect, parts)
     stepped = stack(case, list(map(unroll_cell, parts)), training)
 
     def forward(x: object, state: object, _: Case) -> object:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from rnnbench.cases.arrays import padded_steps
 from rnnbench.cases.case import Case
+from rnnbench.frameworks.foreign import Foreign
 from rnnbench.judge.subjects.inputs import Arguments, Inputs
 from rnnbench.judge.subjects.protocol import (
     How,
@@ -19,7 +21,7 @@ from rnnbench.judge.subjects.protocol import (
     WrongShapeError,
     cotangent_name,
 )
-from rnnbench.judge.subjects.torch.binding import Impl, Layer, Load, bind
+from rnnbench.judge.subjects.torch.binding import Impl, Layer, Load, bind, takes_padding
 from rnnbench.judge.subjects.torch.code import Bound, Returned
 from rnnbench.judge.subjects.torch.subject import TorchSubject
 from rnnbench.judge.subjects.torch.tensors import to_tensor
@@ -56,7 +58,8 @@ class CellCode:
             def call(arguments: Arguments, own: Inputs) -> Returned:
                 assert own.case
                 x, state = self.arguments(own.case, *arguments.values.values())
-                return _checked(layer.forward(x, state, own.case), own.case)
+                returned = layer.forward(x, state, own.case)
+                return _checked(returned, own.case, takes_padding(self.impl))
 
             yield Bound(call, layer.held, layer.collect, layer.modules, weights_are_arguments=True)
 
@@ -65,7 +68,13 @@ class CellCode:
     ) -> tuple[Tensor | PackedSequence, object]:
         if state is None and isinstance(self.impl, str):  # a variant always takes a state
             state = as_torch(tuple(x.new_zeros(case.input_shapes()[n]) for n in case.state_names))
-        return packed(case, x), state
+        return x if takes_padding(self.impl) else packed(case, x), state
+
+    @property
+    def has_gradients(self) -> bool:
+        if isinstance(self.impl, str):
+            return self.impl != "onnxruntime"
+        return not isinstance(self.impl, Foreign) or self.impl.has_gradients
 
     @property
     def is_torchs_own(self) -> bool:
@@ -100,17 +109,18 @@ def case_how(subject: TorchSubject, inputs: Inputs, case: Case) -> How:
     return how
 
 
-def _checked(returned: object, case: Case) -> Returned:
+def _checked(returned: object, case: Case, is_padded: bool) -> Returned:
+    """What code leaves in the padded steps of its output is no fault."""
     output, state = _pair(returned) or (None, None)
     values = [output, *((len(case.state_names) > 1 and _pair(state)) or [state])]
-    if case.lengths is not None:
+    if case.lengths is not None and not is_padded:
         values[0] = None
         if isinstance(output, PackedSequence):
             values[0] = pad_packed_sequence(output, case.batch_first, 0, case.seq_len)[0]
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) != len(case.output_names):
         wanted = "(h_n, c_n)" if len(case.state_names) > 1 else "h_n"
-        packing = "" if case.lengths is None else ", with output a PackedSequence"
+        packing = "" if case.lengths is None or is_padded else ", with output a PackedSequence"
         raise WrongReturnError(
             f"it returned {_outline(returned)}; write `return output, {wanted}`{packing}"
         )
@@ -123,9 +133,11 @@ def _checked(returned: object, case: Case) -> Returned:
                 f"{name} has shape {tuple(outputs[name].shape)}, expected {shape}; "
                 f"return it as ({axes}, features)"
             )
-    return Returned(
-        outputs, state, case.output_names[1:], value=(tensors[0], as_torch(tuple(tensors[1:])))
-    )
+    if case.lengths is not None and is_padded:
+        padded = torch.from_numpy(padded_steps(case)).to(tensors[0].device)
+        outputs["output"] = tensors[0].masked_fill(padded, 0)
+    value = outputs["output"], as_torch(tuple(tensors[1:]))
+    return Returned(outputs, state, case.output_names[1:], value=value)
 
 
 def _pair(value: object) -> tuple[object, object] | None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rnnbench.frameworks.foreign import Foreign
 from rnnbench.judge.subjects.protocol import INT8
 
 _SIXTEEN_BITS = {"bfloat16": torch.bfloat16, "float16": torch.float16}  # the coarser first
@@ -11,6 +12,9 @@ _MATRIX = 1024  # elements, of which 256 would hardly be all the values by chanc
 
 def quantised_format(module: nn.Module) -> str:
     """The format of torch's quantised layers in it, or of matrices of bytes; else ""."""
+    for part in module.modules():
+        if isinstance(part, Foreign) and part.coarse:
+            return part.coarse
     layers = [part for part in module.modules() if ".quantized." in type(part).__module__]
     kinds = {getattr(part, "dtype", None) for part in layers} - {None}
     tensors = (*module.parameters(), *module.buffers())

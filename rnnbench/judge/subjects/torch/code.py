@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
 from rnnbench.checks import BadArgumentError
+from rnnbench.frameworks.foreign import Foreign
 from rnnbench.judge.subjects.inputs import LOSS, Arguments, Inputs
 from rnnbench.judge.subjects.protocol import How
 from rnnbench.judge.subjects.torch.borrow import borrowed
@@ -75,10 +76,20 @@ class FunctionCode:
     # For a reference: what the code under test calls its parameters and its outputs.
     aliases: Mapping[str, str] = field(default_factory=dict)
     output_names: Sequence[str] = ()
+    may_omit_final_state: bool = False  # and does, if that returns one output
 
     @functools.cached_property
     def module(self) -> nn.Module:
         return module_of(self.function)
+
+    @functools.cached_property
+    def foreign(self) -> list[Foreign]:
+        """Its parts that are in another framework."""
+        return [part for part in self.module.modules() if isinstance(part, Foreign)]
+
+    @property
+    def has_gradients(self) -> bool:
+        return all(part.has_gradients for part in self.foreign)
 
     @functools.cached_property
     def parameters(self) -> dict[str, Tensor]:
@@ -131,6 +142,8 @@ class FunctionCode:
 
     def call(self, arguments: Arguments) -> Returned:
         value = arguments.passed_to(self.function)
+        if self.may_omit_final_state and len(self.output_names) == 1 and isinstance(value, tuple):
+            value = value[0]
         returned = _returned(value, arguments.state)
         if self.loss:
             returned.tensors[LOSS] = self._loss_of(self.loss, value, arguments)
@@ -211,6 +224,11 @@ def _used_by(function: Function, visited: set[int]) -> Iterator[object]:
         )
         for inner in (*filter(inspect.isfunction, used.nonlocals.values()), *beside):
             yield from _used_by(inner, visited)
+
+
+def has_modes(module: nn.Module) -> bool:
+    """Whether it can be in training or in evaluation."""
+    return not all(isinstance(part, (Foreign, nn.ModuleList)) for part in module.modules())
 
 
 def holds_any(module: nn.Module) -> bool:

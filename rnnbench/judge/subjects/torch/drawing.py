@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from rnnbench.judge.subjects.torch.nests import (
     named_tensors,
     parameters_of,
     tensors_within,
+    with_tensors_for_arrays,
 )
 from rnnbench.judge.subjects.torch.placing import moved
 from rnnbench.judge.subjects.torch.tensors import inputs_of, to_array
@@ -54,6 +56,14 @@ class Drawing:
         on_host = frozenset(name for name, t in placed.items() if t.device.type == "cpu")
         return replace(drawing, on_host=on_host)
 
+    @cached_property
+    def takes_arrays(self) -> bool:
+        """Where either side is in another framework, its arrays stand for tensors."""
+        reference = self.recurrence.reference
+        return bool(
+            self.code.foreign or (reference is not None and FunctionCode(reference).foreign)
+        )
+
     @property
     def probe(self) -> Size:
         return probe_sizes(self.recurrence.seq_lens, self.recurrence.padding)[0]
@@ -73,6 +83,7 @@ class Drawing:
                 f"inputs({call}) raised {one_line(error)}. It must take these arguments; "
                 "for code that takes only some lengths, give seq_lens"
             ) from error
+        made = with_tensors_for_arrays(made) if self.takes_arrays else made
         made = (made,) if isinstance(made, Tensor) else made
         if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
             given = Arguments(dict(made), state=recurrence.state)
@@ -132,5 +143,6 @@ def _require_state_keyword(function: Function, state: str | None, role: str) -> 
     if state and parameters and not takes_any and state not in names:
         raise BadArgumentError(
             f"state={state!r}, but the {role} takes only {', '.join(names)}; "
-            "name the keyword that takes the carried state"
+            "name the keyword that takes the carried state. For code without one, give no state, "
+            "or built_in(name, state=False)"
         )

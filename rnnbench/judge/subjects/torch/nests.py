@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from rnnbench.frameworks.foreign import Foreign, as_tensor
 from rnnbench.judge.subjects.inputs import Arguments
 
 Function = Callable[..., Any]  # a user's
@@ -45,6 +46,10 @@ def map_named(change: Change, value: Any, name: str = "") -> Any:
     if isinstance(value, Tensor):
         return change(name, value)
     items = {k: map_named(change, child, _joined(name, k)) for k, child in children(value).items()}
+    return _holding(value, items)
+
+
+def _holding(value: Any, items: dict[Any, object]) -> Any:
     if isinstance(value, Mapping):
         return items
     if not items:
@@ -54,6 +59,14 @@ def map_named(change: Change, value: Any, name: str = "") -> Any:
     if isinstance(value, (tuple, list)):
         return type(value)(items.values())
     return dataclasses.replace(value, **items)
+
+
+def with_tensors_for_arrays(value: Any) -> Any:
+    """The same structure, with each array of numpy or JAX as a tensor."""
+    if isinstance(value, PackedSequence):
+        return value
+    items = {key: with_tensors_for_arrays(child) for key, child in children(value).items()}
+    return _holding(value, items) if items else as_tensor(value)
 
 
 def is_opaque(value: object) -> bool:
@@ -96,6 +109,8 @@ def mapped(arguments: Arguments, change: Change) -> Arguments:
 
 def parameters_of(function: Function) -> list[inspect.Parameter]:
     """Empty for a builtin, a scripted module or an extension, which have no signature."""
+    if isinstance(function, Foreign):
+        return list(function.signature.parameters.values()) if function.signature else []
     try:
         own = function.forward if isinstance(function, nn.Module) else function
         return list(inspect.signature(own).parameters.values())

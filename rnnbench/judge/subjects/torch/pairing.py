@@ -1,5 +1,7 @@
 """Gives a reference's parameters the names of the implementation's."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,8 @@ from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import is_inexact
 from rnnbench.judge.subjects.torch.tensors import converted, to_array
 
+Weights = Mapping[str, torch.Tensor]
+
 
 def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> FunctionCode:
     """Parameters pair up by identity, else by name, else by order. With `every`, all must.
@@ -18,6 +22,8 @@ def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> Function
     The reference then computes with the other's numbers, which may have been rounded further.
     """
     ours, theirs = reference.parameters, code.parameters
+    if reference.foreign or code.foreign:
+        return _with_aliases(reference, _across_frameworks(ours, theirs))
     names = {id(parameter): name for name, parameter in theirs.items()}
     aliases = {name: names[id(p)] for name, p in ours.items() if id(p) in names}
     aliases |= {n: n for n in ours if n in theirs and n not in {*aliases, *aliases.values()}}
@@ -35,8 +41,31 @@ def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> Function
                 f"the candidate's {twin} has shape {tuple(theirs[twin].shape)} and the reference's "
                 f"{name} has {tuple(ours[name].shape)}; give both the same layout and order"
             )
-    others = {name: f"reference.{name}" for name in ours if name not in aliases}
+    return _with_aliases(reference, aliases)
+
+
+def _with_aliases(reference: FunctionCode, aliases: dict[str, str]) -> FunctionCode:
+    others = {name: f"reference.{name}" for name in reference.parameters if name not in aliases}
     return replace(reference, aliases=aliases | others)
+
+
+def _across_frameworks(ours: Weights, theirs: Weights) -> dict[str, str]:
+    """A port lays its weights out in its own way, so only those pair that are plainly the same."""
+    aliases = {}
+    for name, weight in ours.items():
+        alike = {own: twin for own, twin in theirs.items() if twin.shape == weight.shape}
+        equal = [own for own, twin in alike.items() if twin is weight or _same_values(weight, twin)]
+        is_telling = 2 * len(weight.detach().real.unique()) > weight.numel() > 1
+        if name in alike and not (weight.dim() == 2 and _is_transposed(weight, alike[name])):
+            aliases[name] = name
+        elif len(equal) == 1 and (is_telling or alike[equal[0]] is weight):
+            aliases[name] = equal[0]
+    counts = Counter(aliases.values())
+    return {name: twin for name, twin in aliases.items() if counts[twin] == 1}
+
+
+def _is_transposed(weight: torch.Tensor, twin: torch.Tensor) -> bool:
+    return weight.T.shape == twin.shape and _same_values(weight.T, twin)
 
 
 def holds_same_weights(reference: FunctionCode, code: FunctionCode, every: bool) -> bool:

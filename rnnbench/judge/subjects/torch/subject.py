@@ -1,8 +1,8 @@
 """torch code behind the judge's protocol."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -14,6 +14,7 @@ from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import narrowest
 from rnnbench.cases.gradient import Gradient
 from rnnbench.cases.series import DTYPES
+from rnnbench.frameworks import foreign
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.subjects.inputs import Inputs, piece_name
 from rnnbench.judge.subjects.protocol import (
@@ -26,7 +27,7 @@ from rnnbench.judge.subjects.protocol import (
     cotangent_name,
 )
 from rnnbench.judge.subjects.torch import borrow, derivatives, functions, operators
-from rnnbench.judge.subjects.torch.code import Bound, Code, Returned, holds_any, take_gradients
+from rnnbench.judge.subjects.torch.code import Bound, Code, Returned, has_modes, take_gradients
 from rnnbench.judge.subjects.torch.devices import (
     Node,
     cudnn_allowed,
@@ -67,6 +68,7 @@ class TorchSubject:
     device: torch.device
     dtype: torch.dtype | None = None  # to which the caller wants it cast
     relocates: bool = False  # its inputs were made for another device
+    compiled: dict[Hashable, object] = field(default_factory=dict, compare=False)  # see `Watch`
 
     @contextmanager
     def opened(self, inputs: Inputs, how: How) -> Iterator[Session]:
@@ -85,7 +87,8 @@ class TorchSubject:
                 stack.enter_context(versions.tf32_forced(False))
             if "cudnn" in off:
                 stack.enter_context(without_cudnn())
-            yield _Session(bound, how, device, dtype, self.relocates or on_host, launches)
+            relocates = self.relocates or on_host
+            yield _Session(bound, how, device, dtype, relocates, launches, self.compiled)
 
 
 def _needs_modes(how: How) -> bool:
@@ -102,6 +105,7 @@ class _Session:
     dtype: torch.dtype | None
     relocates: bool
     launches: Launches
+    compiled: dict[Hashable, object]
 
     def forward(self, inputs: Inputs) -> "_Pass":
         return _Pass(self, inputs)
@@ -124,7 +128,7 @@ class _Pass:
     def __init__(self, session: _Session, inputs: Inputs) -> None:
         self._session, how, bound = session, session.how, session.bound
         self._seen = seen = Seen()
-        if modules := list(filter(holds_any, bound.modules)):
+        if modules := list(filter(has_modes, bound.modules)):
             seen.training = any(part.training for module in modules for part in module.modules())
         seen.padding_rows = bound.padding_rows
         self._leaves: dict[str, Tensor] = {}
@@ -133,19 +137,24 @@ class _Pass:
             self._watched = {name: (w, w.detach().clone()) for name, w in bound.held.items()}
         self._widening = _widening(how, seen)
         self._operator_modes = _operator_modes(how, seen)
+        is_wide = bool(how.wide) and session.dtype == torch.float64
+        self._watch = foreign.Watch(is_wide, how.rounding, compiled=session.compiled)
         calls = [inputs, *inputs.later]
         placed = [self._placed(piece, number) for number, piece in enumerate(calls)]
         buffers = borrow.buffer_copies(bound.modules)
+        writes = {name: weight._version for name, weight in bound.held.items()}
         replay(session.device, how.seed)
         untouched = random_mark(session.device)
         replay(session.device, how.seed)
         with ExitStack() as stack:
             for mode in [*_function_modes(how, seen, session.device), *self._modes(True)]:
                 stack.enter_context(mode)
+            stack.enter_context(foreign.watching(self._watch))
             stack.enter_context(torch.set_grad_enabled(not (how.inference or how.path.no_grad)))
             self._outputs = self._derived(calls, placed)
         seen.drawn = random_mark(session.device) - untouched
         seen.updated, seen.statistics = borrow.updated_since(buffers)
+        seen.overwritten = tuple(n for n, own in bound.held.items() if own._version != writes[n])
         seen.detached = frozenset(n for n, t in self._outputs.items() if not t.requires_grad)
         self._graph = list(islice(nodes(self._outputs.values()), _MOST_NODES))
         seen.kernel = kernel_of(self._graph)
@@ -266,7 +275,24 @@ class _Pass:
             uses = self._widening.uses
             seen.constants = narrowest(seen.constants, self._session.bound.constants)
             seen.narrows = "both" if uses > self._forward_uses else "forward" if uses else None
+        return _with_foreign(seen, self._watch)
+
+
+def _with_foreign(seen: Seen, watch: foreign.Watch) -> Seen:
+    """With what code in another framework was seen to do."""
+    if not watch.kernel:
         return seen
+    return replace(
+        seen,
+        kernel=watch.kernel,
+        leaves_framework=seen.leaves_framework or watch.is_hidden,
+        casts=narrowest(seen.casts, watch.casts),
+        constants=narrowest(seen.constants, watch.constants),
+        narrowest=narrowest(seen.narrowest, *watch.formats),
+        float16=seen.float16 or any(own.name == "float16" for own in watch.formats),
+        largest=max(seen.largest, watch.largest),
+        closes_over=seen.closes_over or watch.closes_over,
+    )
 
 
 def _nest_of(returned: Returned) -> Nest:

@@ -1,0 +1,1 @@
+"""Code in other frameworks, called as torch modules. A framework is imported on first use."""

@@ -1,0 +1,234 @@
+"""A JAX function of flat arrays: run on torch's tensors, as it is written or in float64."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+from jax.extend.core import ClosedJaxpr
+from torch import Tensor
+
+from rnnbench.cases.formats import FORMATS, Format, narrowest
+from rnnbench.cases.variant_names import XLA
+from rnnbench.errors import UsageError, one_line
+from rnnbench.frameworks import jaxprs
+from rnnbench.frameworks.foreign import NativeStep, Watch, from_numpy, to_numpy
+
+Flat = Callable[..., Sequence[Any]]
+
+_FLOAT32, _FLOAT64 = FORMATS["float32"], FORMATS["float64"]
+_UNROLLED = 400  # equations. Beyond that, compiling takes longer than running them one by one.
+# A cast to 16 bits and back is to lose its digits here, as it may on any other device.
+_AS_WRITTEN = {"xla_allow_excess_precision": False}
+_IN_HASTE = {"xla_backend_optimization_level": 0}
+_OF_TRACERS = jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError
+_KEEPS_STATE = (
+    "met an array of another call. If its state survives calls, as a stateful Keras layer's does, "
+    "pass that state in and out, with stateless_call."
+)
+_UNTRACEABLE = "it reads its arrays' values in Python, so JAX can't trace it"
+
+
+def _precision(tensors: Sequence[Tensor], wide: bool = False) -> AbstractContextManager[object]:
+    """Without x64, JAX makes float32 of float64 without a word."""
+    is_wide = wide or any(own.dtype in (torch.float64, torch.complex128) for own in tensors)
+    return jax.enable_x64(True) if is_wide else nullcontext()
+
+
+def _cpu() -> Any:
+    return jax.devices("cpu")[0]
+
+
+def _dtype_of(tensor: Tensor) -> Any:
+    return jax.dtypes.canonicalize_dtype(jnp.dtype(str(tensor.dtype).removeprefix("torch.")))
+
+
+def _to_jax(tensor: Tensor) -> jax.Array:
+    if tensor.device.type != "cpu":
+        raise NotImplementedError("JAX code is run only on the CPU")
+    return jax.device_put(to_numpy(tensor).astype(_dtype_of(tensor)), _cpu())
+
+
+def _floats(arrays: Sequence[Any]) -> list[Any]:
+    return [own for own in arrays if jaxprs.format_of(own.dtype)]
+
+
+@dataclass(frozen=True)
+class _Ready:
+    run: Flat
+    formats: frozenset[Format] = frozenset()
+    casts: Format = _FLOAT64
+    constants: Format = _FLOAT64
+    largest: int = 0
+    closes_over: bool = False
+
+
+class Program:
+    """It is always given arrays of the same shapes and dtypes."""
+
+    def __init__(self, function: Flat, name: str, is_traceable: bool = True) -> None:
+        self._function, self._name, self._is_traceable = function, name, is_traceable
+        self._known: dict[Hashable, Any] = {}
+
+    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+    def _derived(self, key: Hashable, function: Flat) -> "Program":
+        found: Program = self._once(key, lambda: Program(function, self._name, self._is_traceable))
+        return found
+
+    def _along(self, moving: Sequence[bool], arrays: Sequence[Any]) -> tuple[Flat, list[Any]]:
+        """As a function of the arguments that move, and those."""
+
+        def function(*moved: Any) -> Sequence[Any]:
+            left = iter(moved)
+            return self._function(*(next(left) if m else a for m, a in zip(moving, arrays)))
+
+        return function, [array for moves, array in zip(moving, arrays) if moves]
+
+    def with_gradients(self, learning: tuple[bool, ...]) -> "Program":
+        """From the arguments and the cotangents to the results and the gradients."""
+
+        def function(*arrays: Any) -> list[Any]:
+            along, moving = self._along(learning, arrays)
+            try:
+                floats, pull_back, results = jax.vjp(
+                    lambda *own: (_floats(found := along(*own)), found), *moving, has_aux=True
+                )
+                cotangents = zip(arrays[len(learning) :], floats)
+                return [*results, *pull_back([own.astype(to.dtype) for own, to in cotangents])]
+            except Exception as error:
+                along(*moving)  # which raises where the trouble is not with derivatives
+                raise UsageError(
+                    f"JAX can't differentiate {self._name} ({one_line(error)}). Use lax.scan for a "
+                    'loop and jax.custom_vjp for a callback, or give skip=["gradients"]'
+                ) from None
+
+        return self._derived(("gradients", learning), function)
+
+    def with_tangents(self, moves: tuple[bool, ...]) -> "Program":
+        """From the arguments, and the tangents of those that move, to the results' tangents."""
+
+        def function(*arrays: Any) -> list[Any]:
+            along, moving = self._along(moves, arrays)
+            tangents = list(arrays[len(moves) :])
+            return list(jax.jvp(lambda *own: _floats(along(*own)), moving, tangents)[1])
+
+        return self._derived(("tangents", moves), function)
+
+    def mapped(self, axes: tuple[int | None, ...], size: int) -> "Program":
+        return self._derived(("mapped", axes, size), jax.vmap(self._function, axes))
+
+    def traces(self, watch: Watch, tensors: Sequence[Tensor]) -> bool:
+        with suppress(Exception):
+            return bool(self._traced(watch.wide, tensors))
+        return False
+
+    def blank_results(self, watch: Watch, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Zeros of their shapes and dtypes."""
+        if not self._is_traceable:
+            return list(map(torch.zeros_like, self.run(watch, tensors)))
+        blanks = []
+        for kind in self._traced(watch.wide, tensors)[0].out_avals:
+            dtype = jaxprs.wide_dtype(kind.dtype) if watch.wide else kind.dtype
+            blanks.append(torch.zeros(kind.shape, dtype=getattr(torch, dtype.name)))
+        return blanks
+
+    def run(self, watch: Watch, tensors: Sequence[Tensor]) -> list[Tensor]:
+        rounding = watch.rounding if watch.wide else None
+        make = partial(self._widened, rounding) if watch.wide else self._as_written
+        with _precision(tensors, watch.wide), jax.default_device(_cpu()):
+            ready: _Ready = self._once(("ready", watch.wide, rounding), lambda: make(tensors))
+            try:
+                results = jax.device_get(ready.run(*map(_to_jax, tensors)))
+            except _OF_TRACERS as error:
+                raise UsageError(f"{self._name} {_KEEPS_STATE} {one_line(error)}") from None
+        watch.kernel, watch.largest = XLA, max(watch.largest, ready.largest)
+        watch.casts = narrowest(watch.casts, ready.casts)
+        watch.constants = narrowest(watch.constants, ready.constants)
+        watch.formats |= ready.formats
+        watch.closes_over |= ready.closes_over
+        return list(map(from_numpy, results))
+
+    def _traced(self, wide: bool, tensors: Sequence[Tensor]) -> tuple[ClosedJaxpr, Format]:
+        """Code that insists on float32 is traced in that. So is noise, which x64 would change."""
+
+        def traced() -> ClosedJaxpr:
+            kinds = [jax.ShapeDtypeStruct(tuple(own.shape), _dtype_of(own)) for own in tensors]
+            return jax.make_jaxpr(lambda *own: self._function(*own))(*kinds)
+
+        def in_some_format() -> tuple[ClosedJaxpr, Format]:
+            with _precision(tensors, wide), suppress(Exception) if wide else nullcontext():
+                if not (jaxprs.is_random(program := traced()) and wide):
+                    return program, _FLOAT64
+            with jax.enable_x64(False):
+                return traced(), _FLOAT32
+
+        found: tuple[ClosedJaxpr, Format] = self._once(("traced", wide), in_some_format)
+        return found
+
+    def _as_written(self, tensors: Sequence[Tensor]) -> _Ready:
+        if not self._is_traceable:
+            return _Ready(self._function)
+        program, traced_in = self._traced(False, tensors)
+        if len(program.eqns) > _UNROLLED:
+            return _described(self._function, program, traced_in)
+        run = jax.jit(jax.extend.core.jaxpr_as_fun(program), compiler_options=_AS_WRITTEN)
+        return _described(run, program, traced_in)
+
+    def _widened(self, rounding: jaxprs.Rounding, tensors: Sequence[Tensor]) -> _Ready:
+        if not self._is_traceable:
+            raise RuntimeError(_UNTRACEABLE)
+        program, traced_in = self._traced(True, tensors)
+        if hidden := jaxprs.hidden_operation(program):
+            raise RuntimeError(f"there is no telling in what its {hidden} computes")
+        run = jax.jit(partial(jaxprs.widened, program, rounding), compiler_options=_IN_HASTE)
+        ready = _described(run, program, traced_in)
+        if len(program.eqns) > _UNROLLED and ready.formats == {_FLOAT64}:
+            return _described(self._function, program, traced_in)
+        return ready
+
+    def native_step(self, tensors: Sequence[Tensor]) -> NativeStep:
+        if not self._is_traceable:
+            raise NotImplementedError(f"{_UNTRACEABLE}, or jit it")
+        with _precision(tensors):
+            arrays = list(map(_to_jax, tensors))
+
+        @cache
+        def compiled() -> Any:
+            with _precision(tensors):
+                return jax.jit(lambda *own: self._function(*own)).lower(*arrays).compile()
+
+        def call() -> object:
+            return jax.block_until_ready(compiled()(*arrays))
+
+        def memory() -> int:
+            sizes = compiled().memory_analysis()
+            return int(sizes.temp_size_in_bytes + sizes.output_size_in_bytes)
+
+        is_wide = any(own.dtype in ("float64", "complex128") for own in arrays)
+        return NativeStep(
+            jax.enable_x64(True)(call) if is_wide else call,
+            memory,
+            lambda: jaxprs.operator_counts(self._traced(False, tensors)[0]),
+        )
+
+
+def _described(run: Flat, program: ClosedJaxpr, traced_in: Format) -> _Ready:
+    computed, constants = jaxprs.computed(program), jaxprs.constants(program)
+    formats = frozenset(filter(None, (jaxprs.format_of(own.dtype) for own in computed)))
+    rounded = filter(None, (jaxprs.format_of(own.dtype) for own in constants))
+    return _Ready(
+        run,
+        formats,
+        narrowest(_FLOAT64, *(own for own in formats if own.digits < traced_in.digits)),
+        narrowest(_FLOAT64, *rounded),
+        max((own.size for own in computed), default=0),
+        any(own.size > 1 for own in constants),
+    )
