@@ -5,7 +5,7 @@ from rnnbench.recurrences.built_in import FORMS
 PORTS = ("flax", "keras-jax", "keras-torch", "onnxruntime")  # the cells in other frameworks
 PORTED_FORMS = {"linear_scan": ("lax-scan", "associative-scan")}  # and the recurrences
 OF_FRAMEWORKS = (*PORTS, *(name for names in PORTED_FORMS.values() for name in names))
-XLA, ONNX_RUNTIME = "XLA", "ONNX Runtime"  # as the kernel of a result
+OTHER_KERNELS = XLA, ONNX_RUNTIME = "XLA", "ONNX Runtime"  # as the kernel of a result
 # These have a compile_time.
 COMPILING = (
     *("scripted", "compiled", "exported", "scan"),

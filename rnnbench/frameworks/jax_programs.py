@@ -144,8 +144,8 @@ class Program:
         rounding = watch.rounding if watch.wide else None
         make = partial(self._widened, rounding) if watch.wide else self._as_written
         with _precision(tensors, watch.wide), jax.default_device(_cpu()):
-            ready: _Ready = self._once(("ready", watch.wide, rounding), lambda: make(tensors))
             try:
+                ready: _Ready = self._once(("ready", watch.wide, rounding), lambda: make(tensors))
                 results = jax.device_get(ready.run(*map(_to_jax, tensors)))
             except _OF_TRACERS as error:
                 raise UsageError(f"{self._name} {_KEEPS_STATE} {one_line(error)}") from None
@@ -200,10 +200,11 @@ class Program:
         with _precision(tensors):
             arrays = list(map(_to_jax, tensors))
 
-        @cache
-        def compiled() -> Any:
+        def compile_it() -> Any:
             with _precision(tensors):
                 return jax.jit(lambda *own: self._function(*own)).lower(*arrays).compile()
+
+        compiled = cache(partial(self._once, "native", compile_it))
 
         def call() -> object:
             return jax.block_until_ready(compiled()(*arrays))

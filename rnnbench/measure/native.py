@@ -1,6 +1,6 @@
 """The step of code in another framework: its one call there, with no conversion around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -9,10 +9,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rnnbench.frameworks.foreign import NativeStep, Watch, watching
 from rnnbench.measure.operators import is_arithmetic
 
+_compiled: dict[Hashable, object] = {}  # so that a process compiles each step once
+
 
 def native_step(forward: Callable[[], object], training: bool) -> NativeStep:
     """`forward` is the call as torch makes it. It may rearrange tensors, which is not timed."""
-    with watching(Watch(only_shapes=True)) as watch, torch.enable_grad(), _Arithmetic() as around:
+    watch = Watch(only_shapes=True, compiled=_compiled)
+    with watching(watch), torch.enable_grad(), _Arithmetic() as around:
         forward()
     if len(watch.calls) != 1 or around.names:
         what = f"computes in torch too ({min(around.names)})" if around.names else "is not one call"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from rnnbench import hardware
 from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, METRICS, ROUND_METRICS, Metric, Series
-from rnnbench.cases.variant_names import XLA
+from rnnbench.cases.variant_names import OF_FRAMEWORKS, XLA
 from rnnbench.cases.workloads import fingerprint
 from rnnbench.measure import requests
 from rnnbench.measure.plan import REFERENCE, Plan, method_of
@@ -26,6 +26,7 @@ Key = tuple[str, Metric]  # a series and a metric
 Wanted = Mapping[str, Sequence[Metric]]  # by series
 
 _SWEEP_TIMEOUTS = 15  # a whole check may take so many times as long as one measurement
+_ROUNDS_AT_ONCE = 3  # fewer than a time needs, so that it still comes from several processes
 _NOT_TIMED = "it ran in Triton's interpreter, whose time and memory are not the kernel's"
 
 
@@ -128,6 +129,8 @@ class Bench(ExitStack):
             entry["metrics"].update({metric: {"verdict": entry["verdict"]} for metric in metrics})
         elif entry.get("kernel") == "triton-interpreter":
             self._fail(series, metrics, Failure("unsupported", _NOT_TIMED))
+        elif metrics and self._is_slow_to_start(series):
+            self._measure_in_one_process(series, metrics)
         else:
             self._time(series, [metric for metric in times if metric != FIRST_CALL])
             for cold in (metric for metric in metrics if metric in ("compile_time", FIRST_CALL)):
@@ -136,6 +139,25 @@ class Bench(ExitStack):
                 self._profile(series)
         if metrics:
             self.unsaved.add(series)
+
+    def _is_slow_to_start(self, series: str) -> bool:
+        """Each process has to import another framework, and to compile."""
+        is_xla = self.entries[series].get("kernel") == XLA
+        return is_xla or Series.parse(series).variant in OF_FRAMEWORKS
+
+    def _measure_in_one_process(self, series: str, metrics: list[Metric]) -> None:
+        """What is cold comes first, and then several rounds."""
+        try:
+            with self.kept(series):
+                self._time(series, [metric for metric in metrics if metric == "compile_time"])
+                for _ in range(_ROUNDS_AT_ONCE):
+                    times = (own for own in metrics if own in ROUND_METRICS and own != FIRST_CALL)
+                    self._time(series, [own for own in times if self._lacks(series, own)])
+                self._profile(series)
+        except FailedError as error:
+            lacking = [metric for metric in metrics if not self.known(series, metric)]
+            self._fail(series, lacking, self._noted(series, error.failure))
+        self._time(series, [metric for metric in metrics if metric == FIRST_CALL])
 
     def judge(self, series: str) -> Entry:
         if series in self.entries:

@@ -14,6 +14,11 @@ from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How, NoBackwardInEvaluationError
 from rnnbench.judge.verdict import passes
 
+_STATEFUL = (
+    " Its state survives calls, since a Keras layer has stateful=True. Switch that off for the "
+    "check, and pass the state as initial_state."
+)
+
 
 class _OneBackwardError(Exception):
     """The code refuses a second backward pass."""
@@ -44,22 +49,14 @@ def _broken(
     found, share = None, room * limit_for(precision) * 2 * precision.roundoff
     for when, results in changes:
         if names := differing(results, first.results, share):
-            reason = f"{', '.join(names[:6])} changed {when}.{_of_state(first)}"
+            reason = f"{', '.join(names[:6])} changed {when}."
+            reason += _STATEFUL if first.seen.stateful else ""
             found = Broken("nondeterministic", reason, tensor=names[0])
             if caller.budget is not None:
                 found = by_number(caller, relative_errors(results, first.results, names), found)
             if not passes(found):
                 break
     return found
-
-
-def _of_state(run: Run) -> str:
-    if not (names := run.seen.overwritten):
-        return ""
-    return (
-        f" Its state survives calls, in {', '.join(names[:2])}, as that of a stateful Keras layer "
-        "does. Check it with the state as an argument, or reset the state in each call."
-    )
 
 
 def _changes(

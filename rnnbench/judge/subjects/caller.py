@@ -10,6 +10,7 @@ import numpy as np
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import FORMATS, Format
+from rnnbench.cases.variant_names import OTHER_KERNELS
 from rnnbench.checks import Budget
 from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.discrepancy import Results, differing, finite, largest, or_zero
@@ -126,7 +127,7 @@ class Caller:
             run = self._run(inputs, replace(how, widened="both"))  # it may cast for some inputs
         if run.seen.kernel in (COMPILED, INTERPRETED):
             self.kernel = run.seen.kernel
-        if how.backward and not (self.library or how.wide):
+        if (how.backward or run.seen.kernel in OTHER_KERNELS) and not (self.library or how.wide):
             self.library = run.seen.kernel
         self.untuned |= run.seen.untuned
         self.closes_over |= run.seen.closes_over

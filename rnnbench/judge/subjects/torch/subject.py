@@ -142,7 +142,6 @@ class _Pass:
         calls = [inputs, *inputs.later]
         placed = [self._placed(piece, number) for number, piece in enumerate(calls)]
         buffers = borrow.buffer_copies(bound.modules)
-        writes = {name: weight._version for name, weight in bound.held.items()}
         replay(session.device, how.seed)
         untouched = random_mark(session.device)
         replay(session.device, how.seed)
@@ -154,7 +153,7 @@ class _Pass:
             self._outputs = self._derived(calls, placed)
         seen.drawn = random_mark(session.device) - untouched
         seen.updated, seen.statistics = borrow.updated_since(buffers)
-        seen.overwritten = tuple(n for n, own in bound.held.items() if own._version != writes[n])
+        seen.stateful = any(map(borrow.keras_states, bound.modules))
         seen.detached = frozenset(n for n, t in self._outputs.items() if not t.requires_grad)
         self._graph = list(islice(nodes(self._outputs.values()), _MOST_NODES))
         seen.kernel = kernel_of(self._graph)
