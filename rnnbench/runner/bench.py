@@ -85,11 +85,13 @@ class Bench(ExitStack):
     @contextmanager
     def kept(self, series: str) -> Iterator[Worker]:
         """Inside, one process serves all that is asked of the series, which is so built once."""
-        with self.worker(series) as self._kept[series]:
+        before = self._kept
+        with self.worker(series) as worker:
+            self._kept = before | {series: worker}
             try:
-                yield self._kept[series]
+                yield worker
             finally:
-                del self._kept[series]
+                self._kept = before
 
     @contextmanager
     def _process(self, series: str) -> Iterator[tuple[Worker, requests.Started]]:

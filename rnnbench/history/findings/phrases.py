@@ -34,6 +34,8 @@ _CAUSES = {
     "reduced-precision": "computes|computed with less precision than its dtype has",
     "narrow-accumulation": "sums|summed its gradients with too little precision",
     "missing-bias": "leaves|left a bias out",
+    "reversed-output": "returns|returned a backward direction in reverse order",
+    "step-mismatch": "gives|gave other results step by step",
     "within-budget": "differs|differed within its budget",
     "lossy-form": "loses|lost precision in rounding",
 }

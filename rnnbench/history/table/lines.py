@@ -26,7 +26,7 @@ _VAGUE = ("forward-mismatch", "backward-mismatch", "")
 _STORED_AS = {
     **dict.fromkeys(("skipped-dropout", "ignored-strides"), _VAGUE),
     **dict.fromkeys(("ignored-state", "row-leak", "future-leak", "padding-leak"), _VAGUE[:1]),
-    "missing-bias": _VAGUE[:1],
+    **dict.fromkeys(("missing-bias", "reversed-output"), _VAGUE[:1]),
     "ignored-cotangent": ("backward-mismatch", "missing-gradient"),
     "forward-mismatch": ("state-handoff",),
 }
@@ -52,7 +52,7 @@ class State(NamedTuple):
     @property
     def in_ids(self) -> "State":
         """As findings' ids have it. Acceptances store those, so a later name can't change them."""
-        is_later = self.cause in ("skipped-dropout", "missing-bias")
+        is_later = self.cause in ("skipped-dropout", "missing-bias", "reversed-output")
         return self._replace(cause=_VAGUE[0]) if is_later else self
 
     def may_be_stored_as(self, cause: str) -> bool:
