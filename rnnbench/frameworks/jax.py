@@ -1,15 +1,18 @@
 """`from_jax`."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
+from rnnbench.errors import UsageError
 from rnnbench.frameworks.foreign import Foreign, Watch, as_tensor, imported, to_numpy
+from rnnbench.frameworks.keras import STATEFUL, is_keras, require_built
 
 _KEPT = 200  # compiled programs, each for its own shapes
 
@@ -17,23 +20,46 @@ _KEPT = 200  # compiled programs, each for its own shapes
 def from_jax(function: Callable[..., Any], params: object = None) -> Foreign:
     """A JAX function as a torch module, called as `function(params, *inputs, **keywords)`.
 
-    Where `params` is None, it gets none. Their floating-point leaves are the module's parameters,
-    named by their paths. Inputs and outputs may be nested.
+    Where `params` is None, it gets none, and a module of nnx or Keras brings its own. Their
+    floating-point leaves are the parameters, named by their paths. Inputs and outputs may nest.
     """
     jax = imported("jax", "jax")
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"from_jax takes a function, such as model.apply; got {function!r}")
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    signature = _signature(function, params is not None)
+    if params is None:
+        function, params = _with_own_weights(function, jax.tree.leaves(function))
     paths, structure = jax.tree.flatten_with_path(params)
     leaves = [as_tensor(leaf) for _, leaf in paths]
-    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     held = [None if _is_weight(own) else leaf for own, (_, leaf) in zip(leaves, paths)]
     code = _Code(function, name, None if params is None else structure, held)
-    module = Foreign(name, _signature(function, params is not None), code.called)
+    module = Foreign(name, signature, code.called)
     for own, (path, _) in zip(leaves, paths):
         if isinstance(own, Tensor) and _is_weight(own):
             key = jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
             module._parameters[key or "params"] = nn.Parameter(own.detach().clone())
     return module
+
+
+def _with_own_weights(
+    function: Callable[..., Any], leaves: Sequence[object]
+) -> tuple[Callable[..., Any], object]:
+    """A module that holds its weights, as in nnx or Keras, as a function and its params."""
+    if any(_is_weight(as_tensor(leaf)) for leaf in leaves):
+        return lambda module, *inputs, **keywords: module(*inputs, **keywords), function
+    if not is_keras(layer := cast(Any, function)):
+        return function, None
+    require_built(layer)
+    if any(getattr(own, "stateful", False) for own in layer._flatten_layers()):
+        raise UsageError(f"{layer.name} can't be checked. {STATEFUL}")
+    fixed = [variable.value for variable in layer.non_trainable_variables]
+    paths = [variable.path for variable in layer.trainable_variables]
+
+    def call(weights: Mapping[str, object], *inputs: object, **keywords: object) -> object:
+        return layer.stateless_call([weights[own] for own in paths], fixed, *inputs, **keywords)[0]
+
+    return call, dict(zip(paths, layer.trainable_variables))
 
 
 def _is_weight(leaf: object) -> bool:
@@ -98,8 +124,21 @@ class _Call:
         )
         inputs, keywords = jax.tree.unflatten(self._nest, leaves)
         params = [] if code.structure is None else [jax.tree.unflatten(code.structure, weights)]
-        results, self.returned = jax.tree.flatten(code.function(*params, *inputs, **keywords))
+        returned = _in_own_order(code.function(*params, *inputs, **keywords))
+        results, self.returned = jax.tree.flatten(returned)
         return list(map(jax.numpy.asarray, results))
+
+
+def _in_own_order(value: object) -> object:
+    """JAX sorts the keys of a plain dict, and outputs may pair up by their order."""
+    import jax
+
+    def kept(own: object) -> object:
+        if type(own) is not dict:
+            return own
+        return OrderedDict((key, _in_own_order(inner)) for key, inner in own.items())
+
+    return jax.tree.map(kept, value, is_leaf=lambda own: type(own) is dict)
 
 
 def _as_numbers(leaf: object) -> object:

@@ -20,7 +20,7 @@ from rnnbench.frameworks.foreign import NativeStep, Watch, from_numpy, to_numpy
 
 Flat = Callable[..., Sequence[Any]]
 
-_FLOAT32, _FLOAT64 = FORMATS["float32"], FORMATS["float64"]
+_FLOAT64 = FORMATS["float64"]
 _UNROLLED = 400  # equations. Beyond that, compiling takes longer than running them one by one.
 # A cast to 16 bits and back is to lose its digits here, as it may on any other device.
 _AS_WRITTEN = {"xla_allow_excess_precision": False}
@@ -135,7 +135,7 @@ class Program:
         if not self._is_traceable:
             return list(map(torch.zeros_like, self.run(watch, tensors)))
         blanks = []
-        for kind in self._traced(watch.wide, tensors)[0].out_avals:
+        for kind in self._traced(watch.wide, tensors).out_avals:
             dtype = jaxprs.wide_dtype(kind.dtype) if watch.wide else kind.dtype
             blanks.append(torch.zeros(kind.shape, dtype=getattr(torch, dtype.name)))
         return blanks
@@ -156,42 +156,42 @@ class Program:
         watch.closes_over |= ready.closes_over
         return list(map(from_numpy, results))
 
-    def _traced(self, wide: bool, tensors: Sequence[Tensor]) -> tuple[ClosedJaxpr, Format]:
+    def _traced(self, wide: bool, tensors: Sequence[Tensor]) -> ClosedJaxpr:
         """Code that insists on float32 is traced in that. So is noise, which x64 would change."""
 
         def traced() -> ClosedJaxpr:
             kinds = [jax.ShapeDtypeStruct(tuple(own.shape), _dtype_of(own)) for own in tensors]
             return jax.make_jaxpr(lambda *own: self._function(*own))(*kinds)
 
-        def in_some_format() -> tuple[ClosedJaxpr, Format]:
+        def in_some_format() -> ClosedJaxpr:
             with _precision(tensors, wide), suppress(Exception) if wide else nullcontext():
                 if not (jaxprs.is_random(program := traced()) and wide):
-                    return program, _FLOAT64
+                    return program
             with jax.enable_x64(False):
-                return traced(), _FLOAT32
+                return traced()
 
-        found: tuple[ClosedJaxpr, Format] = self._once(("traced", wide), in_some_format)
+        found: ClosedJaxpr = self._once(("traced", wide), in_some_format)
         return found
 
     def _as_written(self, tensors: Sequence[Tensor]) -> _Ready:
         if not self._is_traceable:
             return _Ready(self._function)
-        program, traced_in = self._traced(False, tensors)
+        program = self._traced(False, tensors)
         if len(program.eqns) > _UNROLLED:
-            return _described(self._function, program, traced_in)
+            return _described(self._function, program)
         run = jax.jit(jax.extend.core.jaxpr_as_fun(program), compiler_options=_AS_WRITTEN)
-        return _described(run, program, traced_in)
+        return _described(run, program)
 
     def _widened(self, rounding: jaxprs.Rounding, tensors: Sequence[Tensor]) -> _Ready:
         if not self._is_traceable:
             raise RuntimeError(_UNTRACEABLE)
-        program, traced_in = self._traced(True, tensors)
+        program = self._traced(True, tensors)
         if hidden := jaxprs.hidden_operation(program):
             raise RuntimeError(f"there is no telling in what its {hidden} computes")
         run = jax.jit(partial(jaxprs.widened, program, rounding), compiler_options=_IN_HASTE)
-        ready = _described(run, program, traced_in)
+        ready = _described(run, program)
         if len(program.eqns) > _UNROLLED and ready.formats == {_FLOAT64}:
-            return _described(self._function, program, traced_in)
+            return _described(self._function, program)
         return ready
 
     def native_step(self, tensors: Sequence[Tensor]) -> NativeStep:
@@ -217,18 +217,18 @@ class Program:
         return NativeStep(
             jax.enable_x64(True)(call) if is_wide else call,
             memory,
-            lambda: jaxprs.operator_counts(self._traced(False, tensors)[0]),
+            lambda: jaxprs.operator_counts(self._traced(False, tensors)),
         )
 
 
-def _described(run: Flat, program: ClosedJaxpr, traced_in: Format) -> _Ready:
+def _described(run: Flat, program: ClosedJaxpr) -> _Ready:
     computed, constants = jaxprs.computed(program), jaxprs.constants(program)
     formats = frozenset(filter(None, (jaxprs.format_of(own.dtype) for own in computed)))
     rounded = filter(None, (jaxprs.format_of(own.dtype) for own in constants))
     return _Ready(
         run,
         formats,
-        narrowest(_FLOAT64, *(own for own in formats if own.digits < traced_in.digits)),
+        narrowest(_FLOAT64, *formats),
         narrowest(_FLOAT64, *rounded),
         max((own.size for own in computed), default=0),
         any(own.size > 1 for own in constants),

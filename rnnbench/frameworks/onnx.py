@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ Feed = dict[str, np.ndarray]
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _DTYPES = {"float": "float32", "double": "float64"}  # the others have numpy's names
-_QUANTISED = re.compile(rb"QuantizeL(inear|STM)|MatMulInteger|MatMulNBits|QLinear")  # operators
+_QUANTISED = re.compile(r"(?i)quantize|^QLinear|Integer|NBits")  # in the name of an operator
 _OPEN_AXES = "Export it with dynamic_axes for the length and the batch"
 
 
@@ -42,7 +42,7 @@ def from_onnx(model: object) -> Foreign:
 
     Tensors go to its inputs in their order, or by keyword. It returns its outputs in their order.
     """
-    runtime = imported("onnxruntime", "onnxruntime")
+    runtime = imported("onnxruntime", "onnx", "onnxruntime")
     if isinstance(model, runtime.InferenceSession):
         code = _Code(model._model_path or model._model_bytes, model)
     elif isinstance(model, (str, os.PathLike, bytes)):
@@ -77,10 +77,17 @@ class _Code:
 
     @property
     def coarse(self) -> str:
-        source = self._source
-        is_gone = isinstance(source, str) and not os.path.exists(source)  # a session outlives it
-        text = b"" if is_gone else Path(source).read_bytes() if isinstance(source, str) else source
-        return "int8" if _QUANTISED.search(text) else self._format.name * self._format.narrow
+        """By its operators, since its inputs and outputs may be float32 all the same."""
+        onnx, source = imported("onnx", "onnx", "onnxruntime"), self._source
+        model = onnx.load_from_string(
+            source if isinstance(source, bytes) else Path(source).read_bytes()
+        )
+        nodes = list(_nodes(model.graph))
+        if any(_QUANTISED.search(node.op_type) for node in nodes):
+            return "int8"
+        casts = {own.i for node in nodes for own in node.attribute if own.name == "to"}
+        kinds = casts | {own.data_type for own in model.graph.initializer}
+        return "float16" if onnx.TensorProto.FLOAT16 in kinds or self._format.narrow else ""
 
     @property
     def signature(self) -> inspect.Signature | None:
@@ -98,7 +105,7 @@ class _Code:
 
     def _opened(self, device: str, profile: str = "") -> Any:
         """On as many threads as torch has."""
-        runtime = imported("onnxruntime", "onnxruntime")
+        runtime = imported("onnxruntime", "onnx", "onnxruntime")
         options, providers = runtime.SessionOptions(), [_PROVIDERS.get(device)]
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
         options.enable_profiling, options.profile_file_prefix = bool(profile), profile
@@ -223,6 +230,12 @@ class _Code:
             return Counter(f"onnx::{own['args']['op_name']}" for own in kernels)
 
         return NativeStep(lambda: session().run(None, feed), memory, operators)
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        yield from (inner for own in node.attribute for inner in _nodes(own.g))
 
 
 def _dtype(argument: Any) -> str:

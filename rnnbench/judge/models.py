@@ -54,6 +54,8 @@ def check_model(
     projection of every floating-point output.
     """
     given = _arguments(model, inputs, kwargs, [model])
+    if callable(model) and not FunctionCode(model).has_gradients:
+        raise UsageError("an ONNX model has no gradients to check; hold it against a reference")
     return report_of(*judge_model(model, given, loss, Scope.of(skip, also)))
 
 
@@ -61,11 +63,11 @@ def judge_model(
     model: Function, given: Arguments, loss: Loss | None, scope: Scope
 ) -> tuple[Judgement, About]:
     code = code_of(model, given, loss)
-    if not code.has_gradients and checks.GRADIENTS not in scope.skip:
-        raise UsageError("an ONNX model has no gradients to check; hold it against a reference")
     # Inputs are often targets or masks, so they count where asked for or where alone.
     only_asked = any(p.requires_grad for p in code.parameters.values())
-    if not (only_asked or any(map(is_inexact, named_tensors(given.values).values()))):
+    if code.has_gradients and not (
+        only_asked or any(map(is_inexact, named_tensors(given.values).values()))
+    ):
         raise UsageError("no parameter or input needs a gradient, so there is none to check")
     pair = Pair(code, None, _device(code, given), None)
     judgement = judged(
@@ -93,7 +95,7 @@ def compare_models(
     given = _arguments(candidate, inputs, kwargs, [reference, candidate])
     ours, theirs = code_of(reference, given, loss), _callable_code(candidate, given, loss)
     modules = all(isinstance(own, nn.Module) for own in (reference, candidate))
-    modules &= not (ours.foreign or theirs.foreign)
+    modules &= not (ours.is_port or theirs.is_port)
     pair = _pair_of(ours, theirs, given, scope, modules)
     given = moved(theirs, given, pair.device, _cast_for(theirs, given))
 
@@ -116,7 +118,7 @@ def _arguments(
 ) -> Arguments:
     """Where either side is in another framework, its arrays stand for tensors."""
     given = arguments_for(model, inputs, kwargs or {})
-    if not any(FunctionCode(own).foreign for own in sides if callable(own)):
+    if not any(FunctionCode(own).is_port for own in sides if callable(own)):
         return given
     return replace(given, values=with_tensors_for_arrays(given.values))
 
@@ -256,7 +258,9 @@ def _require_two(ours: FunctionCode, theirs: FunctionCode, identical: bool, modu
     places = {p.data_ptr() for p in ours.parameters.values() if p.numel()}
     shared = [name for name, p in theirs.parameters.items() if p.data_ptr() in places]
     if (shared and modules) or identical:
-        reason = f"Both models hold the same tensors, so nothing is compared: {', '.join(shared)}."
+        reason = (
+            f"Both are one model, so nothing is compared. They share {', '.join(shared) or 'all'}."
+        )
         raise UnclearError(reason, "shared-parameters")
 
 

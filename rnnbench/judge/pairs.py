@@ -58,7 +58,7 @@ class Pair:
         """A port is held to what both frameworks have: no noise, and its own weights' gradients."""
         if not self.code.has_gradients:
             how = replace(how, backward=False, inference=True)
-        if not (self.reference and (self.code.foreign or self.reference.foreign)):
+        if not (self.reference and (self.code.is_port or self.reference.is_port)):
             return how
         only_theirs = self.reference.parameters.keys() - self.code.parameters.keys()
         return replace(how, evaluating=True, frozen=how.frozen | only_theirs)

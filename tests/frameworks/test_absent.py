@@ -19,7 +19,7 @@ def absent(monkeypatch):
 def test_the_message_says_what_to_install(absent):
     with pytest.raises(ImportError, match="pip install jax"):
         rnnbench.from_jax(print)
-    with pytest.raises(ImportError, match="pip install onnxruntime"):
+    with pytest.raises(ImportError, match="pip install onnx onnxruntime"):
         rnnbench.from_onnx(b"")
     for variant in ("flax", "onnxruntime"):
         report = rnnbench.check(variant, CASE)

@@ -13,13 +13,20 @@ pytestmark = pytest.mark.frameworks
 
 BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL)
 STATEFUL = """
-import keras, rnnbench, torch
+import sys, keras, rnnbench, torch
 layer, x = keras.layers.GRU(4, stateful=True), torch.randn(3, 5, 2)
 layer.build(x.shape)
-is_module = keras.backend.backend() == "torch"
-report = rnnbench.check_model(layer if is_module else rnnbench.from_jax(layer), x)
-print(bool(report), report.reason)
-assert not is_module or not layer.states[0].value.any()
+try:
+    report = rnnbench.check_model(layer if sys.argv[1] == "torch" else rnnbench.from_jax(layer), x)
+    print(bool(report), report.reason)
+except ValueError as error:
+    print(False, error)
+assert not keras.ops.any(layer.states[0])
+try:
+    unbuilt = keras.layers.GRU(4)
+    rnnbench.check_model(unbuilt if sys.argv[1] == "torch" else rnnbench.from_jax(unbuilt), x)
+except ValueError as error:
+    print(error)
 """
 CELLS = """
 import sys, rnnbench
@@ -55,8 +62,9 @@ def test_the_manuals_examples_run(tmp_path, backend, chosen):
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_a_stateful_keras_layer_is_told_that_its_state_survives(backend):
-    said = run(sys.executable, "-c", STATEFUL, KERAS_BACKEND=backend).stdout
+    said = run(sys.executable, "-c", STATEFUL, backend, KERAS_BACKEND=backend).stdout
     assert said.startswith("False") and "state survives calls" in said and "kink" not in said
+    assert "not built yet" in said
 
 
 @pytest.mark.parametrize("variant", ["flax", "keras-jax", "keras-torch"])
@@ -90,7 +98,7 @@ def test_a_users_target_is_timed_with_compiling_apart_and_never_with_conversions
     rnnbench(
         "run", "--target=mine.py:mixed", *common, "--metric=train_time", cwd=tmp_path, status=3
     )
-    assert "computes in torch too" in " ".join(values(tmp_path)[0]["reason"].dropna())
+    assert "computes outside that framework too" in " ".join(values(tmp_path)[0]["reason"].dropna())
 
 
 def test_two_releases_are_run_and_compared(tmp_path):

@@ -267,3 +267,19 @@ def test_flax_is_right_whatever_it_leaves_in_the_padding_and_a_slip_is_named(
     case = Case("gru", **sizes, bidirectional=True, lengths=[4, 6, 2])
     report = check(from_jax(partial(flax_gru, library, **options)), case)
     assert (report.verdict, report.cause) == ("wrong" if cause else "ok", cause)
+
+
+def test_a_module_that_holds_its_weights_has_them_checked():
+    from flax import nnx
+
+    report = check_model(from_jax(nnx.Linear(4, 2, rngs=nnx.Rngs(0))), X)
+    assert report.verdict == "ok" and {"grad_kernel", "grad_bias"} <= report.tensors.keys()
+
+
+def test_a_dict_of_outputs_keeps_its_order():
+    in_jax = from_jax(lambda x: {"y": jnp.sin(x), "h": jnp.cos(x)})
+    assert compare_models(lambda x: (x.sin(), x.cos()), in_jax, X).verdict == "ok"
+
+
+def test_code_that_was_not_wrapped_is_told_of_from_jax():
+    assert "from_jax" in check(lax_scan, SHORT).reason

@@ -1,6 +1,7 @@
 """An ONNX model on either side of a check."""
 
 import copy
+from collections import OrderedDict
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from rnnbench import Case, Recurrence, check, check_model, compare_models, from_onnx, versions
+from rnnbench.measure.native import native_step
 
 runtime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -114,3 +116,17 @@ def test_its_own_operators_compute_each_cell(cell):
     options = {"bidirectional": True, "num_layers": 2, "lengths": [3, 5, 1], "batch_first": True}
     case = Case(cell, seq_len=5, batch=3, input_size=4, hidden_size=6, **options)
     assert check("onnxruntime", case).verdict == "ok"
+
+
+def test_a_layers_name_makes_no_model_coarse(export):
+    named = nn.Sequential(OrderedDict(QLinear=nn.Linear(3, 3), DynamicQuantizeLinear=nn.Tanh()))
+    assert not from_onnx(export(named, {}, ["x"], GIVEN[:1])).coarse
+
+
+def test_only_the_sessions_own_call_is_timed_and_never_a_part_of_the_work(export):
+    exported = from_onnx(export())
+    step = native_step(lambda: exported(GIVEN[0].contiguous(), GIVEN[1]), training=False)
+    assert step()[0].shape == (6, 2, 4) and step.operators()["onnx::LSTM"] == 1
+    for around in (torch.tanh, lambda x: x.numpy() * 2):
+        with pytest.raises(NotImplementedError, match="computes outside"):
+            native_step(lambda around=around: exported(around(GIVEN[0]), GIVEN[1]), training=False)

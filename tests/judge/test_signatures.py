@@ -1,6 +1,7 @@
 """Code that takes no state, and decodes with a step function of its own."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -78,3 +79,17 @@ def test_a_step_with_no_room_for_a_state_or_other_outputs_is_told_so():
         check(scan, replace(MAMBA, step=lambda x, delta, A, B, C, D: x))
     report = check(scan, replace(MAMBA, step=lambda x, state: (x, x, state)))
     assert report.verdict == "error" and "return output, state" in report.reason
+
+
+def scan_step(x, g, scale=None, state=None, cap=1.0):
+    state = x if state is None else g.exp().clamp(max=cap) * state + x
+    return state, state
+
+
+def test_a_step_is_tried_in_each_regime_and_one_that_is_not_tried_does_not_pass():
+    whole = form("linear_scan", "parallel-scan")
+    short = replace(built_in("linear_scan", 4, state=False), seq_lens=[1, 9], step=scan_step)
+    assert check(whole, short).verdict == "ok"
+    report = check(whole, replace(short, step=partial(scan_step, cap=0.9999)))
+    assert (report.cause, report.details["regime"]) == ("step-mismatch", "gates near 1")
+    assert check(whole, replace(short, seq_lens=[1])).verdict == "inconclusive"

@@ -187,8 +187,8 @@ CAUSES = (
     ),
     Known(
         "step-mismatch",
-        "Compare the step's equations with the whole's, and check that it returns or updates its "
-        "state.",
+        "Compare the step's equations with the whole's. It has to return (output, state), unless "
+        "it changes its state in place.",
     ),
     Known(
         "relu-at-zero",

@@ -14,11 +14,6 @@ from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How, NoBackwardInEvaluationError
 from rnnbench.judge.verdict import passes
 
-_STATEFUL = (
-    " Its state survives calls, since a Keras layer has stateful=True. Switch that off for the "
-    "check, and pass the state as initial_state."
-)
-
 
 class _OneBackwardError(Exception):
     """The code refuses a second backward pass."""
@@ -49,8 +44,7 @@ def _broken(
     found, share = None, room * limit_for(precision) * 2 * precision.roundoff
     for when, results in changes:
         if names := differing(results, first.results, share):
-            reason = f"{', '.join(names[:6])} changed {when}."
-            reason += _STATEFUL if first.seen.stateful else ""
+            reason = f"{', '.join(names[:6])} changed {when}. {first.seen.why_calls_differ}".strip()
             found = Broken("nondeterministic", reason, tensor=names[0])
             if caller.budget is not None:
                 found = by_number(caller, relative_errors(results, first.results, names), found)

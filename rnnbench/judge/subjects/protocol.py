@@ -93,7 +93,7 @@ class Seen:
     training: bool | None = None  # None where it has no such modes
     drawn: int = 0  # differs with what was drawn from the random sources; 0 for nothing
     updated: frozenset[str] = frozenset()  # the parts whose registered buffers changed
-    stateful: bool = False  # it has a Keras layer that keeps its state from call to call
+    why_calls_differ: str = ""  # where its framework says so
     statistics: bool = False  # one of those holds more than a count
     unjudged: tuple[str, ...] = ()  # the outputs that hold whole numbers
     closes_over: bool = False  # a tensor that is neither an input nor a weight needs a gradient

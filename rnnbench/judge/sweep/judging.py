@@ -142,7 +142,8 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
     if caller.closes_over and sweep.how.backward:
         yield gap(
             NotTried(
-                "tensors that it closes over", "pass them as inputs to have their gradients checked"
+                "tensors that it closes over",
+                "pass them as inputs, or as from_jax's params, to have their gradients checked",
             )
         )
     if caller.untuned:
@@ -159,6 +160,8 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
 def _promised(sweep: Sweep, records: list[Record]) -> set[str]:
     """What the caller declared, and no exact answer has tried in passing."""
     names = {*sweep.scope.also, *[checks.GRADIENTS] * sweep.how.backward}
+    if sweep.stepped and (sweep.sizes == "any" or sweep.usual.seq_len > 1):
+        names.add(checks.STEP)
     if sweep.parts and not sweep.spared:
         draws, alone = sweep.parts.draws, sweep.judged.is_alone
         has_state = bool(sweep.inputs(sweep.usual).state_names) or bool(

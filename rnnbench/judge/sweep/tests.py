@@ -84,7 +84,8 @@ def by_law(law: Cause, sweep: Sweep, trial: Trial, _: Inputs) -> list[Outcome]:
 
 def step_by_step(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
     assert sweep.stepped and sweep.parts
-    return [steps.step_by_step(sweep.judged, sweep.stepped(), sweep.parts, inputs, trial.how)]
+    judged = sweep.judged_in(trial.size.regime)
+    return [steps.step_by_step(judged, sweep.stepped(), sweep.parts, inputs, trial.how)]
 
 
 def starts_from_state(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:

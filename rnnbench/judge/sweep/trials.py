@@ -90,11 +90,12 @@ def _of_usual_size(sweep: Sweep, size: Size) -> Iterator[Trial]:
 
 
 def _step_by_step(sweep: Sweep, size: Size) -> Iterator[Trial]:
-    if sweep.stepped:
+    """One step alone would never show what it does to its state."""
+    if sweep.stepped and size.seq_len > 1 and checks.STEP not in sweep.scope.skip:
         how, label = replace(sweep.how, backward=False, inference=True), f"length {size.seq_len}"
-        yield Trial(
-            checks.STEP, label, tests.step_by_step, size._replace(ragged=False), how, "usual"
-        )
+        demand: Demand = "regime" if size.regime else "usual"
+        size = size._replace(ragged=False)
+        yield Trial(size.regime or checks.STEP, label, tests.step_by_step, size, how, demand)
 
 
 def _in_own_mode(sweep: Sweep, size: Size) -> Iterator[Trial]:
@@ -169,6 +170,7 @@ def _over_sizes(sweep: Sweep, draws: Draws) -> Iterator[Trial | NotTried]:
         for length in sorted({nearest(listed, 1), longer}):
             trial = _plain(sweep, size_at(length, sweep.ragged)._replace(regime=regime))
             yield replace(trial, kind=regime, demand="regime")
+        yield from _step_by_step(sweep, trial.size)
 
 
 def _other_shapes(sweep: Sweep, draws: Draws) -> Iterator[Trial]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from rnnbench.judge.subjects.torch.nests import tensors_within
+from rnnbench.frameworks.keras import kept_states
 from rnnbench.judge.subjects.torch.tensors import converted
 
 Buffers = dict[tuple[nn.Module, str, str], Tensor | None]  # by part, its path, and their name
@@ -29,7 +29,7 @@ def borrowed(
     """
     parts = list(module.modules())
     attributes = [(part, part.training, dict(vars(part))) for part in parts]
-    sources = {id(p): p for p in [*module.parameters(), *module.buffers(), *keras_states(module)]}
+    sources = {id(p): p for p in [*module.parameters(), *module.buffers(), *kept_states(module)]}
     saved = [(t, t.data, t.grad, t.requires_grad) for t in sources.values() if t.is_leaf]
     given = {id(p): values[n] for n, p in module.named_parameters() if values and n in values}
 
@@ -67,12 +67,6 @@ def borrowed(
             vars(part).clear()
             vars(part).update(before)
             part.training = training  # a scripted module keeps it outside its __dict__
-
-
-def keras_states(module: nn.Module) -> list[Tensor]:
-    """Those of its stateful layers, which torch doesn't know of."""
-    layers = (part for part in module.modules() if vars(part).get("stateful") is True)
-    return tensors_within([vars(layer).get("states") for layer in layers])
 
 
 def buffer_copies(modules: Iterable[nn.Module]) -> Buffers:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
 from rnnbench.checks import BadArgumentError
+from rnnbench.frameworks import keras
 from rnnbench.frameworks.foreign import Foreign
 from rnnbench.judge.subjects.inputs import LOSS, Arguments, Inputs
 from rnnbench.judge.subjects.protocol import How
@@ -88,11 +89,18 @@ class FunctionCode:
         return [part for part in self.module.modules() if isinstance(part, Foreign)]
 
     @property
+    def is_port(self) -> bool:
+        """Whether another framework lays out its weights."""
+        return bool(self.foreign or keras.layers_in(self.module))
+
+    @property
     def has_gradients(self) -> bool:
         return all(part.has_gradients for part in self.foreign)
 
     @functools.cached_property
     def parameters(self) -> dict[str, Tensor]:
+        for layer in keras.layers_in(self.module):
+            keras.require_built(layer)
         own = dict(self.module.named_parameters())
         if lazy := [name for name, p in own.items() if nn.parameter.is_lazy(p)]:
             raise BadArgumentError(

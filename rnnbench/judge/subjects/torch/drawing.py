@@ -61,7 +61,7 @@ class Drawing:
         """Where either side is in another framework, its arrays stand for tensors."""
         reference = self.recurrence.reference
         return bool(
-            self.code.foreign or (reference is not None and FunctionCode(reference).foreign)
+            self.code.is_port or (reference is not None and FunctionCode(reference).is_port)
         )
 
     @property

@@ -44,7 +44,15 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
         return Raised(reason, absent=True)
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
         return Raised(" ".join(str(error).split())[:300] or one_line(error), absent=True)
-    return Raised(one_line(error) + _place(error))
+    return Raised(one_line(error) + _place(error) + _of_bare_jax(error))
+
+
+def _of_bare_jax(error: BaseException) -> str:
+    files = [Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)]
+    is_bare = any("jax" in own for own in files) and not any(
+        "frameworks" in own[-2:] for own in files
+    )
+    return ". JAX code has to go through rnnbench.from_jax" if is_bare else ""
 
 
 def _without_triton(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from rnnbench.judge.subjects.protocol import Seen
 from rnnbench.judge.subjects.torch.nests import Function
 from rnnbench.judge.subjects.torch.operators import Args, Kwargs, clamp_bound
 
-_LEAVING_TORCH = ("numpy", "data_ptr", "__array__", "__dlpack__", "untyped_storage")
+LEAVING_TORCH = ("numpy", "data_ptr", "__array__", "__dlpack__", "untyped_storage")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _PLAIN_DROPOUT = ("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout")
 _RANDOM = ("dropout", "rand", "normal", "uniform", "bernoulli", "exponential", "gumbel", "rrelu")
@@ -53,7 +53,7 @@ class WatchedFunctions(FunctionMode):
 
     def call(self, func: Function, name: str, args: Args, kwargs: Kwargs) -> object:
         seen = self._seen
-        if name in _LEAVING_TORCH:
+        if name in LEAVING_TORCH:
             seen.leaves_framework |= args[0].is_floating_point()
         if narrow := versions.autocast_dtype(self._device):
             seen.autocast = format_of(narrow)

@@ -22,7 +22,7 @@ def paired(reference: FunctionCode, code: FunctionCode, every: bool) -> Function
     The reference then computes with the other's numbers, which may have been rounded further.
     """
     ours, theirs = reference.parameters, code.parameters
-    if reference.foreign or code.foreign:
+    if reference.is_port or code.is_port:
         return _with_aliases(reference, _across_frameworks(ours, theirs))
     names = {id(parameter): name for name, parameter in theirs.items()}
     aliases = {name: names[id(p)] for name, p in ours.items() if id(p) in names}

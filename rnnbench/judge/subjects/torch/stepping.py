@@ -1,5 +1,6 @@
 """A recurrence's step function, looped over a whole sequence."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnbench.checks import BadArgumentError
+from rnnbench.errors import UsageError, one_line
 from rnnbench.judge.subjects.draws import Axes
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import WrongReturnError
@@ -23,6 +25,12 @@ from rnnbench.judge.subjects.torch.nests import (
     parameters_of,
 )
 from rnnbench.recurrences.recurrence import Recurrence
+
+_NO_FIRST_STATE = (
+    "step raised on a state of None, and no final state is returned that would show its shape; "
+    "let it start from None."
+)
+_OF_STATE = re.compile(r"state|cache|carry|hidden|^h")
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,11 @@ def _looped(stepping: Stepping, _: nn.Module, *args: Any, **keywords: Any) -> di
         now = mapped(taken, at_time)
         try:
             returned = now.with_state(state).passed_to(step)
-        except Exception:  # a step need not take None
-            if time or state is not None or (state := stepping.zero_state(given)) is None:
+        except Exception as error:  # a step need not take None
+            if time or state is not None:
                 raise
+            if (state := stepping.zero_state(given)) is None:
+                raise UsageError(f"{_NO_FIRST_STATE} {one_line(error)}") from None
             returned = now.with_state(state).passed_to(step)
         if isinstance(returned, (tuple, list)) and len(returned) > 1:
             *returned, state = returned
@@ -101,10 +111,10 @@ def _for_step(step: Function, given: Arguments, state: str | None) -> Arguments:
         own.name for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
     ]
     free = [name for name in known[given.positional :] if name == state or name not in names]
+    required = {own.name for own in parameters if own.default is own.empty}
+    free.sort(key=lambda own: (own != state, own not in required, not _OF_STATE.search(own)))
     takes_any = len(known) < len(parameters) or not parameters
-    if not (
-        keyword := state if state in free or (takes_any and not free) else next(iter(free), None)
-    ):
+    if not (keyword := next(iter(free), state if takes_any else None)):
         raise BadArgumentError(
             f"step takes {', '.join(known)}, and none of them is left for its state; write "
             "step(*one step's inputs, state) -> (output, state)"

@@ -14,7 +14,7 @@ from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import narrowest
 from rnnbench.cases.gradient import Gradient
 from rnnbench.cases.series import DTYPES
-from rnnbench.frameworks import foreign
+from rnnbench.frameworks import foreign, keras
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.subjects.inputs import Inputs, piece_name
 from rnnbench.judge.subjects.protocol import (
@@ -153,7 +153,8 @@ class _Pass:
             self._outputs = self._derived(calls, placed)
         seen.drawn = random_mark(session.device) - untouched
         seen.updated, seen.statistics = borrow.updated_since(buffers)
-        seen.stateful = any(map(borrow.keras_states, bound.modules))
+        if any(map(keras.kept_states, bound.modules)):
+            seen.why_calls_differ = keras.STATEFUL
         seen.detached = frozenset(n for n, t in self._outputs.items() if not t.requires_grad)
         self._graph = list(islice(nodes(self._outputs.values()), _MOST_NODES))
         seen.kernel = kernel_of(self._graph)
