@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -49,6 +50,7 @@ class Watch:
 
     wide: bool = False  # in float64, whatever the code asks for
     rounding: tuple[Format, int] | None = None  # as in this format, on the grid of this seed
+    hasty: bool = False  # it is one shape of many, and not worth optimising for
     only_shapes: bool = False  # the results may be zeros
     compiled: dict[Hashable, Any] = field(default_factory=dict)  # kept from pass to pass
     kernel: str = ""
@@ -71,6 +73,23 @@ def watching(watch: Watch) -> Iterator[Watch]:
         yield watch
     finally:
         _watch.reset(token)
+
+
+_elsewhere = [0.0]  # seconds
+
+
+@contextmanager
+def counting_other_threads() -> Iterator[None]:
+    start = time.process_time() - time.thread_time()
+    try:
+        yield
+    finally:
+        _elsewhere[0] += time.process_time() - time.thread_time() - start
+
+
+def seconds_computed() -> float:
+    """By this thread, and by those that another framework has had compile and compute for it."""
+    return time.thread_time() + _elsewhere[0]
 
 
 class Foreign(nn.Module):

@@ -16,15 +16,26 @@ from rnnbench.cases.formats import FORMATS, Format, narrowest
 from rnnbench.cases.variant_names import XLA
 from rnnbench.errors import UsageError, one_line
 from rnnbench.frameworks import jaxprs
-from rnnbench.frameworks.foreign import NativeStep, Watch, from_numpy, to_numpy
+from rnnbench.frameworks.foreign import (
+    NativeStep,
+    Watch,
+    counting_other_threads,
+    from_numpy,
+    to_numpy,
+)
 
 Flat = Callable[..., Sequence[Any]]
 
 _FLOAT64 = FORMATS["float64"]
-_UNROLLED = 400  # equations. Beyond that, compiling takes longer than running them one by one.
+_UNROLLED = 1000  # equations. Beyond that, compiling takes longer than running them one by one.
 # A cast to 16 bits and back is to lose its digits here, as it may on any other device.
 _AS_WRITTEN = {"xla_allow_excess_precision": False}
-_IN_HASTE = {"xla_backend_optimization_level": 0}
+# These compile about ten times as fast.
+_IN_HASTE = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 _OF_TRACERS = jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError
 _KEEPS_STATE = (
     "met an array of another call. If its state survives calls, as a stateful Keras layer's does, "
@@ -37,6 +48,17 @@ def _precision(tensors: Sequence[Tensor], wide: bool = False) -> AbstractContext
     """Without x64, JAX makes float32 of float64 without a word."""
     is_wide = wide or any(own.dtype in (torch.float64, torch.complex128) for own in tensors)
     return jax.enable_x64(True) if is_wide else nullcontext()
+
+
+@cache
+def _in_haste() -> dict[str, object]:
+    """Those of the options that this XLA has."""
+    known: dict[str, object] = {}
+    for name, value in _IN_HASTE.items():
+        with suppress(RuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value})()
+            known[name] = value
+    return known
 
 
 def _cpu() -> Any:
@@ -72,6 +94,7 @@ class Program:
 
     def __init__(self, function: Flat, name: str, is_traceable: bool = True) -> None:
         self._function, self._name, self._is_traceable = function, name, is_traceable
+        self._is_optimised = False  # once it has been, that serves hasty calls too
         self._known: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -142,10 +165,12 @@ class Program:
 
     def run(self, watch: Watch, tensors: Sequence[Tensor]) -> list[Tensor]:
         rounding = watch.rounding if watch.wide else None
+        self._is_optimised |= not (watch.hasty or watch.wide)
         make = partial(self._widened, rounding) if watch.wide else self._as_written
-        with _precision(tensors, watch.wide), jax.default_device(_cpu()):
+        key = ("wide", rounding) if watch.wide else ("as written", self._is_optimised)
+        with _precision(tensors, watch.wide), jax.default_device(_cpu()), counting_other_threads():
             try:
-                ready: _Ready = self._once(("ready", watch.wide, rounding), lambda: make(tensors))
+                ready: _Ready = self._once(key, lambda: make(tensors))
                 results = jax.device_get(ready.run(*map(_to_jax, tensors)))
             except _OF_TRACERS as error:
                 raise UsageError(f"{self._name} {_KEEPS_STATE} {one_line(error)}") from None
@@ -179,7 +204,8 @@ class Program:
         program = self._traced(False, tensors)
         if len(program.eqns) > _UNROLLED:
             return _described(self._function, program)
-        run = jax.jit(jax.extend.core.jaxpr_as_fun(program), compiler_options=_AS_WRITTEN)
+        options = _AS_WRITTEN | ({} if self._is_optimised else _in_haste())
+        run = jax.jit(jax.extend.core.jaxpr_as_fun(program), compiler_options=options)
         return _described(run, program)
 
     def _widened(self, rounding: jaxprs.Rounding, tensors: Sequence[Tensor]) -> _Ready:
@@ -188,7 +214,7 @@ class Program:
         program = self._traced(True, tensors)
         if hidden := jaxprs.hidden_operation(program):
             raise RuntimeError(f"there is no telling in what its {hidden} computes")
-        run = jax.jit(partial(jaxprs.widened, program, rounding), compiler_options=_IN_HASTE)
+        run = jax.jit(partial(jaxprs.widened, program, rounding), compiler_options=_in_haste())
         ready = _described(run, program)
         if len(program.eqns) > _UNROLLED and ready.formats == {_FLOAT64}:
             return _described(self._function, program)

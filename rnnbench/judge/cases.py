@@ -110,7 +110,8 @@ def _sweep(
     any_width: bool | None = None,
 ) -> Sweep:
     """With `any_width` true or false, it picks the other sizes too."""
-    impl, subject = code.impl, TorchSubject(code, device, getattr(torch, dtype.name))
+    impl, picks_sizes = code.impl, any_width is not None
+    subject = TorchSubject(code, device, getattr(torch, dtype.name), hasty=picks_sizes)
     plain = replace(case, dropout=0.0) if case.has_random_dropout else case
     draws = case_draws(plain, dtype, str(device), bool(any_width))
     inputs = draws.draw(usual := size_of(case))
@@ -132,13 +133,13 @@ def _sweep(
         how,
         scope,
         usual,
-        "given" if any_width is None else "any",
+        "any" if picks_sizes else "given",
         _parts(draws),
         differences=checks.VALUES in scope.skip,
         own_mode=OwnMode(own, with_dropout) if case.has_random_dropout else None,
         gaps=[] if code.has_gradients else [NO_ONNX_GRADIENTS],
         spared=spared,
-        thorough=any_width is not None,
+        thorough=picks_sizes,
         torchs_own=code.is_torchs_own,
         ragged=usual.ragged,
     )

@@ -29,7 +29,7 @@ class Pair:
     device: torch.device
     dtype: torch.dtype | None
     reference_device: torch.device | None = None  # where it is another
-    hasty: bool = False  # see `Reference`
+    hasty: bool = False  # see `Reference` and `TorchSubject`
     # The reference keeps its own numbers, and the code gets only those that it has an alias for.
     apart: bool = False
     coarse: str = ""  # see `Caller`
@@ -73,7 +73,8 @@ class Pair:
     def judged(self, inputs: Inputs, how: How) -> Judged:
         """`inputs` are for the first calls, from which the code's traits are learnt."""
         wide = Wide(None, self.spared) if self.spared else None
-        caller = Caller(TorchSubject(self.code, self.device, self.dtype), inputs, how, wide)
+        subject = TorchSubject(self.code, self.device, self.dtype, hasty=self.hasty)
+        caller = Caller(subject, inputs, how, wide)
         caller.coarse, caller.values_alone = self.coarse, self.apart or how.inference
         first = caller.recall if self.spared else caller.run  # a spared one runs no more than once
         names = list(first(inputs, replace(how, backward=False)).outputs)

@@ -1,12 +1,12 @@
 """A check that is ready to run, and one trial of it."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal
 
 from rnnbench.checks import Scope
+from rnnbench.frameworks.foreign import seconds_computed
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.evidence import Demand, Evidence, NotTried, Outcome
 from rnnbench.judge.laws.parts import Parts
@@ -45,14 +45,14 @@ class Record:
 
 @dataclass
 class Clock:
-    """The time that this thread computes, which other work on the machine doesn't lengthen."""
+    """The time that the check computes, which other work on the machine doesn't lengthen."""
 
-    started: float = field(default_factory=time.thread_time)
+    started: float = field(default_factory=seconds_computed)
     by_length: dict[int, float] = field(default_factory=dict)  # of the plain trial
 
     @property
     def spent(self) -> float:
-        return time.thread_time() - self.started
+        return seconds_computed() - self.started
 
     def predicted(self, length: int) -> float:
         """From the two last lengths that are well apart. It may grow as their square."""

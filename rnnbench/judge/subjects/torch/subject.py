@@ -1,8 +1,9 @@
 """torch code behind the judge's protocol."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -68,6 +69,7 @@ class TorchSubject:
     device: torch.device
     dtype: torch.dtype | None = None  # to which the caller wants it cast
     relocates: bool = False  # its inputs were made for another device
+    hasty: bool = False  # it is run at many sizes, so only its main trial is compiled with care
     compiled: dict[Hashable, object] = field(default_factory=dict, compare=False)  # see `Watch`
 
     @contextmanager
@@ -87,8 +89,13 @@ class TorchSubject:
                 stack.enter_context(versions.tf32_forced(False))
             if "cudnn" in off:
                 stack.enter_context(without_cudnn())
-            relocates = self.relocates or on_host
-            yield _Session(bound, how, device, dtype, relocates, launches, self.compiled)
+            relocates, is_wide = (
+                self.relocates or on_host,
+                bool(how.wide) and dtype == torch.float64,
+            )
+            hasty = self.hasty and how.path.calls == 1
+            watch = partial(foreign.Watch, is_wide, how.rounding, hasty, compiled=self.compiled)
+            yield _Session(bound, how, device, dtype, relocates, launches, watch)
 
 
 def _needs_modes(how: How) -> bool:
@@ -105,7 +112,7 @@ class _Session:
     dtype: torch.dtype | None
     relocates: bool
     launches: Launches
-    compiled: dict[Hashable, object]
+    new_watch: Callable[[], foreign.Watch]
 
     def forward(self, inputs: Inputs) -> "_Pass":
         return _Pass(self, inputs)
@@ -137,8 +144,7 @@ class _Pass:
             self._watched = {name: (w, w.detach().clone()) for name, w in bound.held.items()}
         self._widening = _widening(how, seen)
         self._operator_modes = _operator_modes(how, seen)
-        is_wide = bool(how.wide) and session.dtype == torch.float64
-        self._watch = foreign.Watch(is_wide, how.rounding, compiled=session.compiled)
+        self._watch = session.new_watch()
         calls = [inputs, *inputs.later]
         placed = [self._placed(piece, number) for number, piece in enumerate(calls)]
         buffers = borrow.buffer_copies(bound.modules)
