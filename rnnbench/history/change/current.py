@@ -45,6 +45,11 @@ class Current:
         lines = split_lines(self._rows, np.ones(len(self._rows), bool), TRACK + SERIES)
         return np.array([line[-1] for line in lines], int)
 
+    def goes_by(self, newest: int, mended: int) -> bool:
+        """Whether a line that has not run since a row of another machine recovered goes by that."""
+        position = self._rows["position"].array
+        return bool(position[mended] > position[newest])
+
     def passes_later(self, row: int) -> int | None:
         """A row of a later run that measured other metrics of its series, and found it right."""
         last, position = self._last_runs[self._series[row]], self._rows["position"].array

@@ -121,7 +121,7 @@ def _finding(history: History, cause: Sequence[Part]) -> Finding:
 
 def _mended_elsewhere(history: History, cause: Sequence[Part]) -> list[Part]:
     """A machine that has not run since goes by another that had the same change, and recovered."""
-    position, events = history.rows["position"].array, [o for part in cause for o in part.members]
+    events = [one for part in cause for one in part.members]
     ends = {
         (one.label, one.metric): one.event
         for one in events
@@ -130,7 +130,9 @@ def _mended_elsewhere(history: History, cause: Sequence[Part]) -> list[Part]:
 
     def mended(one: Located) -> Located:
         other = ends.get((one.label, one.metric))
-        if one.event.recovered or not other or position[other.end] <= position[one.event.newest]:
+        if one.event.recovered or not other or other.end is None:
+            return one
+        if not history.current.goes_by(one.event.newest, other.end):
             return one
         return replace(one, event=replace(one.event, end=other.end, then=other.then))
 
