@@ -1,6 +1,6 @@
 """The frameworks suite's times beside a plain script in each framework, and a check's CPU time.
 
-python -m scripts.frameworks [times] [check]
+python -m scripts.frameworks [times [VARIANT]...] [check]
 """
 
 import io
@@ -21,6 +21,8 @@ from tests.shell import rnnbench, run
 # Steps, rows, inputs, units and layers.
 WORKLOADS = {"small": (24, 8, 16, 32, 1), "word-lm": (35, 20, 200, 200, 2)}
 SCAN = {"length-1024": (1024, 2, 32, 32, 1)}
+
+SECONDS = 2  # for which the plain script times each step, to outlast a slow spell of the machine
 
 Steps = dict[str, Callable[[], object]]
 
@@ -146,15 +148,17 @@ def plain(variant: str, workload: str) -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     best = {}
     for metric, step in PLAIN[variant](*(WORKLOADS | SCAN)[workload]).items():
-        number = 1 + int(0.002 / min(timeit.repeat(step, number=1, repeat=5)))
-        best[metric] = min(timeit.repeat(step, number=number, repeat=30)) / number
+        once = min(timeit.repeat(step, number=1, repeat=5))
+        number = 1 + int(0.002 / once)
+        samples = int(SECONDS / once / number)
+        best[metric] = min(timeit.repeat(step, number=number, repeat=samples)) / number
     print(json.dumps(best))
 
 
 def times() -> None:
     from rnnbench import load_results
 
-    for variant in PLAIN:
+    for variant in [name for name in PLAIN if name in sys.argv] or PLAIN:
         cell, workloads = ("linear_scan", SCAN) if "scan" in variant else ("lstm", WORKLOADS)
         for workload in workloads:
             chosen = f"--cell={cell}", f"--variant={variant}", f"--workload={workload}"
