@@ -21,7 +21,7 @@ try:
     print(bool(report), report.reason)
 except ValueError as error:
     print(False, error)
-assert not keras.ops.any(layer.states[0])
+assert not keras.ops.any(layer.states[0].value)
 try:
     unbuilt = keras.layers.GRU(4)
     rnnbench.check_model(unbuilt if sys.argv[1] == "torch" else rnnbench.from_jax(unbuilt), x)

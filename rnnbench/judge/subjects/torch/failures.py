@@ -49,9 +49,10 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
 
 def _of_bare_jax(error: BaseException) -> str:
     files = [Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)]
-    is_bare = any("jax" in own for own in files) and not any(
-        "frameworks" in own[-2:] for own in files
-    )
+    # JAX often takes its own frames out of a traceback, and then says so in a note.
+    is_hidden = any("JAX" in note for note in getattr(error, "__notes__", ()))
+    is_wrapped = any("frameworks" in own[-2:] for own in files)
+    is_bare = (is_hidden or any("jax" in own for own in files)) and not is_wrapped
     return ". JAX code has to go through rnnbench.from_jax" if is_bare else ""
 
 
