@@ -8,6 +8,7 @@ import pandas as pd
 from rnnbench.history.table.setups import Setup
 
 ANY = "all"
+HOME = "overview"
 
 
 class Address:
@@ -40,6 +41,9 @@ class Address:
             f"The link has {name}={self.given[name]}, which is not here: {instead}."
         )
 
+    def tell(self, notice: str) -> None:
+        self._refused[notice] = notice
+
     def notices(self) -> list[str]:
         unused = [name for name in self.given if name not in self.settled | self._refused]
         return [
@@ -48,13 +52,17 @@ class Address:
         ]
 
     def link(self, **changes: str) -> str:
-        return link(**self.settled | changes)
+        """Within the same view."""
+        return f"?{query(**self.settled | changes)}"
 
 
-def link(**values: object) -> str:
-    return "?" + urlencode(
-        {key: value for key, value in values.items() if isinstance(value, str) and value}
-    )
+def query(**values: object) -> str:
+    return urlencode({key: own for key, own in values.items() if isinstance(own, str) and own})
+
+
+def link(view: str, /, **values: object) -> str:
+    """All views lie side by side, so it holds under any prefix."""
+    return f"{'./' if view == HOME else view}?{query(**values)}".removesuffix("?")
 
 
 def version_name(package: str) -> str:
@@ -64,15 +72,15 @@ def version_name(package: str) -> str:
 
 def series_link(row: pd.Series) -> str:
     """The detail of a series. A commit and a setup make it the detail of one point."""
-    return link(view="detail", **{key: row[key] for key in ("machine", "benchmark", "params")})
+    return link("detail", **{key: row[key] for key in ("machine", "benchmark", "params")})
 
 
 def point_link(row: pd.Series) -> str:
-    return f"{series_link(row)}&{link(commit=row['commit'], setup=row['setup'])[1:]}"
+    return f"{series_link(row)}&{query(commit=row['commit'], setup=row['setup'])}"
 
 
 def finding_link(name: str) -> str:
-    return link(view="finding", id=name)
+    return link("finding", id=name)
 
 
 def trend_link(
@@ -87,4 +95,4 @@ def trend_link(
         chosen = {"setup": setup.name} if along == "commit" else chosen
         chosen |= {"set": "other", "benchmark": row["benchmark"]}
         chosen |= {f"p.{name}": value for name, value in parameters.items()}
-    return link(view="trends", machine=row["machine"], x=along, **chosen, mark=mark)
+    return link("trends", machine=row["machine"], x=along, **chosen, mark=mark)

@@ -5,66 +5,63 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rnnbench.history.compare.ranking import Ranking
 from rnnbench.units import readable, scale_for
 from rnnbench.verdicts import PASSING
 
 from . import theme
 from .address import point_link
+from .trend_traces import time_words
 
 _LEAST = 0.01  # where a drift of 0 is drawn
 
 
-def tradeoff_chart(table: pd.DataFrame) -> theme.Figure:
-    divisor, symbol = scale_for(table["train_time"].median(), "seconds")
-    positive = table["grad_error"][table["grad_error"] > 0]
-    errors = table["grad_error"].clip(positive.min() / 10 if len(positive) else 1e-17, 10)
-    sizes = (12 + 20 * np.sqrt(table["memory"] / table["memory"].max())).fillna(12)
-    traces, numbers = [], theme.variant_numbers(table["variant"])
-    for row, error, size in zip(table.to_dict("records"), errors, sizes):
-        look = theme.marker(numbers[row["variant"]]) | (
-            {} if row["verdict"] in PASSING else {"symbol": "x"}
-        )
-        x, name = row["train_time"] / divisor, theme.plain(row["variant"])
+def tradeoff_chart(times: pd.DataFrame, ranking: Ranking, time: str, error: str) -> theme.Figure:
+    """`times` has the row of each standing. `time` and `error` name the axes."""
+    scale = scale_for(times["shown"].median(), "seconds")
+    errors = pd.Series([one.error for one in ranking.standings])
+    heights = errors.clip(errors[errors > 0].min() / 10 if errors.any() else 1e-17, 10)
+    memory = pd.Series([one.memory for one in ranking.standings])
+    sizes = (12 + 20 * np.sqrt(memory / memory.max())).fillna(12)
+    traces, numbers = [], theme.variant_numbers(times["variant"])
+    for row, one, height, size in zip(times.to_dict("records"), ranking.standings, heights, sizes):
+        is_sound = row["verdict"] in PASSING and pd.isna(row["faulty_at"])
+        look = theme.marker(numbers[one.variant]) | ({} if is_sound else {"symbol": "x"})
+        name = theme.plain(one.variant)
         facts = [
-            readable(row["train_time"], "seconds"),
-            f"error {row['grad_error']:.2g}",
-            readable(row["memory"], "bytes"),
+            f"<b>{name}</b>: {theme.plain(row['verdict'])} at {row['commit'][:8]}",
+            time_words(row["shown"], row["value"], scale),
+            f"error {one.error:.2g} · {readable(one.memory, 'bytes')}",
         ]
+        opacity = 0.3 if row["is_older"] else 0.75
         traces.append(
             {
                 "type": "scatter",
                 "mode": "markers",
-                "x": [x],
-                "y": [error],
+                "x": [row["shown"] / scale[0]],
+                "y": [height],
                 "name": name,
-                "legendgroup": row["variant"],
+                "legendgroup": one.variant,
                 "swatch": look,
-                "marker": {
-                    **look,
-                    "size": size,
-                    "opacity": 0.75,
-                    "line": {"width": 0},
-                },
+                "marker": {**look, "size": size, "opacity": opacity, "line": {"width": 0}},
                 "meta": point_link(row),
-                "hovertext": f"<b>{name}</b>: {theme.plain(row['verdict'])}<br>{' · '.join(facts)}",
+                "hovertext": "<br>".join(facts),
                 "hoverinfo": "text",
             }
         )
-    low, high = np.log10([errors.min(), errors.max()])
+    reached = np.log10([*heights, *filter(None, [ranking.budget])])
     return theme.figure(
         traces,
         380,
         showlegend=True,
+        shapes=[theme.budget_line(ranking.budget)] if ranking.budget else [],
         xaxis=theme.axis(
-            f"training step ({symbol})",
-            type="log",
-            tickformat=".3~g",
-            minorloglabels="complete",
+            f"{time} ({scale[1]})", type="log", tickformat=",.3~r", minorloglabels="complete"
         ),
         yaxis=theme.axis(
-            "gradient error (relative)",
+            f"{error} (relative)",
             type="log",
-            range=(low - 0.7, high + 0.9),
+            range=(reached.min() - 0.7, reached.max() + 0.9),
             dtick=1,
             exponentformat="e",
         ),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from dash import html
 
+from rnnbench.cases.series import METRICS
 from rnnbench.cases.workloads import DEFAULT_LENGTH
 from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.history.table.setups import ABSENT, by_setup, stored_versions
@@ -21,7 +22,7 @@ from .live import Snapshot
 _USUAL = {"dtype": ["float32"], "device": ["cpu"], "workload": [DEFAULT_LENGTH]}
 _NARROW = ("benchmark", "workload", "variant")  # these leave the fewest rows
 _SEARCHED = 12  # a picker with more options than this takes typing
-_WIDEST = 560
+_WIDEST, _LONG = 560, 40  # in pixels, and in characters
 
 
 def _among(column: pd.Series, values: list[str], positions: np.ndarray | slice) -> np.ndarray:
@@ -29,10 +30,17 @@ def _among(column: pd.Series, values: list[str], positions: np.ndarray | slice) 
     return np.asarray(wanted[column.array.codes[positions]])
 
 
+def _latest(rows: pd.DataFrame, column: str) -> str:
+    """The value in the newest of these rows."""
+    order = np.lexsort((rows["measured_at"].array.asi8, rows["position"]))
+    return str(rows[column].iloc[order[-1]]) if len(order) else ""
+
+
 class Controls:
     """Each choice reads its value from the address, and offers only what the earlier ones leave.
 
-    `rows` are some of the snapshot's current ones, and by default all of them.
+    `rows` are some of the snapshot's current ones, and by default all of them. `richness`
+    says for each row how much a view would have to show, and defaults go where that is most.
     """
 
     def __init__(
@@ -40,6 +48,7 @@ class Controls:
     ) -> None:
         self.address, self.shapes, self._setups = address, snapshot.shapes, snapshot.setups
         self.rows = snapshot.current if rows is None else rows
+        self.richness: pd.Series | None = None
         self.named: list[tuple[str, str]] = []  # what was chosen of a series, and what it means
         self.kept: dict[str, list[str]] = {}
         self._pickers: list[Any] = []
@@ -79,12 +88,14 @@ class Controls:
         own = terms.name_meaning(name, value, self.shapes) or terms.meaning(shown)
         tip = "\n".join(filter(None, [terms.meaning(label), f"{shown}: {own}" * bool(own)]))
         facts = parts.attributes(data_tip=tip, data_focus=f"param-{name}", data_shown=shown)
-        # A name that doesn't fit loses its start, which is what names share. A hash comes first.
-        ending = " ending" * (len(shown) > 40 and name in ("benchmark", "machine", "setup"))
-        return html.Div(select, id=f"picker-{name}", className=f"picker{ending}", **facts)
+        # An input can only lose its end, which is where names differ. A hash comes first.
+        is_long = len(shown) > _LONG and name not in ("base", "head")
+        over = html.Div(parts.cut(shown), className="over", **parts.attributes(aria_hidden="true"))
+        children = [select, over] if is_long else select
+        return html.Div(children, id=f"picker-{name}", className="picker", **facts)
 
     def narrow(self, column: str, *preferred: str, optional: bool = False) -> str:
-        """Keeps one value of a column: by default a `preferred` one, or else the commonest."""
+        """Keeps one value of a column: of the richest, a `preferred` one or else the commonest."""
         present = choices(self.rows, column)
         known = self.shapes if column == "workload" else {}
         names = {n: workload_words(n, known) if n in known else n for n in present if n}
@@ -94,16 +105,40 @@ class Controls:
         elif optional:
             value = self.option(column, label, {ANY: ANY} | names, fixed=True)
         else:
-            usual = [name for name in [*preferred, *_USUAL.get(column, ())] if name in present]
-            value = self.option(column, label, names, [*(usual or self.rows[column].mode()), ""][0])
+            rich = self._richest(self.rows[column])
+            usual = [name for name in [*preferred, *_USUAL.get(column, ())] if (rich == name).any()]
+            value = self.option(column, label, names, [*(usual or rich.mode()), ""][0])
         if value in names:
             self.keep(column, [value])
-            if column not in ("machine", "setup"):
+            if column not in ("machine", "setup", "hardware"):
                 self.named.append((names[value], terms.name_meaning(column, value, self.shapes)))
         return value
 
-    def metric(self, offered: list[str]) -> str:
-        return self.option("metric", "Metric", {m: metric_words(m) for m in offered}, "train_time")
+    def _richest(self, column: pd.Series) -> pd.Series:
+        if self.richness is None or column.empty:
+            return column
+        richness = self.richness.loc[column.index].to_numpy()
+        return column[richness == richness.max()]
+
+    def narrow_machine(self) -> str:
+        """By default the one that ran last, of those that have more than one point to show."""
+        rows = self.rows
+        if self.richness is not None and (enough := self.richness.loc[rows.index] >= 2).any():
+            rows = rows[enough]
+        names = {name: name for name in choices(self.rows, "machine")}
+        machine = self.option("machine", "Machine", names, _latest(rows, "machine"))
+        self.keep("machine", [machine])
+        return machine
+
+    def narrow_hardware(self) -> None:
+        """Times on other thread counts, or on a machine that was rebuilt, don't compare."""
+        if self.rows["hardware"].nunique() > 1 or "hardware" in self.address.given:
+            self.narrow("hardware", self.latest("hardware"))
+
+    def metric(self, offered: list[str], default: str = "") -> str:
+        rich = set(self._richest(self.rows["metric"]))
+        default = default or next((m for m in METRICS if m in rich and m in offered), "train_time")
+        return self.option("metric", "Metric", {m: metric_words(m) for m in offered}, default)
 
     def packages(self) -> dict[str, list[str]]:
         """The stored versions of each package, in the rows that are left."""
@@ -120,16 +155,18 @@ class Controls:
         self.keep("setup", [name for name, setup in setups if package in setup.versions])
 
     def narrow_versions(self, axis: str = "", optional: bool = False) -> None:
-        """Keeps one version of each package but `axis`: by default the newest, or all.
+        """Keeps one version of each package but `axis`: the newest of the richest, or all.
 
-        Along commits, it is the one with the most to show. Where no one version goes with all of
+        Along commits, it is the last to have a history. Where no one version goes with all of
         the axis, the two changed together, and all are kept.
         """
         for package in [name for name in self.packages() if name != axis]:
             versions, steps = self._versions(package), self._versions(axis)
             present = sorted_versions(versions.unique())
             whole = [own for own in present if steps[versions == own].nunique() == steps.nunique()]
-            if axis == "commit" and len(whole) > 1:
+            if axis != "commit":
+                whole.sort(key=set(self._richest(versions)).__contains__)
+            elif len(whole) > 1:
                 most = self.rows[["position", "runs"]].groupby(versions, observed=True).max()
                 whole.sort(key=lambda version: (most["runs"][version] > 1, *most.loc[version]))
             names = [ANY] * ((len(present) > 1 and optional) or not whole) + present
@@ -148,9 +185,7 @@ class Controls:
         self.rows = self.rows if left.all() else self.rows[left]
 
     def latest(self, column: str) -> str:
-        """The value in the newest of the rows that are left."""
-        order = np.lexsort((self.rows["measured_at"].array.asi8, self.rows["position"]))
-        return str(self.rows[column].iloc[order[-1]]) if len(order) else ""
+        return _latest(self.rows, column)
 
     def positions(self, rows: pd.DataFrame) -> np.ndarray:
         """Of the rows that the choices leave, in any table with the snapshot's columns."""

@@ -3,21 +3,28 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from dash import html
+from dash import dcc, html
 
-from rnnbench.history.commands import Command
+from rnnbench.history.accepted import FILE_NAME
+from rnnbench.history.commands import Command, accept_command
 from rnnbench.history.findings.finding import Finding, Member
-from rnnbench.history.table.lines import label, parameters_of
+from rnnbench.history.table.lines import TRACK, label, numbered, parameters_of
 from rnnbench.history.table.setups import setups_of, upgrade_paths
 
 from . import parts, terms, theme
 from .address import finding_link, point_link, trend_link
 from .live import Snapshot, remembered
-from .trend_chart import like_for_like, limit_of, trend_chart
+from .trend_chart import answers_along, like_for_like, limit_of, trend_chart
+
+_UNDO = f"To undo that, delete its entries from {FILE_NAME}."
 
 
-def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> Any:
+def finding_card(
+    snapshot: Snapshot, finding: Finding, charted: bool = True, alone: bool = False
+) -> Any:
+    """A card that is `alone` on its page leads nowhere."""
     row = snapshot.rows.loc[finding.row]
     tone = "wrong" if finding.needs_attention else "unsupported"
     marks = [parts.term(finding.kind, className=f"badge {tone}")]
@@ -28,9 +35,11 @@ def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> 
         for series in (*finding.series[:50], label(row))
         for name, meaning in terms.series_meanings(series, snapshot.shapes).items()
     }
+    title = parts.explained(finding.title, names)
+    opens = parts.go(title, finding_link(finding.id), data_focus=f"title-{finding.id}")
     words = [
         html.Div(marks, className="marks"),
-        html.H3(parts.explained(finding.title, names)),
+        html.H1(title) if alone else html.H3(opens),
         *_why(snapshot, finding),
     ]
     if finding.bisect:
@@ -40,10 +49,24 @@ def finding_card(snapshot: Snapshot, finding: Finding, charted: bool = True) -> 
     words.append(
         parts.command(Command(finding.command), f"{purpose} {finding.command_note}".strip())
     )
+    if finding.needs_attention:
+        words.append(_accepting(snapshot, finding))
     beside = _evidence(snapshot, finding, row) if charted else None
     return html.Article(
         [html.Div(words), beside], id=f"finding-{finding.id}", className="card finding"
     )
+
+
+def _accepting(snapshot: Snapshot, finding: Finding) -> Any:
+    """The dashboard changes nothing itself. assets/page.js puts the reason into the command."""
+    reason = dcc.Input(placeholder="Why is this meant, or known?", debounce=True)
+    command = parts.command(accept_command(snapshot.folder, finding.id))
+    steps = [
+        html.Label(["Your reason", reason]),
+        command,
+        parts.muted(f"Run this, and commit {FILE_NAME}. {_UNDO}"),
+    ]
+    return html.Details([html.Summary("Accept it"), *steps], className="accepting")
 
 
 def _why(snapshot: Snapshot, finding: Finding) -> list[Any]:
@@ -52,9 +75,10 @@ def _why(snapshot: Snapshot, finding: Finding) -> list[Any]:
         caption = snapshot.commits["caption"][finding.start]
         lead = "First seen at " if finding.unmeasured > 0 else "Commit "
         said.append(html.P([lead, parts.commit_link(finding.link, caption)]))
+    accepted = finding.accepted and f"Accepted, with your reason: “{finding.accepted}”. {_UNDO}"
     said += [
         html.P(text, className="reason")
-        for text in (finding.reason, finding.accepted, finding.earlier)
+        for text in (finding.reason, accepted, finding.earlier)
         if text
     ]
     if finding.operators:
@@ -63,16 +87,22 @@ def _why(snapshot: Snapshot, finding: Finding) -> list[Any]:
     return said
 
 
+def trends_of(snapshot: Snapshot, finding: Finding) -> str:
+    """The link to Trends, with its series in it and its start marked."""
+    rows, along = snapshot.rows.loc[[finding.row]], _chart_of(snapshot, finding)[1]
+    row = rows.iloc[0]
+    parameters = parameters_of(rows).get(row["params"], {})
+    return trend_link(row, snapshot.setups[row["setup"]], along, parameters, finding.start)
+
+
 def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
-    figure, along = _chart(snapshot, finding.row, finding.axis, finding.previous, finding.start)
-    own = snapshot.rows.loc[[finding.row]]
-    setup, parameters = snapshot.setups[row["setup"]], parameters_of(own).get(row["params"], {})
+    figure, along = _chart_of(snapshot, finding)
     where = (
         snapshot.places.of(row) if along == "commit" else row["machine"] * snapshot.many_machines
     )
     name = parts.series_name(label(row), snapshot.shapes, point_link(row))
     links = [
-        parts.go("Trends", trend_link(row, setup, along, parameters, finding.start)),
+        parts.go("Trends", trends_of(snapshot, finding)),
         parts.go(
             f"All {finding.count:,} series" if finding.count > 1 else "More",
             finding_link(finding.id),
@@ -84,9 +114,14 @@ def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
     )
 
 
+def _chart_of(snapshot: Snapshot, finding: Finding) -> tuple[theme.Figure, str]:
+    place = finding.row, finding.axis, finding.previous, finding.start
+    return _chart(snapshot, *place, finding.kind == "answer changed")
+
+
 @remembered
 def _chart(
-    snapshot: Snapshot, index: int, axis: str, previous: str, start: str
+    snapshot: Snapshot, index: int, axis: str, previous: str, start: str, of_answer: bool
 ) -> tuple[theme.Figure, str]:
     """Of one row's series, and along what it runs."""
     row = snapshot.rows.loc[index]
@@ -107,7 +142,8 @@ def _chart(
         line = own[alike | own.index.isin(line.index)]
     limit = limit_of(snapshot, line[line["metric"] == "drift"])
     lines = "variant" if pd.notna(row["metric"]) else "params"
-    return trend_chart(line, axis, lines, 176, start, limit), axis
+    answers = answers_along(snapshot, line, axis, lines) if of_answer else None
+    return trend_chart(line, axis, lines, 176, start, limit, answers=answers), axis
 
 
 def member_table(snapshot: Snapshot, members: list[Member]) -> Any:
@@ -131,14 +167,18 @@ def _change(member: Member, row: pd.Series) -> Any:
 
 def related_findings(snapshot: Snapshot, rows: pd.DataFrame) -> Any:
     """A card with links to the findings about the series of these rows, if there are any."""
-    told = snapshot.members
-    for column in ("params", "machine"):
-        told = told[told[column].isin(rows[column].unique())]
-    # A verdict is of a whole series, whichever of its metrics is shown.
+    told = snapshot.members[snapshot.members["params"].isin(rows["params"].unique())]
+    # A finding is of a whole series, whichever of its metrics is shown.
     told = told[told["metric"].notna() | told["benchmark"].isin(rows["benchmark"].unique())]
-    found = [(snapshot.findings or [])[number] for number in sorted(set(told["finding"]))]
-    items = [
-        html.Li([parts.go(one.title, finding_link(one.id)), *(f" ({mark})" for mark in one.marks)])
-        for one in found
-    ]
+    keys = [*TRACK, "params"]
+    lines = numbered(pd.concat([told[keys], rows[keys]]), keys)
+    told = told[np.isin(lines[: len(told)], lines[len(told) :])]
+    items = []
+    for number, own in told.groupby("finding"):
+        one = (snapshot.findings or [])[number]
+        names = dict.fromkeys(member.series for member in one.members if member.row in own.index)
+        here = html.Small(f"Of its {one.count:,} series, here: {', '.join(names)}")
+        marks = [f" ({mark})" for mark in one.marks]
+        title = parts.go(one.title, finding_link(one.id))
+        items.append(html.Li([title, *marks, here if one.count > len(names) else None]))
     return parts.card("Findings here", html.Ul(items, className="said")) if items else None

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.compare.lengths import Overtaking
-from rnnbench.history.table.lines import verdicts
 from rnnbench.units import scale_for
 
 from . import theme
@@ -17,11 +16,10 @@ def length_chart(
     rows: pd.DataFrame, numbers: dict[str, int], crossings: Sequence[Overtaking], height: int
 ) -> theme.Figure:
     """`numbers` gives each variant its marker, so that it is the same in all charts of a page."""
-    rows = rows.assign(verdict=verdicts(rows))
     rows = rows.assign(x=rows["length"], line=rows["variant"].astype(object)).sort_values("x")
     chart = Traces(rows, numbers, ["hardware", "version"], history=False)
     yaxis = chart.panel(rows, "y")
-    divisor, _ = scale_for(rows["value"].median(), str(rows["unit"].iloc[0]))
+    divisor, _ = scale_for(rows["shown"].median(), str(rows["unit"].iloc[0]))
     heights = [one.value / divisor for one in crossings]
     chart.rings("one overtakes another", [one.length for one in crossings], heights, "y")
     lengths = np.unique(rows["length"]).tolist()

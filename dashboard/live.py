@@ -1,5 +1,6 @@
 """The results folder in memory, kept up to date in the background."""
 
+import os
 import re
 import threading
 import time
@@ -15,21 +16,21 @@ import pandas as pd
 
 from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import Acceptance, accepted_files, read_accepted
+from rnnbench.history.change.current import as_of_now
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.summary import latest_run
-from rnnbench.history.table.levels import with_levels
+from rnnbench.history.summary import latest_run, newest_verdicts
 from rnnbench.history.table.lines import (
     SERIES,
     TRACK,
     choices,
-    lacks_reference,
     numbered,
-    series_verdicts,
 )
 from rnnbench.history.table.load import read_folder, result_paths
 from rnnbench.history.table.places import Places
+from rnnbench.history.table.samples import Entries
 from rnnbench.history.table.setups import Setup, setups_of, with_setup
+from rnnbench.history.table.shown import is_paired
 from rnnbench.history.table.workloads import shapes
 from rnnbench.store.entries import Shape
 
@@ -52,10 +53,11 @@ class Snapshot:
     failure: str = ""  # why they could not be
     revision: int = 0
     unread: int = 0  # older commits that are still being read
+    selection: str = ""  # in words, where the rows are only some of the folder's
 
     @classmethod
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
-        rows = with_levels(with_setup(rows))
+        rows = with_setup(rows).assign(paired=is_paired(rows))
         line = numbered(rows, TRACK + SERIES)
         last = ~pd.Series(line).duplicated(keep="last").to_numpy()
         current = rows[last].assign(runs=np.bincount(line)[line[last]])
@@ -68,6 +70,19 @@ class Snapshot:
     @cached_property
     def has_rnns(self) -> bool:
         return bool(self.current["metric"].notna().any())
+
+    @cached_property
+    def gpus(self) -> list[str]:
+        return [name for name in choices(self.current, "device") if name != "cpu"]
+
+    @cached_property
+    def entries(self) -> Entries:
+        return Entries(self.folder)
+
+    @cached_property
+    def standing(self) -> pd.DataFrame:
+        """rnnbench's own rows among `current`, for ranking one variant against another."""
+        return as_of_now(self.current[self.current["metric"].notna()])
 
     @cached_property
     def setups(self) -> dict[str, Setup]:
@@ -86,7 +101,7 @@ class Snapshot:
     @cached_property
     def latest(self) -> pd.DataFrame:
         """The latest run: a row for each series, with its verdict."""
-        return judged_series(latest_run(self.rows))
+        return newest_verdicts(latest_run(self.rows))
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -98,6 +113,10 @@ class Snapshot:
         ]
         rows, numbers = np.array(told, int).reshape(-1, 2).T
         return self.rows.loc[rows].assign(finding=numbers)
+
+    @property
+    def problems(self) -> list[str]:
+        return [text.replace(f"{self.folder}{os.sep}", "") for text in self.notices]
 
     @property
     def many_machines(self) -> bool:
@@ -120,15 +139,6 @@ def remembered(compute: Callable[..., _Value]) -> Callable[..., _Value]:
         return found
 
     return recall
-
-
-def judged_series(rows: pd.DataFrame) -> pd.DataFrame:
-    return series_verdicts(rows[~lacks_reference(rows)])
-
-
-def as_measured(rows: pd.DataFrame) -> pd.DataFrame:
-    """For holding one series against another: a ratio to a baseline is of one series alone."""
-    return rows.assign(level=rows["value"], relative=np.nan, paired=False)
 
 
 def captions(rows: pd.DataFrame) -> list[str]:

@@ -7,17 +7,31 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import pandas as pd
 from dash import dcc, html
 
 from rnnbench.history.commands import Command
 from rnnbench.history.table.workloads import series_words
 from rnnbench.store.entries import Shape
+from rnnbench.units import counted, readable
 
 from . import terms, theme
-from .address import Address
+from .address import Address, link
+from .zoom import zoomed
 
 _Item = TypeVar("_Item")
-_IN_PROSE = ("series", "drift", "floor", "limit", "noise", "baseline", "paired", "unpaired")
+_KEPT_END = 14  # characters
+_IN_PROSE = (
+    "shown time",
+    "series",
+    "drift",
+    "floor",
+    "limit",
+    "noise",
+    "baseline",
+    "paired",
+    "unpaired",
+)
 
 
 def attributes(**values: object) -> dict[str, Any]:
@@ -42,8 +56,35 @@ def explained(text: str, names: Mapping[str, str] | None = None) -> list[Any]:
     return [term(p, known.pop(p.lower(), "")) if n % 2 else p for n, p in enumerate(pieces) if p]
 
 
-def go(text: Any, href: str, tip: str = "", className: str = "") -> Any:
-    return html.A(text, href=href, **attributes(data_tip=tip, className=className))
+def go(text: Any, href: str, tip: str = "", className: str = "", **more: str) -> Any:
+    facts = attributes(data_tip=tip, className=className, **more)
+    return html.A(text, href=href, disable_n_clicks=True, **facts)
+
+
+def back(text: str, view: str, className: str = "") -> Any:
+    """A link to a view as the reader left it: with its choices, its scroll and its focus."""
+    current = "page" if className == "here" else ""
+    return go(text, link(view), className=className, data_back="true", aria_current=current)
+
+
+def cut(name: str) -> Any:
+    """Where it doesn't fit, it loses its middle."""
+    ends = [html.Span(name[:-_KEPT_END]), html.Span(name[-_KEPT_END:])]
+    return html.Span(ends, className="cut", style={"--end": f"{_KEPT_END}ch"})
+
+
+def time(row: pd.Series) -> Any:
+    """The shown time, above the measured one where they differ."""
+    shown, measured = (readable(row[name], "seconds") for name in ("shown", "value"))
+    return shown if shown == measured else [shown, html.Small(f"measured {measured}")]
+
+
+def problems(texts: Sequence[str]) -> Any:
+    if not texts:
+        return None
+    title = html.Summary(f"{counted(len(texts), 'notice')}; everything else is shown")
+    listed = html.Ul([html.Li(text) for text in texts[:200]])
+    return html.Details([title, listed], className="notice", open=len(texts) < 3)
 
 
 def series_name(label: str, shapes: Mapping[str, Shape], href: str) -> Any:
@@ -62,14 +103,14 @@ def card(title: Any, *children: Any, note: str = "") -> Any:
 
 
 def graph(figure: theme.Figure, name: str, address: Address | None = None) -> Any:
-    """With an `address`, the legend hides lines, and a zoom outlasts new results.
+    """With an `address`, the legend hides lines, and the chart can be zoomed.
 
     The legend is made of buttons, which the keyboard reaches: one for each trace with a `swatch`.
     """
     hidden = _hidden(address) if address else []
     traces = [t | {"visible": t.get("legendgroup") not in hidden} for t in figure["data"]]
     layout = figure["layout"] | {"showlegend": False}
-    layout |= {"uirevision": address.link(hide="")} if address else {"dragmode": False}
+    layout = zoomed(layout, name, address) if address else layout | {"dragmode": False}
     plot = dcc.Graph(
         id={"chart": name},
         figure={"data": traces, "layout": layout},
@@ -98,9 +139,10 @@ def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None)
     if address is None or "meta" not in trace:
         return html.Span([swatch, name], **tip, **attributes(tabIndex="0" * bool(tip)))
     others = sorted({*hidden} ^ {name})
-    target = address.link(hide=json.dumps(others) if others else "")
+    change = json.dumps({"hide": json.dumps(others) if others else ""})
     pressed = str(name not in hidden).lower()
-    return html.Button([swatch, name], **tip, **attributes(data_go=target, aria_pressed=pressed))
+    facts = attributes(data_set=change, aria_pressed=pressed, data_focus=f"line-{name}")
+    return html.Button([swatch, name], **tip, **facts)
 
 
 def command(line: Command, purpose: str = "") -> Any:
@@ -141,14 +183,21 @@ def paged(items: Sequence[_Item], size: int, address: Address) -> tuple[Sequence
     page = int(address.choose("page", [str(n) for n in range(pages)], "0", fixed=True))
     shown = items[page * size : (page + 1) * size]
     span = f"{page * size + 1:,} to {page * size + len(shown):,} of {len(items):,}"
+
+    def step(text: str, to: int) -> Any:
+        """At either end it still takes the focus."""
+        if not 0 <= to < pages:
+            return html.Span(text, tabIndex=-1, className="ended", **attributes(data_focus=text))
+        return go(text, address.link(page=str(to)), data_focus=text)
+
     steps = [
-        go("← Previous", address.link(page=str(page - 1))) if page else html.Span(),
+        step("← Previous", page - 1),
         html.Span(span, className="muted"),
-        go("Next →", address.link(page=str(page + 1))) if page + 1 < pages else html.Span(),
+        step("Next →", page + 1),
     ]
     return shown, html.Div(steps, className="pages") if pages > 1 else None
 
 
-def commit_link(link: Any, text: str) -> Any:
-    safe = isinstance(link, str) and link.startswith("https://")
-    return html.A(text, href=link, target="_blank", rel="noreferrer") if safe else text
+def commit_link(url: Any, text: str) -> Any:
+    safe = isinstance(url, str) and url.startswith("https://")
+    return html.A(text, href=url, target="_blank", rel="noreferrer") if safe else text

@@ -10,10 +10,11 @@ import plotly.io
 import plotly.offline
 from dash import dcc, html
 
+from rnnbench.cases.series import Filters
 from rnnbench.history.findings.finding import Finding
 from rnnbench.units import counted
 
-from . import theme
+from . import parts, theme
 from .finding_card import finding_card, member_table
 from .live import Snapshot
 from .views import overview
@@ -22,9 +23,13 @@ _CHARTED = 50
 _WRITTEN = {"className": "class", "tabIndex": "tabindex", "role": "role", "scope": "scope"}
 
 
-def offline_page(folder: Path, rows: pd.DataFrame, findings: list[Finding]) -> str:
+def offline_page(
+    folder: Path, rows: pd.DataFrame, findings: list[Finding], filters: Filters, problems: list[str]
+) -> str:
+    """`filters` chose the rows, and `problems` say what could not be read."""
+    selection = "; ".join(f"{name} {', '.join(wanted)}" for name, wanted in filters.items())
     snapshot = replace(Snapshot.of(folder, rows), findings=findings)
-    return whole_page(_content(snapshot, findings))
+    return whole_page(_content(replace(snapshot, notices=problems, selection=selection), findings))
 
 
 def whole_page(content: list[Any]) -> str:
@@ -36,14 +41,14 @@ def whole_page(content: list[Any]) -> str:
         f"<style>{style}</style><script>{plotly.offline.get_plotlyjs()}</script>"
         f'<script>{script}</script></head><body class="offline">'
         '<header><span class="brand">rnnbench</span></header>'
-        f"<main>{_markup(content)}</main></body></html>"
+        f"<main>{markup(content)}</main></body></html>"
     )
 
 
 def _content(snapshot: Snapshot, findings: list[Finding]) -> list[Any]:
-    page = [overview.heading(snapshot)]
+    page = [parts.problems(snapshot.problems), overview.heading(snapshot)]
     if overview.is_calm(snapshot):
-        page.append(overview.trend(snapshot))
+        page.append(overview.at_a_glance(snapshot))
     if len(findings) > _CHARTED:
         said = f"All {len(findings):,} findings follow. The worst {_CHARTED} have a chart."
         page.append(html.P(said, className="notice"))
@@ -55,10 +60,10 @@ def _content(snapshot: Snapshot, findings: list[Finding]) -> list[Any]:
     return page
 
 
-def _markup(part: Any) -> str:
+def markup(part: Any) -> str:
     """The views' own components as HTML. A link to another view becomes its text."""
     if isinstance(part, list):
-        return "".join(map(_markup, part))
+        return "".join(map(markup, part))
     if part is None or isinstance(part, str):
         return escape(part or "")
     described = part.to_plotly_json()
@@ -69,14 +74,16 @@ def _markup(part: Any) -> str:
         return str(
             plotly.io.to_html(props["figure"], theme.CONFIG, default_height=height, **options)
         )
-    if props.get("className") == "links":
+    if props.get("className") in ("links", "accepting", "controls"):
         return ""
     own = {_WRITTEN[name]: props[name] for name in _WRITTEN.keys() & props.keys()}
     own |= {name: value for name, value in props.items() if name.startswith(("data-", "aria-"))}
-    own |= {"style": f"color: {props['style']['color']}"} if "style" in props else {}
-    if tag == "a" and props["href"].startswith("?"):
+    own |= {"open": ""} if props.get("open") else {}
+    if style := props.get("style"):
+        own["style"] = "; ".join(f"{name}: {value}" for name, value in style.items())
+    if tag == "a" and "target" not in props:
         tag, own = "span", own | ({"tabindex": 0} if "data-tip" in own else {})
     elif tag == "a":
         own["href"] = props["href"]
     written = "".join(f' {name}="{escape(str(own[name]))}"' for name in sorted(own))
-    return f"<{tag}{written}>{_markup(props.get('children'))}</{tag}>"
+    return f"<{tag}{written}>{markup(props.get('children'))}</{tag}>"

@@ -28,6 +28,7 @@ TERMS = {
     "floor": "The error that rounding alone causes, however right the code is.",
     "drift": "The largest error, in multiples of the floor. Right code stays near 1.",
     "limit": "The most drift that rounding can explain.",
+    "budget": "The relative error that you can afford.",
     # Verdicts
     "verdict": "Whether the outputs and gradients are right.",
     "cause": "The kind of fault, or of legitimate choice, that explains a difference.",
@@ -42,6 +43,7 @@ TERMS = {
     "noise": "How far a time moves between runs of the same code.",
     "baseline": "What a ratio refers to: an earlier build, or among variants the usual one.",
     "paired": "Timed in turns with a baseline build, which cancels the machine's changing load.",
+    "shown time": "A paired time's ratio to its baseline, times that baseline's typical seconds.",
     "unpaired": "Timed alone, so the machine's load may be part of any change.",
     "ratio": "The newer value over the older one. Above 1 is slower or larger.",
     "regression": "A new or larger fault, a changed answer, or more time, memory or error.",
@@ -53,6 +55,10 @@ TERMS = {
     "answer": "The outputs and gradients. Two runs' are compared by a sketch of each.",
     "operators": "The torch operations in one step whose number of calls changed most.",
 }
+SHOWN_TIMES = (
+    "Paired times are given as their shown time, which is free of the machine's changing load. "
+    "The measured time stands beside it."
+)
 KINDS = {
     "slower": "A time rose, by more than its noise.",
     "faster": "A time fell, by more than its noise.",

@@ -121,6 +121,11 @@ def limit_line(limit: float, along: str) -> dict[str, Any]:
     }
 
 
+def budget_line(budget: float) -> dict[str, Any]:
+    line = limit_line(budget, "y")
+    return line | {"label": line["label"] | {"text": f"budget {budget:g}"}}
+
+
 def figure(traces: list[dict[str, Any]], height: int, **layout: Any) -> Figure:
     """Plain dicts: plotly's own classes spend longer validating than a page may take."""
     look = {

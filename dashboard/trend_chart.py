@@ -1,4 +1,4 @@
-"""Speed above and drift below, along commits or a package's versions."""
+"""Speed, drift and the moves of the answer, along commits or a package's versions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,21 +7,23 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.commands import release
+from rnnbench.history.compare.answer_steps import answer_steps
 from rnnbench.history.table.lines import METHOD, newest, sorted_versions, verdicts
-from rnnbench.history.table.samples import read_entries
 from rnnbench.history.table.setups import setups_of, versions_of
 
 from . import theme
-from .live import Snapshot, remembered
+from .live import Snapshot
 from .trend_traces import Traces
 
 _SMALL = 250  # a chart below this height is there to show one change
 _CHARTED = (
     *("commit", "position", "date", "subject", "source", "measured_at", "machine", "hardware"),
     *("setup", "torch", "environment", "packages", "variables", "benchmark", "params", *METHOD),
-    *("metric", "unit", "status", "verdict", "value", "level", "noise"),
+    *("metric", "unit", "status", "verdict", "cause", "value", "shown", "noise"),
     *("paired", "relative", "relative_noise", "baseline"),
 )
+_OF_DRIFT = ("file", "params", "version", "metric", "judged")
+_OF_ANSWER = ["metric", "unit", "value", "shown", "has_moved"]
 
 
 def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
@@ -41,17 +43,22 @@ def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
 
 def limit_of(snapshot: Snapshot, rows: pd.DataFrame) -> float:
     """The drift above which these series are wrong, as their newest run has it."""
-    judged = rows[["file", "params"]][(rows["metric"] == "drift") & (rows["status"] == "ok")]
-    if judged.empty:
-        return 0
-    limits = _limits(snapshot, judged["file"].iloc[-1])
-    return max(limits.get(params, 0) for params in judged["params"].unique())
+    judged = rows[(rows["metric"] == "drift") & (rows["status"] == "ok")]
+    entries = snapshot.entries.of_each(judged[~judged["params"].duplicated(keep="last")])
+    return max((entry.get("report", {}).get("limit", 0) for entry in entries), default=0)
 
 
-@remembered
-def _limits(snapshot: Snapshot, file: str) -> dict[str, float]:
-    entries = read_entries(snapshot.folder / file)
-    return {f"series={e['series']}": e["report"].get("limit", 0) for e in entries if "report" in e}
+def answers_along(snapshot: Snapshot, rows: pd.DataFrame, along: str, lines: str) -> pd.DataFrame:
+    """How far each point's answer is from that of the point to its left."""
+    columns = dict.fromkeys(
+        [*_OF_DRIFT, "setup", "torch", "environment", "packages", "variables", lines]
+    )
+    drifts = rows[list(columns)][(rows["metric"] == "drift") & (rows["status"] == "ok")]
+    if along != "commit":
+        versions = versions_of(drifts, along)
+        order = versions.cat.set_categories(sorted_versions(versions.unique())).cat.codes
+        drifts = drifts.iloc[np.argsort(order, kind="stable")]
+    return answer_steps(snapshot.entries, drifts, lines)
 
 
 def trend_chart(
@@ -62,11 +69,13 @@ def trend_chart(
     mark: str = "",
     limit: float = 0,
     rings: Sequence[int] = (),
+    answers: pd.DataFrame | None = None,
 ) -> theme.Figure:
     """`along` is commit or a package, and `lines` the column that tells the lines apart.
 
     `rows` hold one metric, or one and drift. `mark` is a commit or version to point at,
     `limit` the drift above which a result is wrong, and `rings` the rows that findings tell of.
+    `answers` are from `answers_along`.
     """
     by_commit, small = along == "commit", height < _SMALL
     rows = rows[list(dict.fromkeys([*_CHARTED, lines]))]  # each step below copies every column
@@ -78,6 +87,7 @@ def trend_chart(
     rows = rows.assign(
         x=rows["place"].cat.set_categories(places).cat.codes.astype(int),
         verdict=verdicts(rows),
+        is_older=False,
         line=_line_names(rows, lines, by_commit),
     ).sort_values("x", kind="stable")
     names = sorted_versions(rows["line"].unique())
@@ -86,7 +96,11 @@ def trend_chart(
     chart = Traces(
         rows, theme.variant_numbers(names) if by_variant else numbers, [*breaks, "baseline"]
     )
-    layout = _panels(chart, rows, height, limit, rings)
+    moves = rows[:0]
+    if answers is not None:
+        moves = rows[rows.index.isin(answers.index)]
+        moves = moves.assign(**answers.loc[moves.index, _OF_ANSWER])
+    layout = _panels(chart, rows, moves, height, limit, rings)
     if small:
         layout["yaxis"].pop("rangemode", None)
     if marked := [x for x, place in enumerate(places) if mark and place.startswith(mark)]:
@@ -116,22 +130,33 @@ def _line_names(rows: pd.DataFrame, lines: str, by_commit: bool) -> pd.Series:
 
 
 def _panels(
-    chart: Traces, rows: pd.DataFrame, height: int, limit: float, rings: Sequence[int]
+    chart: Traces,
+    rows: pd.DataFrame,
+    moves: pd.DataFrame,
+    height: int,
+    limit: float,
+    rings: Sequence[int],
 ) -> dict[str, Any]:
-    """Adds the traces, and returns the y axes: a metric, drift, and a strip for what has none."""
+    """Adds the traces, and returns the y axes: a metric, drift, answers, and a strip of gaps."""
     drift, measured = rows["metric"] == "drift", rows["status"] == "ok"
     panels = [rows[own] for own in (~drift, drift) if (own & measured).any()]
+    of_drift = len(panels) - 1
+    if len(moves):  # a small chart has room only for what it is there to show
+        panels = [moves] if height < _SMALL else [*panels, moves]
     absent = rows[~measured].drop_duplicates(["x", "line"])
     levels = [status for status in ("skipped", "failed") if (absent["status"] == status).any()]
     strip = min(0.3, (12 + 16 * len(levels)) / height) * bool(levels) if panels else 1.0
-    spans = [(strip, 1.0)] if len(panels) == 1 else [(0.44, 1.0), (strip, 0.37)]
-    keys = ["", "2", "3"]
+    spans = {
+        2: [(0.44, 1.0), (strip, 0.37)],
+        3: [(0.6, 1.0), (0.31 + strip / 2, 0.55), (strip, 0.26 + strip / 2)],
+    }.get(len(panels), [(strip, 1.0)])
+    keys = ["", "2", "3", "4"]
     axes = {
         f"yaxis{key}": chart.panel(panel, f"y{key}", rings) | {"domain": span}
         for key, panel, span in zip(keys, panels, spans)
     }
-    if limit and (drift & measured).any():
-        chart.shapes.append(theme.limit_line(limit, "y") | {"yref": f"y{keys[len(panels) - 1]}"})
+    if limit and (drift & measured).any() and panels[of_drift] is not moves:
+        chart.shapes.append(theme.limit_line(limit, "y") | {"yref": f"y{keys[of_drift]}"})
     if levels:
         chart.absences(absent, f"y{keys[len(panels)]}", levels)
         axes[f"yaxis{keys[len(panels)]}"] = theme.axis(

@@ -1,26 +1,55 @@
 """The lines, bands and marks inside the panels of a chart along commits, versions or lengths."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rnnbench.history.change.kinds import ANSWER
 from rnnbench.history.change.noise import scatter_of
-from rnnbench.units import metric_words, scale_for
+from rnnbench.history.table.lines import State
+from rnnbench.units import in_scale, metric_words, scale_for
 
 from . import theme
-from .address import link, series_link
+from .address import query, series_link
 from .live import captions
 
 _MARKED = 80  # the most points of a line that each get a marker
 _TOUCHING = 0.015  # of a panel's height
+_TIP_WIDTH = 36  # characters, which fit on a phone
 _DRAWN = (
-    *("x", "height", "line", "level", "unit", "noise", "paired", "relative", "relative_noise"),
+    *(
+        "x",
+        "height",
+        "line",
+        "shown",
+        "value",
+        "unit",
+        "noise",
+        "paired",
+        "relative",
+        "relative_noise",
+    ),
     *("verdict", "status", "machine", "benchmark", "params", "setup", "caption", "query"),
+    *("cause", "is_older"),
 )
+_TITLES = {"drift": "drift (× floor)", ANSWER: "answer's move"}
 _Line = dict[str, np.ndarray]  # those columns; a table for each line would take too long
+
+
+def time_words(shown: float, measured: float, scale: tuple[float, str]) -> str:
+    ours, theirs = in_scale(shown, *scale), in_scale(measured, *scale)
+    return ours if ours == theirs else f"{ours} shown, {theirs} measured"
+
+
+def _fitted(text: str) -> str:
+    """On lines that a tooltip has room for."""
+    if len(text) <= _TIP_WIDTH:
+        return theme.plain(text)
+    return "<br>".join(map(theme.plain, textwrap.wrap(text, _TIP_WIDTH)))
 
 
 class Traces:
@@ -32,10 +61,10 @@ class Traces:
         commits = rows.drop_duplicates("commit")
         self._commits = pd.Index(commits["commit"].array.codes)
         self._words = {
-            "caption": np.array([*map(theme.plain, captions(commits))], object),
+            "caption": np.array([*map(_fitted, captions(commits))], object),
             "query": np.array([f"commit={own[:12]}" for own in commits["commit"].tolist()], object),
         }
-        self.numbers = numbers
+        self.numbers, self._scale = numbers, (1.0, "")  # that of the panel that is being drawn
         self.breaks = breaks  # a line is never drawn across a change in one of these
         self.history = history  # whether a line is one series, whose level is expected to stay
         self.traces: list[dict[str, Any]] = []
@@ -50,10 +79,10 @@ class Traces:
     def panel(self, rows: pd.DataFrame, y: str, rings: Sequence[int] = ()) -> dict[str, Any]:
         """Adds a panel's traces, and returns its axis. `rings` are rows that findings tell of."""
         unit, metric = str(rows["unit"].iloc[0]), rows["metric"].iloc[0]
+        values = rows["shown"].where(np.isfinite(rows["shown"]))
+        self._scale = divisor, symbol = scale_for(values.median(), unit)
         if pd.notna(metric) and unit not in ("seconds", "bytes"):
             return self._error_panel(rows, y, str(metric))
-        values = rows["level"].where(np.isfinite(rows["level"]))
-        divisor, symbol = scale_for(values.median(), unit)
         rows = rows.assign(height=values / divisor)
         groups = self._groups(rows)
         for own in groups:
@@ -93,12 +122,16 @@ class Traces:
         pad = 0.08 * (top - bottom) + 0.05
         if is_drift:
             self._floor(bottom - pad, y)
+        if metric == ANSWER:
+            moved = rows[rows["has_moved"]]
+            x = moved["x"] + moved["line"].map(self._aside)
+            self.rings("the answer moved", x, moved["value"].clip(upper=10.0**top), y)
         positions = {
             "tickvals": [10.0**p for p in sorted(ticks)],
             "ticktext": [ticks[p] for p in sorted(ticks)],
         }
         return theme.axis(
-            "drift (× floor)" if is_drift else metric_words(metric),
+            _TITLES.get(metric) or metric_words(metric),
             type="log",
             range=(bottom - pad, top + pad),
             **positions,
@@ -135,15 +168,13 @@ class Traces:
         first = {name: column[0] for name, column in own.items()}
         name, look = first["line"], theme.marker(self.numbers[first["line"]])
         texts = [f"{value}<br>{c}" for value, c in zip(self._values(own), own["caption"])]
-        queries, shared = (
-            own["query"].tolist(),
-            link(setup=first["setup"], params=first["params"])[1:],
-        )
+        queries, shared = own["query"].tolist(), query(setup=first["setup"], params=first["params"])
         if len({*own["setup"]}) > 1 or len({*own["params"]}) > 1:
             places, shared = list(zip(own["setup"], own["params"])), ""
-            queries = [f"{q}&{link(setup=s, params=p)[1:]}" for q, (s, p) in zip(queries, places)]
-            texts = [f"{text}<br>{theme.plain(setup)}" for text, setup in zip(texts, own["setup"])]
+            queries = [f"{q}&{query(setup=s, params=p)}" for q, (s, p) in zip(queries, places)]
+            texts = [f"{text}<br>{_fitted(setup)}" for text, setup in zip(texts, own["setup"])]
         listed, self._listed = name not in self._listed, self._listed | {name}
+        title = _fitted(name).replace("%", "&#37;")  # or plotly would read it as a template
         return {
             "type": "scatter",
             "x": own["x"] + self._aside[name],
@@ -154,25 +185,23 @@ class Traces:
             "meta": f"{series_link(first)}&{shared}".rstrip("&"),
             "customdata": np.array(queries, str),
             "hovertext": np.array(texts),
-            "hovertemplate": "<b>%{fullData.name}</b>: %{hovertext}<extra></extra>",
+            "hovertemplate": f"<b>{title}</b><br>%{{hovertext}}<extra></extra>",
         }
 
     def _values(self, own: _Line) -> list[str]:
-        unit, known = str(own["unit"][0]), own["level"][np.isfinite(own["level"])]
-        divisor, symbol = scale_for(float(np.median(known)) if len(known) else 1, unit)
-        levels, symbol = (own["level"] / divisor).tolist(), f" {symbol}".rstrip()
-        written = {level: f"{level:.3g}{symbol}" for level in set(levels) if level == level}
-        said = [written.get(level, "") for level in levels]
-        if self.history and unit == "seconds":
-            ratios = zip(said, own["relative"].tolist(), own["relative_noise"].tolist())
-            said = [
-                f"{text}, {ratio:.2f}× its baseline ± {2 * error:.1%}"
-                if ratio > 0
-                else text and f"{text}, unpaired"
-                for text, ratio, error in ratios
-            ]
-        marks = {v: theme.plain(f" {v}") * (v != "ok") for v in set(own["verdict"])}
-        return [text + marks[verdict] for text, verdict in zip(said, own["verdict"])]
+        numbers = zip(*(own[n].tolist() for n in ("shown", "value", "relative", "relative_noise")))
+        is_timed, said = self.history and own["unit"][0] == "seconds", []
+        for shown, measured, ratio, error in numbers:
+            text = "" if math.isnan(shown) else time_words(shown, measured, self._scale)
+            if is_timed and ratio > 0:
+                text += f"<br>{ratio:.2f}× its baseline ± {2 * error:.1%}"
+            elif is_timed and text:
+                text += ", unpaired"
+            said.append(text)
+        for place in np.flatnonzero(own["verdict"] != "ok"):
+            state = State.of(own["verdict"][place], own["cause"][place])
+            said[place] = "<br>".join(filter(None, [said[place], theme.plain(state)]))
+        return said
 
     def _lines(
         self, groups: list[_Line], y: str, logarithmic: bool, span: float, timed: bool = False
@@ -189,6 +218,8 @@ class Traces:
             if reused and trace["swatch"]:
                 trace["swatch"]["symbol"] = "dashed"
             look |= {"symbol": symbol, "size": 7 if len(own["x"]) < 40 else 5, "opacity": 1}
+            if own["is_older"].any():
+                look["opacity"] = np.where(own["is_older"], 0.35, 1)
             if (wrong := own["verdict"] == "wrong").any():
                 look["symbol"] = np.where(wrong, "x", symbol)
                 look["color"] = np.where(wrong, theme.ALERT, colour)

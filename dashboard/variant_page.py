@@ -43,10 +43,8 @@ def _trace(table: VariantTable, row: VariantRow, **points: Any) -> dict[str, Any
 def _chart(
     traces: list[dict[str, Any]], table: VariantTable, along: dict[str, Any]
 ) -> theme.Figure:
-    shapes = []
-    if isinstance(budget := table.rows[0].budget, float):
-        shapes.append(line := theme.limit_line(budget, "y"))
-        line["label"]["text"] = "budget"
+    budget = table.rows[0].budget
+    shapes = [theme.budget_line(budget)] if isinstance(budget, float) else []
     errors = theme.axis("relative error of the outputs", type="log", dtick=1, exponentformat="e")
     return theme.figure(traces, 380, showlegend=True, shapes=shapes, xaxis=along, yaxis=errors)
 

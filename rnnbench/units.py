@@ -26,8 +26,17 @@ def scale_for(value: float, unit: str) -> tuple[float, str]:
 def readable(value: float, unit: str = "") -> str:
     if math.isnan(value):
         return "–"
-    divisor, symbol = scale_for(value, unit)
-    return f"{value / divisor:.3g} {symbol}".strip()
+    return in_scale(value, *scale_for(value, unit))
+
+
+def in_scale(value: float, divisor: float, symbol: str) -> str:
+    """With three digits or more. A number that has a symbol is written out, with no exponent."""
+    number = value / divisor
+    if not symbol or not 1e-9 < abs(number) < 1e12:
+        return f"{number:.3g} {symbol}".strip()
+    decimals = max(0, 2 - math.floor(math.log10(abs(number))))
+    digits = f"{number:,.{decimals}f}"
+    return f"{digits.rstrip('0').rstrip('.') if decimals else digits} {symbol}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -30,7 +30,17 @@ from tests.histories import commit_id, date_of, store
 from tests.shell import BIN, ROOT
 
 COMMITS, SERIES, LEVELS, DRAWS = 1000, 150, 4, 6
-OUTPUTS = [("tabs", "children"), ("page", "children"), ("shown", "data")]
+# By the browser's own clock: until the frame after the one that has the new chart or table.
+TIMED = f"""async (link) => {{
+    const frame = () => new Promise(requestAnimationFrame);
+    const state = () => document.querySelector("main tbody")?.textContent
+        ?? document.querySelector("main .js-plotly-plot")?.data?.find((own) => own.meta)?.meta;
+    const [before, start, isDrawn] = [state(), performance.now(), {DRAWN}];
+    rnnbench.go(link);
+    while ([before, undefined].includes(state()) || !isDrawn()) await frame();
+    await frame();
+    return performance.now() - start;
+}}"""
 CELLS, WORKLOADS = ("lstm", "gru", "rnn_tanh", "rnn_relu"), ("tiny", "small", "odd")
 
 
@@ -70,13 +80,16 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def ask(address: str, search: str) -> float:
+def ask(address: str, link: str) -> float:
     """The seconds of the request that the browser makes when the address changes."""
+    view, _, search = link.partition("?")
+    outputs = [(f"view-{view}", "children"), (f"drawn-{view}", "data")]
+    asked = {"id": f"asked-{view}", "property": "data"}
     body = {
-        "output": "..{}..".format("...".join(map(".".join, OUTPUTS))),
-        "outputs": [{"id": name, "property": part} for name, part in OUTPUTS],
-        "inputs": [{"id": "address", "property": "data", "value": {"search": search}}],
-        "changedPropIds": ["address.data"],
+        "output": "..{}..".format("...".join(map(".".join, outputs))),
+        "outputs": [{"id": name, "property": part} for name, part in outputs],
+        "inputs": [asked | {"value": {"search": search, "chosen": False}}],
+        "changedPropIds": [f"asked-{view}.data"],
     }
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(
@@ -113,22 +126,21 @@ def measure(results: Path) -> None:
 
 
 def _searches(view: str) -> list[str]:
-    return [f"?view={view}&cell={c}&workload={w}" for c, w in product(CELLS, WORKLOADS)]
+    return [f"{view}?cell={c}&workload={w}" for c, w in product(CELLS, WORKLOADS)]
 
 
 def _in_browser(page: Page) -> None:
     for view in ("trends", "compare"):
-        times = []
-        for search in _searches(view)[:6]:
-            start = time.perf_counter()
-            visit(page, search + f"&base={commit_id(0)[:12]}" * (view == "compare"))
-            times.append(time.perf_counter() - start)
-        print(f"a filter in {view}, until it is drawn: {statistics.median(times[1:]) * 1e3:.0f} ms")
+        ending = f"&base={commit_id(0)[:12]}" * (view == "compare")
+        first, *others = (link + ending for link in _searches(view))
+        visit(page, first)
+        times = [page.evaluate(TIMED, link) for link in others]
+        print(f"a filter in {view}, until it is drawn: {statistics.median(times):.0f} ms")
 
 
 def _filters(address: str, pid: int) -> None:
     views = {view: _searches(view) for view in ("trends", "matrix", "tradeoff", "compare", "data")}
-    views["overview"] = [f"?sort={order}" for order in ("worst", "newest", "widest")] * 4
+    views["overview"] = [f"overview?sort={order}" for order in ("worst", "newest", "widest")] * 4
     for view, searches in views.items():
         before, times = cpu_seconds(pid), [ask(address, search) * 1e3 for search in searches]
         cpu = (cpu_seconds(pid) - before) / len(times) * 1e3

@@ -7,6 +7,7 @@ import numpy as np
 from asv.environment import get_env_name
 
 from rnnbench import load_results
+from rnnbench.history.table.shown import with_shown
 from rnnbench.store.grid import COLUMNS
 from rnnbench.store.save import Run, Source, save, save_machine
 from rnnbench.store.sketches import as_text
@@ -203,11 +204,12 @@ def paired_histories(folder, random, count, slower_at=None, affected=1):
         noise = random.uniform(0.007, 0.02, len(rows))
         ratio = np.where(slow, 1.1, 1) * np.exp(random.normal(0, noise))
         told = noise * random.lognormal(0, 0.25, len(rows))  # an error is an estimate too
-        yield rows.assign(
+        drawn = rows.assign(
             relative=rows["relative"].mask(later, ratio),
             relative_noise=rows["relative_noise"].mask(later, told.astype("float32")),
             value=rows["value"].mask(later, 1e-3 * ratio * random.choice([1, 2.5], len(rows))),
         )
+        yield with_shown(drawn)
 
 
 def stepped_series(random, steps):

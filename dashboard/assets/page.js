@@ -43,6 +43,15 @@
     setTimeout(() => (target.textContent = "Copy"), 1500);
   });
 
+  // The command that accepts a finding ends in the reason, quoted for a shell.
+  on("input", ({ target }) => {
+    const button = target.closest(".accepting")?.querySelector("[data-copy]");
+    if (!button) return;
+    const start = button.dataset.copy.match(/^.*? --reason /s)[0];
+    button.dataset.copy = `${start}'${target.value.replaceAll("'", "'\\''")}'`;
+    button.previousElementSibling.lastChild.nodeValue = button.dataset.copy.slice(start.length - 1);
+  });
+
   // Where a point leads. Only the traces that have `meta` lead anywhere.
   function linkOf(trace, point) {
     const own = trace.customdata?.[point];

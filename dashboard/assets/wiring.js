@@ -1,40 +1,74 @@
-// Everything a user does becomes a change of address. The server draws the page from that alone.
+// Everything a user does becomes a change of address. Dash's router opens the address's page, and
+// that page's callback draws it from the address alone. A choice within a page only draws it again.
 (() => {
   const on = (name, act) => document.addEventListener(name, act, true);
-  const visited = {}; // each view's last address
-  let showing = null; // the address of what is on the page
-  let chosen = false; // whether the next address comes from a picker
-  let focused = null; // the `data-focus` of what last had the focus
-  let typed = 0; // when the user last typed
-
-  const viewOf = (search) => new URLSearchParams(search).get("view") ?? "overview";
+  const set = (id, data) => window.dash_clientside.set_props(id, { data });
+  const skip = () => window.dash_clientside.no_update;
+  const here = () => location.pathname + location.search;
+  const main = () => document.querySelector("main[data-view]");
   const grid = () => document.querySelector(".ag-root") && window.dash_ag_grid.getApi("grid");
 
-  function go(search, stay = false) {
-    if (!search) return;
-    window.dash_clientside.set_props("url", { href: new URL(search, location).href });
-    if (!stay) window.scrollTo(0, 0);
+  const places = new Map(); // by address, the scroll and the focus with which it was left
+  const lastAt = new Map(); // by path, its last address
+  let views = []; // those that were opened, the newest last
+  let path = location.pathname; // of the page that is open
+  let showing = null; // the address of what is drawn
+  let revision = null; // of the results that are drawn
+  let chosen = false; // whether the next address comes from a picker
+  let returning = false; // whether the next address is to look as it was left
+  let focused = null; // a selector for what last had the focus
+  let typed = 0; // when the user last typed
+
+  history.scrollRestoration = "manual";
+
+  function leave(isReturn) {
+    if (showing) places.set(showing, { scroll: scrollY, focused });
+    showing = null;
+    returning = isReturn;
+    if (location.pathname === path) return main() && set(`moved-${main().dataset.view}`, Date.now());
+    path = location.pathname;
+    focused = null;
+    scrollTo(0, 0);
+    dispatchEvent(new PopStateEvent("popstate")); // which is what the router listens to
   }
 
-  // Names what is shown in full, with no new page and no new entry in the browser's history.
+  function go(href, isReturn = false) {
+    const target = href && new URL(href, location);
+    if (!target || target.href === location.href) return;
+    history.pushState({}, "", target);
+    leave(isReturn);
+  }
+
+  addEventListener("popstate", (event) => {
+    if (!event.isTrusted) return;
+    event.stopImmediatePropagation();
+    leave(true);
+  });
+
+  function withChanges(changes) {
+    const query = new URLSearchParams(location.search);
+    for (const [name, value] of Object.entries(changes)) {
+      if (value) query.set(name, value);
+      else query.delete(name);
+    }
+    return `?${query}`;
+  }
+
+  const json = (value) => (Object.keys(value).length ? JSON.stringify(value) : "");
+
+  // Names what is drawn in full, with no new entry in the browser's history.
   function settle(search) {
-    history.replaceState({}, "", search === "?" ? location.pathname : search);
-    showing = visited[viewOf(search)] = location.search;
-    window.dash_clientside.set_props("url", { href: location.href, search: location.search });
+    history.replaceState({}, "", location.pathname + (search === "?" ? "" : search));
+    showing = here();
+    lastAt.set(path, showing);
   }
 
-  function setJson(query, key, value) {
-    if (Object.keys(value).length) query.set(key, JSON.stringify(value));
-    else query.delete(key);
-  }
-
-  // A filter that is still being typed has not reached the address yet.
+  // A filter that is still being typed has not reached the link yet.
   function download() {
     const wait = typed + 400 - Date.now();
     if (wait > 0) return setTimeout(download, wait);
-    const query = new URLSearchParams(location.search);
-    setJson(query, "where", grid().getFilterModel());
-    Object.assign(document.createElement("a"), { href: `rows.csv?${query}`, download: "" }).click();
+    const href = `rows.csv${withChanges({ where: json(grid().getFilterModel()) })}`;
+    Object.assign(document.createElement("a"), { href, download: "" }).click();
   }
 
   function rowAt(target) {
@@ -44,20 +78,29 @@
 
   const openRow = (target) => go(rowAt(target)?.link);
 
+  function noteFocus(target) {
+    if (!target.closest("main")) return;
+    const named = target.closest("[data-focus], a[href]");
+    const attribute = named?.dataset.focus ? "data-focus" : "href";
+    focused = named && `[${attribute}="${CSS.escape(named.getAttribute(attribute))}"]`;
+  }
+
   on("click", (event) => {
     if (event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
-    const link = event.target.closest('a[href^="?"], #download');
+    const link = event.target.closest("a[href]:not([target])");
+    const changes = event.target.closest("[data-set]")?.dataset.set;
     if (link) event.preventDefault();
+    if (link || changes) noteFocus(event.target); // it may have had the focus already
     if (link?.id === "download") download();
-    else if (link && !link.ariaCurrent) go(link.getAttribute("href"));
+    else if (link?.dataset.back) go(lastAt.get(link.pathname) ?? link.href, true);
+    else if (link) go(link.href);
+    else if (changes) go(withChanges(JSON.parse(changes)));
     else if (event.target.closest(".opens")) openRow(event.target);
-    else go(event.target.closest("[data-go]")?.dataset.go, true);
   });
-  on("dblclick", ({ target }) => openRow(target));
   on("keydown", ({ key, target }) => key === "Enter" && openRow(target));
   on("input", () => (typed = Date.now()));
-  on("focusin", ({ target }) => (focused = target.closest("[data-focus]")?.dataset.focus));
-  on("pointerdown", ({ target }) => target.closest("[role=option]") || (focused = null));
+  on("pointerdown", ({ target }) => target.closest("[role=option], nav") || (focused = null));
+  on("focusin", ({ target }) => noteFocus(target));
 
   // Typing into a picker replaces its value.
   on("beforeinput", ({ target }) => {
@@ -81,41 +124,47 @@
     });
   }
 
-  function refocus(tries) {
-    if (document.activeElement === document.body && focused) {
-      const place = document.querySelector(`[data-focus="${CSS.escape(focused)}"]`);
-      (place?.querySelector("input") ?? place)?.focus({ preventScroll: true });
+  // The page's parts appear over several frames.
+  function restore(address, place, frames) {
+    if (showing !== address || !main()) return;
+    if (place.focused && (place.takesFocus || document.activeElement === document.body)) {
+      const found = main().querySelector(place.focused);
+      (found?.querySelector("input") ?? found)?.focus({ preventScroll: true });
+      place.takesFocus &&= !found;
     }
-    if (tries) requestAnimationFrame(() => refocus(tries - 1));
+    if (place.scroll !== undefined) scrollTo(0, place.scroll);
+    if (place.scroll === scrollY && !main().querySelector(".waiting")) delete place.scroll;
+    const heading = main().querySelector("h1, h2")?.textContent;
+    document.title = [heading, main().dataset.title, "rnnbench"].filter(Boolean).join(" · ");
+    if (frames) requestAnimationFrame(() => restore(address, place, frames - 1));
   }
 
   const callbacks = {
-    address() {
-      const { no_update, callback_context } = window.dash_clientside;
-      const news = callback_context.triggered.some((one) => one.prop_id === "revision.data");
-      if (location.search === showing) {
-        if (!news) return no_update;
-        if (grid()) return grid().refreshInfiniteCache() ?? no_update;
+    ask(_, newest) {
+      if (showing === here()) {
+        if (newest === revision) return skip();
+        if (grid()) return grid().refreshInfiniteCache() ?? skip();
       }
-      const asked = { search: location.search, chosen, visited: { ...visited }, at: Date.now() };
-      showing = null;
-      chosen = false;
-      return asked;
+      return { path, search: location.search, chosen, at: Date.now() };
     },
 
-    arrive({ asked, settled }) {
-      if (asked === location.search) settle(settled || "?");
-      refocus(20);
+    arrive(drawn) {
+      if (drawn?.asked.path !== path || drawn.asked.search !== location.search) return;
+      revision = drawn.revision;
+      settle(drawn.settled || "?");
+      const left = returning && places.get(showing);
+      restore(showing, left ? { ...left, takesFocus: true } : { focused }, 30);
+      chosen = returning = false;
+      const { view } = main().dataset;
+      if (view !== views.at(-1)) set("visited", (views = [...views.filter((v) => v !== view), view]));
     },
 
     choose(values, ids) {
       const changed = [...ids.keys()].filter((i) => values[i] != null && values[i] !== ids[i].was);
       if (!changed.length) return;
-      const query = new URLSearchParams(location.search);
-      for (const i of changed) query.set(ids[i].param, values[i]);
-      query.delete("page");
       chosen = true;
-      go(`?${query}`, true);
+      const choices = Object.fromEntries(changed.map((i) => [ids[i].param, values[i]]));
+      go(withChanges({ ...choices, page: "", zoom: "" }));
     },
 
     openPoint(clicks, figures) {
@@ -125,24 +174,28 @@
       go(window.rnnbench.linkOf(figures[index].data[curveNumber], pointNumber));
     },
 
-    // Close up, plotly would put ticks between the commits, where there is no label for them.
-    keepLabels() {
-      for (const plot of document.querySelectorAll(".js-plotly-plot")) {
-        const { labelalias, range, tickmode } = plot.layout?.xaxis ?? {};
-        if (!labelalias || !range) continue;
-        const wanted = range[1] - range[0] < 4 ? "linear" : "auto";
-        if (wanted !== tickmode) Plotly.relayout(plot, { "xaxis.dtick": 1, "xaxis.tickmode": wanted });
-      }
+    // A drag gives the ends of ranges one by one. A double click gives whole ones, or none.
+    zoom() {
+      const { triggered, triggered_id } = window.dash_clientside.callback_context;
+      const event = triggered[0]?.value ?? {};
+      const axes = Object.keys(event).flatMap((key) => key.match(/^([xy]axis\d?)\.(auto)?range/)?.[1] ?? []);
+      if (!axes.length || triggered.length > 1) return;
+      const zooms = JSON.parse(new URLSearchParams(location.search).get("zoom") ?? "{}");
+      const plot = document.querySelector(`[data-focus="${triggered_id.chart}"] .js-plotly-plot`);
+      if (Object.keys(event).some((key) => /range\[/.test(key))) {
+        const ranges = axes.map((axis) => [axis, plot.layout[axis].range.map((end) => +end.toPrecision(6))]);
+        zooms[triggered_id.chart] = { ...zooms[triggered_id.chart], ...Object.fromEntries(ranges) };
+      } else delete zooms[triggered_id.chart];
+      go(withChanges({ zoom: json(zooms) }));
     },
 
-    // The grid keeps itself up to date, so its state goes into the address without a new page.
+    // The grid keeps itself up to date, so its state goes into the address without a new drawing.
     requestRows(request) {
-      if (!request || viewOf(location.search) !== "data") return window.dash_clientside.no_update;
-      const query = new URLSearchParams(location.search);
-      setJson(query, "where", request.filterModel);
-      setJson(query, "sort", Object.fromEntries(request.sortModel.map((s) => [s.colId, s.sort])));
-      if (showing !== null) settle(`?${query}`);
-      return { search: `?${query}`, start: request.startRow, at: Date.now() };
+      if (!request || main()?.dataset.view !== "data") return skip();
+      const sort = Object.fromEntries(request.sortModel.map((s) => [s.colId, s.sort]));
+      const search = withChanges({ where: json(request.filterModel), sort: json(sort) });
+      if (showing !== null) settle(search);
+      return { search, start: request.startRow, at: Date.now() };
     },
   };
 
@@ -156,7 +209,17 @@
     return found.length > 101 ? [...found.slice(0, 100), more] : found;
   }
 
+  // As parts.cut, for a cell of the grid.
+  function Cut({ value = "" }) {
+    const span = (text) => React.createElement("span", null, text);
+    const end = String(value).length > 20 ? 10 : 0;
+    if (!end) return value;
+    const style = { "--end": `${end}ch` };
+    return React.createElement("span", { className: "cut", style }, span(value.slice(0, -end)), span(value.slice(-end)));
+  }
+
   window.rnnbench.go = go;
   window.dash_clientside = { ...window.dash_clientside, rnnbench: callbacks };
   window.dashMantineFunctions = { matching };
+  window.dashAgGridComponentFunctions = { Cut };
 })();

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,16 +20,27 @@ from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictCh
 from rnnbench.history.compare.sides import COLUMN_AXES, rows_of
 from rnnbench.history.table.lines import SERIES, choices, label
 from rnnbench.history.table.setups import stored_versions
+from rnnbench.history.table.workloads import series_words
 from rnnbench.units import counted, metric_words
 
-from .. import parts
+from .. import parts, terms
 from ..address import ANY, Address, point_link
+from ..ages import commit_line
 from ..controls import Controls
 from ..live import Snapshot, remembered
 
 _PAGE, _LONGEST_PAGE = 50, 500  # a page grows to hold the regressions
 _HEADERS = ["series", "metric", "base", "head", "ratio", "", "change"]
+_COMMITS_COUNT = 2  # times as much as versions, in choosing what to open on
+_OPEN = 15  # a list that is longer than this starts folded
 _Row = ValuePair | VerdictChange
+_SHOWN = {ANY: ANY, "changed": "what changed"}
+_ORDERS: dict[str, tuple[str, Callable[[_Row], float | str]]] = {
+    "worst": ("regressions first", lambda row: 0),
+    "falling": ("largest ratio first", lambda row: -_ratio(row, 0)),
+    "rising": ("smallest ratio first", lambda row: _ratio(row, math.inf)),
+    "name": ("by series", lambda row: row.place.series),
+}
 
 
 @remembered
@@ -43,9 +54,21 @@ def _sides(snapshot: Snapshot) -> dict[str, dict[str, str]]:
     return {kind: sides for kind, sides in kinds.items() if len(sides) > 1}
 
 
-def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[str, str, str]:
+@remembered
+def _richest_kind(snapshot: Snapshot) -> str:
+    """Commits, unless the two newest versions of a package have far more to compare."""
+    shared = {
+        kind: min(len(_head_rows(snapshot, kind, side)) for side in list(sides)[:2])
+        * (_COMMITS_COUNT if kind == "commit" else 1)
+        for kind, sides in _sides(snapshot).items()
+        if kind == "commit" or (kind not in COLUMN_AXES and snapshot.has_rnns)
+    }
+    return max(shared, key=shared.__getitem__, default="")
+
+
+def _pick_sides(snapshot: Snapshot, controls: Controls) -> tuple[str, str, str]:
     """A link's sides say of which kind they are, and may give a hash of any length."""
-    given = controls.address.given
+    given, kinds = controls.address.given, _sides(snapshot)
     for name in {"base", "head"} & given.keys():
         hashes = [
             own for own in kinds.get("commit", ()) if own.startswith(given[name][:12].lower())
@@ -56,7 +79,9 @@ def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[s
         kind: f"{kind.removesuffix('s')}s" if kind in COLUMN_AXES else f"{kind} versions"
         for kind in kinds
     }
-    sides = kinds[kind := controls.option("kind", "Compare", names, [*implied, ""][0])]
+    sides = kinds[
+        kind := controls.option("kind", "Compare", names, [*implied, _richest_kind(snapshot)][0])
+    ]
     order = list(sides)
     after = order.index(given["head"]) if given.get("head") in sides else 0
     base = controls.option("base", "Base", sides, order[(after + 1) % len(order)])
@@ -64,48 +89,78 @@ def _pick_sides(controls: Controls, kinds: dict[str, dict[str, str]]) -> tuple[s
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    if not (kinds := _sides(snapshot)):
+    if not _sides(snapshot):
         text = "There is one run so far. Measure another commit to compare with it:"
         tool = "rnnbench" if snapshot.has_rnns else "asv"
         return [parts.advice(text, f"{tool} run HEAD~2..HEAD")]
     controls = Controls(snapshot, address)
-    kind, base, head = _pick_sides(controls, kinds)
-    for column in ("machine", *("cell", "variant", "workload") * snapshot.has_rnns):
+    kind, base, head = _pick_sides(snapshot, controls)
+    names = ("cell", "variant", "workload") if snapshot.has_rnns else ("benchmark",)
+    for column in ("machine", *names):
         if column != kind:
             controls.narrow(column, optional=True)
     kept = tuple((column, names[0]) for column, names in controls.kept.items())
-    # The terminal has no such filter, so it only chooses which rows are listed.
-    benchmark = ANY if snapshot.has_rnns else controls.narrow("benchmark", optional=True)
     try:
         found = _compared(snapshot, base, head, kept)
     except UsageError as error:  # the filters leave nothing of one side
         return [controls.bar(), parts.card("Nothing to compare", html.P(str(error)))]
-    rows = [row for row in found.rows if benchmark in (ANY, row.place.series.partition("(")[0])]
-    rows.sort(key=_gravity)
+    rows = _listed(found, controls)
     regressions = sum(row.regression for row in rows)
     shown, pages = parts.paged(rows, min(max(_PAGE, regressions), _LONGEST_PAGE), address)
-    links = _detail_links(controls.apply(_head_rows(snapshot, kind, head)), snapshot, shown)
-    reach = _reach(shown)
+    heads = controls.apply(_head_rows(snapshot, kind, head))
+    reach, links = _reach(shown), _detail_links(heads, snapshot, shown)
     lines = [_line(found, row, reach, href) for row, href in zip(shown, links)]
-    title = counted(len(rows), "comparison") + f" of {benchmark}" * (benchmark != ANY)
-    note = "Regressions come first. A dot marks the ratio of head to base, and a bar its noise."
-    filters = {column: [name] for column, name in kept}
-    command = compare_command(snapshot.folder, base, head, filters, dict(kept).get("machine", ""))
-    gaps = wording.gap_lines(found)
+    note = "A dot marks the ratio of head to base, and a bar its noise."
+    note += f" {terms.SHOWN_TIMES}" if any(value.measured for value in found.values) else ""
+    title = counted(len(found.rows), "comparison")
+    title = f"{len(rows):,} of {title}" if len(rows) < len(found.rows) else title
+    table = parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
+    machine = dict(kept).get("machine", "")
+    command = compare_command(snapshot.folder, base, head, controls.kept, machine)
     return [
         controls.bar(),
         html.H1(wording.conclusion(found), className="alarm" * (found.exit_status == 1)),
+        commit_line(snapshot, heads, "are among them") if kind != "commit" else None,
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
         parts.muted(" ".join(wording.answer_lines(found))),
         html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),
         parts.command(command, "The same in a terminal."),
-        parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
-        if rows
-        else None,
-        parts.card("Not compared", html.Ul(list(map(html.Li, gaps)), className="said"))
-        if gaps
-        else None,
+        _still_wrong(found),
+        table if found.rows else None,
+        _not_compared(found),
     ]
+
+
+def _listed(found: Comparison, controls: Controls) -> list[_Row]:
+    rows = found.rows
+    if controls.option("show", "Show", _SHOWN, fixed=True) != ANY:
+        rows = [row for row in rows if isinstance(row, VerdictChange) or row.outcome != "same"]
+    order = controls.option(
+        "sort", "Order", {key: own[0] for key, own in _ORDERS.items()}, fixed=True
+    )
+    return sorted(sorted(rows, key=_gravity), key=_ORDERS[order][1])
+
+
+def _still_wrong(found: Comparison) -> Any:
+    if not found.still_wrong:
+        return None
+    lines = [
+        [wording.place_words(found, one), parts.badge(*one.state), wording.still_wrong_words(one)]
+        for one in found.still_wrong
+    ]
+    title = html.Summary(f"Wrong, though that is no change: {counted(len(lines), 'series')}")
+    table = parts.table(["series", "verdict", "where"], lines, "list")
+    return html.Details([title, table], className="card", open=len(lines) <= _OPEN)
+
+
+def _not_compared(found: Comparison) -> Any:
+    groups = []
+    for ending, gaps in wording.gap_groups(found).items():
+        names = [f"{series_words(gap.series, found.shapes)} {gap.metric}" for gap in gaps]
+        listed = html.Pre("\n".join(names))
+        groups.append(html.Details([html.Summary(wording.gap_line(found, ending, gaps)), listed]))
+    title = f"Not compared: {counted(len(found.not_compared), 'value')}"
+    return parts.card(title, html.Div(groups, className="gaps")) if groups else None
 
 
 @remembered
@@ -134,6 +189,10 @@ def _gravity(row: _Row) -> tuple[bool, int, float]:
     return not row.regression, rank, -size
 
 
+def _ratio(row: _Row, otherwise: float) -> float:
+    return row.ratio if isinstance(row, ValuePair) and row.ratio > 0 else otherwise
+
+
 def _has_bar(row: ValuePair) -> bool:
     """Errors move by factors beside which no change of a time would show."""
     return row.metric not in ERROR_METRICS and 0 < row.ratio < math.inf
@@ -153,7 +212,7 @@ def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
         cells = ["verdict", base, parts.badge(*row.head), "", ""]
         change = row.kind.removeprefix("verdict ")
     else:
-        said += map(str, row.operators)
+        said += [wording.measured_words(row), *map(str, row.operators)]
         figures = *wording.value_words(row), wording.ratio_words(row), _bar(row, reach)
         cells = [metric_words(row.metric), *figures]
         change = f"{row.outcome}, unpaired" if wording.is_unpaired(row) else row.outcome
@@ -161,6 +220,9 @@ def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
             change = ""  # it moved too little to tell, or its verdict tells of it
     name = parts.series_name(place.series, found.shapes, href)
     mark = parts.term("regression", className="badge wrong") if row.regression else None
+    faults = {(one.series, one.where): one.state for one in found.still_wrong}
+    if not mark and (state := faults.get((place.series, place.where))):
+        mark = parts.term(f"{state.verdict} on both sides", str(state), "badge wrong")
     return [
         [name, html.Small(" · ".join(filter(None, said)))],
         *cells,

@@ -28,7 +28,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     found = line[line["setup"] == address.take("setup")]
     found = found[found["commit"].astype(str).str.startswith(address.take("commit"))]
     if found.empty:
-        trends = parts.go("Trends", link(view="trends"))
+        trends = parts.go("Trends", link("trends"))
         return [parts.card("No such point", html.P(["Click a point in ", trends, " to see it."]))]
     row = found.iloc[-1]
     address.settled["commit"] = row["commit"][:12]
@@ -94,7 +94,8 @@ def _tile(row: pd.Series) -> Any:
     said = [parts.term(name)]
     if row["paired"]:
         ratio = f"{row['relative']:.2f}× its baseline ± {2 * row['relative_noise']:.1%}"
-        said.append(html.Small(parts.explained(ratio)))
+        shown = f"as measured; its shown time is {readable(row['shown'], 'seconds')}"
+        said += [html.Small(parts.explained(text)) for text in (shown, ratio)]
     elif row["unit"] == "seconds" and row["status"] == "ok":
         said.append(html.Small(parts.term("unpaired")))
     if row["device_time"] > 0:

@@ -7,50 +7,60 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ERROR_METRICS, ROUND_METRICS
+from rnnbench.cases.series import ERROR_METRICS
+from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.lengths import Overtaking, contenders, overtakings, with_lengths
-from rnnbench.history.table.lines import baselines, newest, untimed, verdicts
+from rnnbench.history.compare.ranking import ERROR_OF
+from rnnbench.history.table.lines import TRACK, baselines, numbered, untimed
 from rnnbench.units import counted, metric_words, readable
 from rnnbench.verdicts import PASSING
 
 from .. import parts, terms, theme
 from ..address import Address
+from ..ages import commit_line, with_ages
 from ..controls import Controls
 from ..length_chart import length_chart
-from ..live import Snapshot, as_measured
+from ..live import Snapshot, remembered
 
 _NOTE = "Bands show noise, and ✕ is a wrong result, which overtakes nothing."
 
 
+@remembered
+def _over_lengths(snapshot: Snapshot) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows of what has several lengths, and for each how many of those were timed."""
+    rows = with_lengths(snapshot.standing, snapshot.shapes)
+    chart = pd.Series(numbered(rows, [*TRACK, "cell", "sizes", "dtype", "device"]), rows.index)
+    rows = rows[rows["length"].groupby(chart).transform("nunique") > 1]
+    timed = rows["length"].where(rows["metric"].isin(ERROR_OF) & (rows["status"] == "ok"))
+    return rows, timed.groupby(chart).transform("nunique")
+
+
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    rows = with_lengths(snapshot.current, snapshot.shapes)
-    lengths = rows.groupby(["machine", "setup", "cell", "sizes"], observed=True)["length"]
-    controls = Controls(snapshot, address, rows[lengths.transform("nunique") > 1])
-    if controls.rows.empty:
+    rows, richness = _over_lengths(snapshot)
+    if rows.empty:
         text = "Nothing here was measured at two lengths with all other sizes equal. This is:"
         return [parts.advice(text, "rnnbench run --suite standard --cell gla")]
-    controls.narrow("machine", controls.latest("machine"))
+    controls = Controls(snapshot, address, rows)
+    controls.richness = richness
+    controls.narrow_machine()
     for column in ("cell", "sizes", "dtype", "device"):
-        timed = controls.rows[[column, "length"]][controls.rows["metric"].isin(ROUND_METRICS)]
-        spans = timed.groupby(column, observed=True)["length"].nunique()
-        controls.narrow(column, *spans.nlargest(1).index if column in ("cell", "sizes") else ())
+        controls.narrow(column)
     controls.narrow_versions()
-    time = controls.metric(list(ROUND_METRICS))
-    error = "grad_error" if time == "train_time" else "output_error"
-    rows = as_measured(newest(controls.rows, ["variant", "length", "metric"]))
+    controls.narrow_hardware()
+    time = controls.metric(list(ERROR_OF))
+    error = ERROR_OF[time]
+    rows = with_ages(latest_of(controls.rows, ["variant", "length", "metric"]))
     numbers = theme.variant_numbers(rows["variant"])
     cards = [
         _card(rows[rows["metric"] == metric], metric, numbers, height, address)
         for metric, height in ((time, 420), ("memory", 300), (error, 300))
     ]
-    commits = [commit[:8] for commit in rows.sort_values("position")["commit"].unique()]
-    source = f"commit {commits[0]}"
-    if len(commits) > 1:
-        source = f"each point's newest run, of {len(commits)} commits up to {commits[-1]}"
+    note = f"{_NOTE} {terms.SHOWN_TIMES}" if rows["paired"].any() else _NOTE
     return [
         controls.bar(),
         html.H1(_headline(rows[rows["metric"] == time]) or controls.title()),
-        html.P([*controls.title(), *parts.explained(f" · {source}. {_NOTE}")], className="muted"),
+        commit_line(snapshot, rows, "are faded"),
+        html.P([*controls.title(), *parts.explained(f" · {note}")], className="muted"),
         cards[0],
         html.Div(cards[1:], className="columns"),
         *_left_out(rows[rows["metric"].isin([time, "memory", error])]),
@@ -101,9 +111,14 @@ def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
 
 
 def _left_out(rows: pd.DataFrame) -> list[Any]:
-    rows = rows.assign(verdict=verdicts(rows).mask(untimed(rows), "not timed")).sort_values(
-        "length"
+    is_outdated = rows["faulty_at"].notna() & rows["verdict"].isin(PASSING)
+    since = (
+        "A newer commit of it, " + rows["faulty_at"].astype("str").str[:8] + ", is faulty."
     )
+    rows = rows.assign(
+        verdict=rows["verdict"].mask(untimed(rows), "not timed").mask(is_outdated, "outdated"),
+        reason=rows["reason"].astype(object).mask(is_outdated, since),
+    ).sort_values("length")
     groups = rows[~rows["verdict"].isin(PASSING)].groupby(["variant", "verdict"], observed=True)
     lines = [
         [

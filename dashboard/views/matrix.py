@@ -5,15 +5,18 @@ from typing import Any
 import pandas as pd
 from dash import html
 
+from rnnbench.cases.series import Filters
 from rnnbench.history.commands import Command, release
-from rnnbench.history.table.lines import newest, sorted_versions
+from rnnbench.history.summary import newest_verdicts
+from rnnbench.history.table.lines import sorted_versions
 from rnnbench.history.table.setups import by_setup, versions_of
 from rnnbench.history.table.workloads import series_words
 
 from .. import parts, terms
-from ..address import Address, point_link
+from ..address import ANY, Address, link, point_link
+from ..ages import age_mark, commit_line, with_ages
 from ..controls import Controls
-from ..live import Snapshot, judged_series
+from ..live import Snapshot
 
 _COLUMNS = {"device": "devices", "dtype": "dtypes"}
 _MORE = {
@@ -34,7 +37,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     for column in ("machine", "cell", "workload", *(name for name in _COLUMNS if name != across)):
         controls.narrow(column, optional=True)
     controls.narrow_versions(across, optional=True)
-    series = newest(judged_series(controls.rows), ["machine", "setup", "series"])
+    series = with_ages(newest_verdicts(controls.rows))
     series["column"] = series[across] if across in _COLUMNS else versions_of(series, across)
     cards = []
     for machine, own in series.groupby("machine", observed=True):
@@ -43,25 +46,30 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         rest = {name: setup.apart_from(across) * pooled for name, setup in snapshot.setups.items()}
         for others, part in own.groupby(by_setup(own, rest), observed=True):
             title = ", ".join(filter(None, [machine * snapshot.many_machines, others]))
-            cards.append(parts.card(title or "Verdicts", _table(snapshot, part, across)))
+            cards.append(
+                parts.card(title or "Verdicts", _table(snapshot, part, across, controls.kept))
+            )
     verdicts = series["verdict"].sort_values(ascending=False).unique()
-    note = "Each cell shows the worst verdict among its series, and opens that series."
+    note = "Each cell shows the worst verdict among its series, and opens those that have it."
     key = html.Div([*map(parts.badge, verdicts), parts.muted(note)], className="marks")
-    page = [controls.bar(), key, html.Div(cards)]
+    page = [controls.bar(), commit_line(snapshot, series), key, html.Div(cards)]
     if series["column"].nunique() < 2 and across in _MORE:
         text = f"To see other {axes[across]} beside this one:"
         page.append(parts.card("", html.P(text), parts.command(_MORE[across])))
     return page
 
 
-def _table(snapshot: Snapshot, series: pd.DataFrame, across: str) -> Any:
+def _table(snapshot: Snapshot, series: pd.DataFrame, across: str, kept: Filters) -> Any:
     series = series.sort_values("verdict", kind="stable")
     columns = sorted_versions(series["column"].unique())
     worst = series.groupby("variant", observed=True)["verdict"].max()
     groups = series.groupby(["variant", "column"], observed=True)
     sizes, counts = groups.size(), groups["verdict"].value_counts().to_dict()
+    chosen = {name: values[0] for name, values in kept.items() if name != "setup"}
     cells = {
-        key: _cell(snapshot, row, counts[*key, row["verdict"]], sizes[key])
+        key: _cell(
+            snapshot, row, counts[*key, row["verdict"]], sizes[key], chosen | _own(row, across)
+        )
         for row in groups.tail(1).to_dict("records")
         for key in [(row["variant"], row["column"])]
     }
@@ -92,10 +100,22 @@ def _headers(
     return headers
 
 
-def _cell(snapshot: Snapshot, worst: pd.Series, count: int, total: int) -> Any:
+def _own(row: pd.Series, across: str) -> dict[str, str]:
+    """What the series of this row's cell share."""
+    names = ["machine", "setup", "variant", "verdict", *([across] if across in _COLUMNS else [])]
+    return {name: row[name] for name in names}
+
+
+def _cell(
+    snapshot: Snapshot, worst: pd.Series, count: int, total: int, shared: dict[str, str]
+) -> Any:
     cause = [worst["cause"]] * pd.notna(worst["cause"])
-    notes = ", ".join(cause + [f"{count} of {total}"] * bool(count < total))
+    share = f"{count} of {total}" if count < total else f"all {total}"
+    notes = ", ".join([*cause, share] if total > 1 else cause)
     meaning = " ".join(map(terms.meaning, [worst["verdict"], *cause]))
     name = f"{series_words(worst['series'], snapshot.shapes)} at {worst['commit'][:8]}"
-    shown = [parts.badge(worst["verdict"], focus=False), html.Small(notes)]
-    return parts.go(shown, point_link(worst), f"{worst['verdict']}: {meaning}\n{name}")
+    shown = [parts.badge(worst["verdict"], focus=False), html.Small(notes), age_mark(worst)]
+    target = point_link(worst)
+    if count > 1:
+        name, target = f"{count:,} series, such as {name}", link("series", commit=ANY, **shared)
+    return parts.go(shown, target, f"{worst['verdict']}: {meaning}\n{name}")

@@ -1,10 +1,11 @@
-"""What is wrong now: the findings, worst first, or else the trend."""
+"""What is wrong now: the findings, worst first, or else a glance at the results."""
 
 from collections.abc import Callable
 from typing import Any
 
 from dash import html
 
+from rnnbench.history.commands import Command
 from rnnbench.history.findings.finding import Finding
 from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.units import counted
@@ -12,9 +13,9 @@ from rnnbench.units import counted
 from .. import parts, terms
 from ..address import ANY, Address, link
 from ..controls import Controls
-from ..finding_card import finding_card
+from ..finding_card import finding_card, trends_of
 from ..live import Snapshot
-from . import trends
+from . import tradeoff, trends
 
 _PAGE = 8
 _STATES: dict[str, tuple[str, Callable[[Finding], bool]]] = {
@@ -24,6 +25,7 @@ _STATES: dict[str, tuple[str, Callable[[Finding], bool]]] = {
     "past": ("in the past", lambda finding: finding.recovered or bool(finding.last_measured)),
     "harmless": ("no regression", lambda finding: not finding.regression),
 }
+_EXAMPLE = "The recorded example has trends, torch versions, a GPU, and faults that it found."
 _ORDERS = {"worst": "worst first", "newest": "newest first", "widest": "most series first"}
 
 
@@ -31,20 +33,21 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     if snapshot.findings is None:
         for name in address.given:  # they are judged once there are findings to choose among
             address.take(name)
-        return [heading(snapshot), trend(snapshot)]
+        return [heading(snapshot), at_a_glance(snapshot)]
     controls = Controls(snapshot, address, snapshot.members)
     chosen = _chosen(snapshot, controls)
     shown, pages = parts.paged(chosen, _PAGE, address)
     cards = [finding_card(snapshot, finding) for finding in shown]
     if snapshot.findings and not chosen:
         cards = [parts.card("", html.P("No finding matches all of these choices."))]
-    calm = is_calm(snapshot) and address.link(view="") == "?"
+    calm = is_calm(snapshot) and address.link() == "?"
     count = f"{len(chosen):,} of " * (len(chosen) < len(snapshot.findings))
     count += counted(len(snapshot.findings), "finding")
     bar = html.Div([controls.bar(), html.Span(count, className="muted")], className="filters")
     return [
         heading(snapshot),
-        trend(snapshot) if calm else None,
+        _questions(snapshot) if snapshot.has_rnns else None,
+        at_a_glance(snapshot) if calm else None,
         bar if snapshot.findings else None,
         html.Div(cards),
         pages,
@@ -55,8 +58,33 @@ def is_calm(snapshot: Snapshot) -> bool:
     return not any(finding.needs_attention for finding in snapshot.findings or ())
 
 
-def trend(snapshot: Snapshot) -> Any:
-    return trends.card(trends.choose(snapshot, Address(), 440))
+def at_a_glance(snapshot: Snapshot) -> Any:
+    """A trend. One run has none yet, but it can rank its variants."""
+    trend = trends.choose(snapshot, Address(), 400)
+    if trend.points < 2 and snapshot.has_rnns:
+        found = tradeoff.choose(snapshot, Address())
+        if len(found.ranking.standings) > 1:
+            return html.Div([tradeoff.card(found, concluded=True), _after_one_run()])
+    return trends.card(snapshot, trend)
+
+
+def _after_one_run() -> Any:
+    return parts.card(
+        "What next",
+        parts.command(Command("rnnbench dashboard --example"), _EXAMPLE),
+        parts.command(Command("rnnbench run HEAD~5..HEAD"), "This gives a trend of your own."),
+    )
+
+
+def _questions(snapshot: Snapshot) -> Any:
+    moved = next((one for one in snapshot.findings or () if one.kind == "answer changed"), None)
+    links = {
+        "CPU against GPU": link("devices"),
+        "Which way should I run my model?": link("tradeoff", among="model"),
+        "Which framework?": link("tradeoff", among="frameworks"),
+        "When did the answer move?": trends_of(snapshot, moved) if moved else link("trends"),
+    }
+    return html.Div([parts.go(*own) for own in links.items()], className="questions")
 
 
 def heading(snapshot: Snapshot) -> Any:
@@ -71,10 +99,11 @@ def heading(snapshot: Snapshot) -> Any:
     machines = choices(latest, "machine")
     where = counted(len(machines), "machine") if machines[1:] else machines[0]
     facts = [f"Latest run: {snapshot.commits['caption'][commit]}", torch, where]
+    facts += [f"only {snapshot.selection}"] if snapshot.selection else []
     counts = [
         parts.go(
             [html.Strong(f"{count:,}"), parts.badge(str(verdict), focus=False)],
-            link(view="series", commit=commit[:12], verdict=verdict),
+            link("series", commit=commit[:12], verdict=verdict),
             f"{counted(count, 'series')} of the latest run. {terms.TERMS[str(verdict)]}",
             "count",
         )
@@ -94,8 +123,14 @@ def _headline(snapshot: Snapshot) -> tuple[str, str]:
         return f"The findings could not be worked out: {snapshot.failure}", "alarm"
     if urgent := sum(finding.needs_attention for finding in snapshot.findings):
         return f"{counted(urgent, 'finding')} need{'s' * (urgent == 1)} attention", "alarm"
-    if unsure := int(snapshot.latest["verdict"].isin(["unknown", "inconclusive"]).sum()):
-        return f"Nothing needs attention, but {counted(unsure, 'series')} could not be judged", ""
+    unsure = int(snapshot.latest["verdict"].isin(["unknown", "inconclusive"]).sum())
+    caveats = {
+        f"only {snapshot.selection} was looked at": snapshot.selection,
+        "some results could not be read": snapshot.notices,
+        f"{counted(unsure, 'series')} could not be judged": unsure,
+    }
+    if said := [caveat for caveat, applies in caveats.items() if applies]:
+        return f"Nothing needs attention, but {', and '.join(said)}", ""
     return "Nothing needs attention", "calm"
 
 

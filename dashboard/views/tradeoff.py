@@ -1,127 +1,150 @@
 """Speed against error, for one workload."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from dash import html
 
-from rnnbench.history.change.values import judge_pairs, side_by_side
-from rnnbench.history.table.lines import baselines, newest, verdicts
-from rnnbench.units import readable
-from rnnbench.verdicts import PASSING
+from rnnbench.cases.series import MODEL_CELL, OWN_INPUTS
+from rnnbench.cases.variant_names import OF_FRAMEWORKS
+from rnnbench.history.change.current import latest_of
+from rnnbench.history.compare.ranking import ERROR_OF, Ranking, Standing, rank, stored_budget
+from rnnbench.history.table.lines import TRACK, numbered
+from rnnbench.units import metric_words, readable
 
 from .. import parts, terms
-from ..address import Address, point_link
+from ..address import ANY, Address, point_link
+from ..ages import age_mark, commit_line, with_ages
 from ..charts import tradeoff_chart
 from ..controls import Controls
-from ..live import Snapshot, as_measured
+from ..live import Snapshot, remembered
 
-_METRICS = ["train_time", "grad_error", "memory"]
+_WORKLOAD = ["cell", "workload", "dtype", "device"]
+_AMONG = {ANY: "all workloads", "model": "a model's variants", "frameworks": "frameworks"}
+_LACKING = {
+    "model": (
+        "No model's variants are stored here. For a function that returns (model, *inputs), run:",
+        "rnnbench variants model.py:example",
+    ),
+    "frameworks": ("No other framework was measured here. Run:", "rnnbench run --suite frameworks"),
+}
+_BUDGETS = (1e-6, 1e-4, 1e-3, 1e-2, 5e-2)
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    controls: Controls
+    rows: pd.DataFrame  # one for each variant and metric
+    time: str
+    ranking: Ranking
+
+
+@remembered
+def _workloads(snapshot: Snapshot, among: str) -> tuple[pd.DataFrame, pd.Series]:
+    """Their rows, and for each the number of times that its workload has."""
+    rows = snapshot.standing
+    workload = pd.Series(numbered(rows, [*TRACK, *_WORKLOAD]), rows.index)
+    of_model = (rows["cell"] == MODEL_CELL) & (rows["workload"] != OWN_INPUTS)
+    if among == "model":
+        rows = rows[of_model]
+    elif among == "frameworks":
+        ported = rows["variant"].isin(OF_FRAMEWORKS) & ~of_model & (rows["status"] == "ok")
+        rows = rows[workload.isin(workload[ported])]
+    is_timed = rows["metric"].isin(ERROR_OF) & (rows["status"] == "ok")
+    return rows, is_timed.groupby(workload).transform("sum")
+
+
+def choose(snapshot: Snapshot, address: Address) -> Tradeoff:
+    controls = Controls(snapshot, address)
+    among = controls.option("among", "Among", _AMONG, fixed=True)
+    controls.rows, controls.richness = _workloads(snapshot, among)
+    if controls.rows.empty:
+        return Tradeoff(controls, controls.rows, "", Ranking([], None))
+    controls.narrow_machine()
+    for column in _WORKLOAD:
+        controls.narrow(column, "lstm", "word-lm", "medium")
+    controls.narrow_versions()
+    controls.narrow_hardware()
+    rows = with_ages(latest_of(controls.rows, ["variant", "metric"]))
+    timed = rows["metric"][rows["status"] == "ok"]
+    time = controls.metric(list(ERROR_OF), max(ERROR_OF, key=lambda name: (timed == name).sum()))
+    stored = stored_budget(snapshot.entries, rows)
+    sizes = {f"{size:g}": size for size in sorted({*_BUDGETS, stored or _BUDGETS[0]})}
+    options = {name: name for name in ("none", *sizes)}
+    budget = controls.option("budget", "Budget", options, f"{stored:g}" if stored else "none")
+    return Tradeoff(controls, rows, time, rank(snapshot.entries, rows, time, sizes.get(budget)))
 
 
 def view(snapshot: Snapshot, address: Address) -> list[Any]:
-    current = snapshot.current
-    controls = Controls(snapshot, address, current[current["metric"].notna()])
-    controls.narrow("machine", controls.latest("machine"))
-    for column in ("cell", "workload", "dtype", "device"):
-        timed = controls.rows[column][controls.rows["metric"] == "train_time"]
-        usual = ["float32", "cpu"] * (column in ("dtype", "device"))
-        controls.narrow(column, *usual, *timed.mode())
-    controls.narrow_versions()
-    rows = as_measured(newest(controls.rows, ["variant", "metric"]))
-    rows = rows.assign(verdict=verdicts(rows))
-    table = _ranked(rows)
-    left_out = _left_out(rows[~rows["variant"].isin(table["variant"])])
-    if table.empty:
-        advice = parts.advice("Nothing here has both a training time and an error:", "rnnbench run")
-        return [controls.bar(), advice, left_out]
-    several, winners = table["commit"].nunique() > 1, table["variant"][table["best"]].tolist()
-    lines = [
-        [
-            parts.go(row["variant"], point_link(row), terms.VARIANTS.get(row["variant"], "")),
-            parts.badge(row["verdict"], row["cause"]),
-            readable(row["train_time"], "seconds"),
-            row["against"],
-            f"{row['grad_error']:.1e}",
-            readable(row["memory"], "bytes"),
-            ("★ tied for fastest" if winners[1:] else "★ fastest correct") * row["best"],
-            html.Span(f"at {row['commit'][:8]}" * several, className="muted"),
-        ]
-        for row in table.to_dict("records")
-    ]
-    headers = [
-        "variant",
-        "verdict",
-        "training step",
-        "baseline",
-        "gradient error",
-        "memory",
-        "",
-        "",
-    ]
-    note = "Down and to the left is better. A larger mark takes more memory."
-    note += " These were measured at different commits." * several
-    chart = parts.graph(tradeoff_chart(table), "tradeoff", address)
-    names = {name: terms.VARIANTS.get(name, "") for name in winners}
+    found = choose(snapshot, address)
+    if found.rows.empty:
+        return [found.controls.bar(), parts.advice(*_LACKING[address.settled["among"]])]
+    if not found.ranking.standings:
+        advice = parts.advice("Nothing here has both this time and an error:", "rnnbench run")
+        return [found.controls.bar(), commit_line(snapshot, found.rows), advice, _left_out(found)]
     return [
-        controls.bar(),
-        html.H1(parts.explained(_headline(winners), names)),
-        parts.card(controls.title(), chart, parts.table(headers, lines, "list"), note=note),
-        left_out,
+        found.controls.bar(),
+        html.H1(_conclusion(found)),
+        commit_line(snapshot, found.rows, "are faded and marked"),
+        card(found, address),
+        _left_out(found),
     ]
 
 
-def _headline(winners: list[str]) -> str:
-    if len(winners) < 2:
-        return (
-            f"{winners[0]} is the fastest correct variant" if winners else "No variant is correct"
-        )
-    names = f"{', '.join(winners[:-1])} and {winners[-1]}"
-    return f"{names} tie for fastest, within noise"
+def _conclusion(found: Tradeoff) -> list[Any]:
+    names = {one.variant: terms.VARIANTS.get(one.variant, "") for one in found.ranking.leaders}
+    return parts.explained(found.ranking.conclusion, names)
 
 
-def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
-    """The time's row of each variant that also has an error, fastest first."""
-    values = rows.astype({"metric": object}).pivot_table(
-        "value", "variant", "metric", observed=True
-    )
-    values = values.reindex(columns=_METRICS).dropna(subset=_METRICS[:2])
-    times = rows[rows["metric"] == "train_time"].join(values, on="variant", how="inner")
-    if times.empty:
-        return times
-    times = times.sort_values("train_time").assign(usual=baselines)
-    correct = times["verdict"].isin(PASSING).to_numpy()
-    theirs = pd.Index(times["variant"].astype(object)).get_indexer(times["usual"])
-    others = np.append(np.full(len(times), correct.argmax()), theirs)
-    own = times.iloc[np.tile(np.arange(len(times)), 2)]
-    pairs = judge_pairs(side_by_side(times.iloc[others], own))[["ratio", "outcome"]]
-    first, usual = pairs[: len(times)], pairs[len(times) :]
-    words = [
-        f"as fast as {name}, within noise"
-        if outcome == "same"
-        else f"{max(ratio, 1 / ratio):.3g}× {outcome} than {name}"
-        for name, ratio, outcome in zip(times["usual"], usual["ratio"], usual["outcome"])
+def card(found: Tradeoff, address: Address | None = None, concluded: bool = False) -> Any:
+    times = found.rows.loc[[one.row for one in found.ranking.standings]]
+    words = [metric_words(name) for name in (found.time, ERROR_OF[found.time])]
+    headers = ["variant", "verdict", words[0], "baseline", words[1], "memory", ""]
+    rows = zip(found.ranking.standings, times.to_dict("records"))
+    table = parts.table(headers, [_line(found.ranking, *own) for own in rows], "list")
+    note = "Down and to the left is better. A larger mark takes more memory."
+    note += f" {terms.SHOWN_TIMES}" if times["paired"].any() else ""
+    chart = parts.graph(tradeoff_chart(times, found.ranking, *words), "tradeoff", address)
+    title = [*found.controls.title(), *([": ", *_conclusion(found)] if concluded else [])]
+    return parts.card(title, chart, table, note=note)
+
+
+def _line(ranking: Ranking, standing: Standing, row: pd.Series) -> list[Any]:
+    name = parts.go(standing.variant, point_link(row), terms.VARIANTS.get(standing.variant, ""))
+    said = ""
+    if pd.notna(row["faulty_at"]):
+        said = f"faulty since, at {row['faulty_at'][:8]}"
+    elif ranking.budget is not None and standing.error > ranking.budget:
+        said = "over the budget"
+    elif standing.may_be_fastest:
+        tie = "may be fastest" if ranking.is_unclear else "tied for fastest"
+        said = f"★ {tie if ranking.leaders[1:] else 'fastest correct'}"
+    return [
+        [name, age_mark(row)],
+        parts.badge(row["verdict"], row["cause"]),
+        parts.time(row),
+        standing.to_baseline.words if standing.to_baseline else "",
+        f"{standing.error:.1e}",
+        readable(standing.memory, "bytes"),
+        said,
     ]
-    against = np.where(
-        (theirs < 0) | (times["usual"] == times["variant"].astype(object)), "", words
-    )
-    return times.assign(best=correct & (first["outcome"] == "same").to_numpy(), against=against)
 
 
-def _left_out(rows: pd.DataFrame) -> Any:
+def _left_out(found: Tradeoff) -> Any:
+    ranked, error = {one.variant for one in found.ranking.standings}, ERROR_OF[found.time]
     lines, variants = [], defaultdict[str, dict[str, Any]](dict)
-    for row in rows.to_dict("records"):
+    for row in found.rows[~found.rows["variant"].isin(ranked)].to_dict("records"):
         variants[row["variant"]][row["metric"]] = row
-    for variant, own in sorted(variants.items()):
-        timed = own.get("train_time", {}).get("status") == "ok"
-        lacking = own.get("grad_error" if timed else "train_time")
-        row = lacking or next(iter(own.values()))
+    for variant, metrics in sorted(variants.items()):
+        timed = metrics.get(found.time, {}).get("status") == "ok"
+        lacking = metrics.get(error if timed else found.time)
+        row = lacking or list(metrics.values())[-1]
         why = row["reason"] if lacking else "It was not asked for."
-        said = f"{'No gradient error' if timed else 'Not timed'}. {why if pd.notna(why) else ''}"
+        said = f"No {metric_words(error)}." if timed else "Not timed."
+        reason = html.Span(f"{said} {why}" if pd.notna(why) else said, className="reason")
         name = parts.go(variant, point_link(row), terms.VARIANTS.get(variant, ""))
-        badge = parts.badge(row["verdict"], row["cause"])
-        lines.append([name, badge, html.Span(said, className="reason")])
+        lines.append([[name, age_mark(row)], parts.badge(row["verdict"], row["cause"]), reason])
     table = parts.table(["variant", "verdict", "reason"], lines, "list")
     return parts.card("Left out", table) if lines else None

@@ -43,6 +43,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
+class _ShortUsage(argparse.HelpFormatter):
+    """The flags are listed below the usage line, in their groups."""
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        positional = [action for action in actions if not action.option_strings or action.required]
+        options = argparse.Action([], "options", nargs="?", metavar="OPTIONS")
+        super().add_usage(usage, [*positional, options], [], prefix)
+
+
 def parser() -> argparse.ArgumentParser:
     top = _Parser(
         prog="rnnbench", description="Check RNN gradients, and track speed and numerical drift."
@@ -50,7 +59,9 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, handler: str, purpose: str) -> Any:
-        own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        own = commands.add_parser(
+            name, help=purpose, description=purpose, allow_abbrev=False, formatter_class=_ShortUsage
+        )
         own.set_defaults(handler=handler)
         return own
 
@@ -141,6 +152,10 @@ def parser() -> argparse.ArgumentParser:
     )
     compare.add_argument(
         "--accept", metavar="REASON", help="write what fails into rnnbench-accepted.toml"
+    )
+    compare.add_argument("--example", action="store_true", help="read the recorded example")
+    compare.add_argument(
+        "--benchmark", action="append", metavar="NAME", help="of another project's; repeats"
     )
     _add_measuring(compare)
 
@@ -308,7 +323,10 @@ def _add_measuring(parser: Any) -> None:
 
 
 def _add_case(parser: Any, with_cell: bool = True, is_timed: bool = False) -> None:
-    group = parser.add_argument_group("case")
+    group = parser.add_argument_group(
+        "the sizes and options of a Case",
+        "These describe the workload of your own code. Most commands need none of them.",
+    )
     if with_cell:
         group.add_argument("--cell", metavar="NAME", help=_CELL)
     for name in (*SIZES, "num_layers", "proj_size", "seed"):
@@ -387,7 +405,8 @@ def _seconds(text: str) -> float:
 
 
 def filters_of(arguments: argparse.Namespace) -> Filters:
-    given = {name: getattr(arguments, name) for name in FILTERS if getattr(arguments, name)}
+    wanted = {name: getattr(arguments, name, None) for name in (*FILTERS, "benchmark")}
+    given = {name: own for name, own in wanted.items() if own}
     names = {"cell": cell_name, "variant": variant_name}
     return given | {key: list(map(names[key], given[key])) for key in names.keys() & given.keys()}
 

@@ -31,6 +31,8 @@ from rnnbench.store.files import write_whole
 from rnnbench.store.location import results_folder, results_to_read
 from rnnbench.units import counted, printable
 
+_FILES_READ_WHOLE = 200
+
 
 def _folder(arguments: Namespace) -> Path:
     if getattr(arguments, "example", False):
@@ -43,17 +45,18 @@ def _tell(problems: Iterable[str]) -> None:
         print(f"rnnbench: {printable(problem)}", file=sys.stderr)
 
 
-def _load(folder: Path) -> pd.DataFrame:
+def _load(folder: Path) -> tuple[pd.DataFrame, list[str]]:
     rows, problems = read_folder(folder)
     _tell(problems)
     if rows.empty:
         raise UsageError(f"there are no results in {folder}; `rnnbench run` measures some")
-    return rows
+    return rows, problems
 
 
 def _load_sides(folder: Path, base: str, head: str, filters: Filters) -> pd.DataFrame:
-    """Two commits' own files serve, unless noise must be told from the runs around them."""
-    if commits := commits_named(folder, base, head):
+    """In a long history two commits' own files serve, unless noise must be told from others."""
+    commits = commits_named(folder, base, head)
+    if commits and len(result_paths(folder)) > _FILES_READ_WHOLE:
         rows, problems = read_folder(folder, commits)
         with suppress(UsageError):  # all of the results give the better message
             chosen = filtered(rows, filters)
@@ -61,7 +64,7 @@ def _load_sides(folder: Path, base: str, head: str, filters: Filters) -> pd.Data
             if found and chosen["metric"].notna().all():
                 _tell(problems)
                 return chosen
-    return filtered(_load(folder), filters)
+    return filtered(_load(folder)[0], filters)
 
 
 def _findings(folder: Path, rows: pd.DataFrame) -> list[Finding]:
@@ -74,7 +77,7 @@ def _findings(folder: Path, rows: pd.DataFrame) -> list[Finding]:
 
 def report(arguments: Namespace) -> int:
     folder, filters = _folder(arguments), filters_of(arguments)
-    everything = _load(folder)
+    everything, problems = _load(folder)
     rows = filtered(everything, filters)
     name = arguments.table or ("rows" if arguments.csv else None)
     if name == "findings" or arguments.html or not name:
@@ -82,7 +85,8 @@ def report(arguments: Namespace) -> int:
     if arguments.html:
         from rnnbench.dashboard.static import offline_page
 
-        _write(arguments.html, offline_page(folder, rows, findings).encode(), "the overview")
+        page = offline_page(folder, rows, findings, filters, problems)
+        _write(arguments.html, page.encode(), "the overview")
     if name:
         table = findings_table(findings) if name == "findings" else rows
         if name == "wide":  # ratios need their baseline, also where the filters leave it out
@@ -113,6 +117,8 @@ def compare(arguments: Namespace) -> int:
     if arguments.measure:
         from rnnbench.cli import measuring
 
+        if arguments.example or arguments.benchmark:
+            raise UsageError("--example and --benchmark choose stored results; drop --measure")
         measuring.enter_project(arguments)
     elif any(getattr(arguments, name) for name in MEASURING) or case_options(arguments):
         raise UsageError(f"{', '.join(MEASURING.values())} and a shape go with --measure")
@@ -148,7 +154,7 @@ def _accept_failures(
 
 
 def accept(arguments: Namespace) -> int:
-    rows = _load(folder := _folder(arguments))
+    rows, _ = _load(folder := _folder(arguments))
     found = next((one for one in _findings(folder, rows) if one.id == arguments.finding), None)
     if not found or not arguments.reason.strip():
         raise UsageError("give a reason, and the id of a finding as `rnnbench report` prints it")

@@ -60,9 +60,21 @@ def compare_command(
 ) -> Command:
     """Compares stored results, and measures nothing."""
     chosen = filters or {}
-    words = [w for name in FILTERS for value in chosen.get(name, ()) for w in (f"--{name}", value)]
+    names = *FILTERS, "benchmark"
+    words = [w for name in names for value in chosen.get(name, ()) for w in (f"--{name}", value)]
     words += ["--machine", machine] * bool(machine)
-    return Command(shlex.join(["rnnbench", "compare", base, head, *words, *results_flag(folder)]))
+    words += ["--example"] if is_example(folder) else results_flag(folder)
+    return Command(shlex.join(["rnnbench", "compare", base, head, *words]))
+
+
+def accept_command(folder: Path, finding: str) -> Command:
+    """It ends in an empty reason, which `accept` refuses: that is the user's to give."""
+    words = ["rnnbench", "accept", finding, *results_flag(folder), "--reason", ""]
+    return Command(shlex.join(words))
+
+
+def is_example(folder: Path) -> bool:
+    return folder.name == "example" and (folder.parent / "server.py").is_file()
 
 
 def results_flag(folder: Path) -> list[str]:
@@ -76,8 +88,7 @@ def results_flag(folder: Path) -> list[str]:
 
 def storing_flag(folder: Path) -> list[str]:
     """For a command that measures. The shipped example is never added to."""
-    shipped = folder.name == "example" and (folder.parent / "server.py").is_file()
-    return [] if shipped else results_flag(folder)
+    return [] if is_example(folder) else results_flag(folder)
 
 
 def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:

@@ -4,8 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rnnbench.history.change.current import latest_of
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.table.lines import label, lacks_reference, series_verdicts, sorted_versions
+from rnnbench.history.table.lines import (
+    TRACK,
+    label,
+    lacks_reference,
+    series_verdicts,
+    sorted_versions,
+)
 from rnnbench.history.table.workloads import series_words, shapes
 from rnnbench.units import counted, printable
 from rnnbench.verdicts import UNKNOWN
@@ -15,6 +22,12 @@ _MOST_MEMBERS = 3
 
 def latest_run(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["position"] == rows["position"].max()]
+
+
+def newest_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each series on each machine and setup, with the verdict of its latest commit."""
+    judged = series_verdicts(rows[~lacks_reference(rows)])
+    return latest_of(judged, [*TRACK, "series"])
 
 
 def verdict_counts(rows: pd.DataFrame) -> dict[str, int]:

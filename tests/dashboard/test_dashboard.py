@@ -38,16 +38,21 @@ def test_every_view_on_the_recorded_results(page):
         expect(
             page.locator(".finding", has_text="The first time, this downloads torch").first
         ).to_be_visible()
-        visit(page, "?view=trends&x=torch")
+        visit(page, "trends?x=torch")
         page.locator(".scatterlayer .point").first.click(force=True)
         expect(page.get_by_text("Raw samples: training step")).to_be_visible()
         open_view(page, "Speed and error")
         expect(page.get_by_text("★").first).to_be_visible()
         open_view(page, "Length")
+        assert page.locator(".js-plotly-plot").first.locator(".xtick").count() > 3
+        open_view(page, "Overview")
+        click(page, page.get_by_text("CPU against GPU"))
+        expect(page.locator("tbody tr").first).to_be_in_viewport()
+        expect(page.get_by_text("NVIDIA H200 · torch 2.11")).to_be_visible()
         open_view(page, "Compare")
         expect(page.locator(".ratio").first).to_be_visible()
         page.set_viewport_size({"width": 400, "height": 800})
-        visit(page, "?view=matrix&across=torch")
+        visit(page, "matrix?across=torch")
         expect(page.locator("th").nth(1)).to_contain_text("1.13.1")
         page.locator("th").first.scroll_into_view_if_needed()
         newest = page.locator("table").first.locator("th").last
@@ -57,6 +62,8 @@ def test_every_view_on_the_recorded_results(page):
         click(
             page, page.get_by_role("row").filter(has_text="autocast-cells").get_by_role("link").last
         )
+        expect(page.locator("h1")).to_have_text("2 series: wrong")
+        click(page, page.locator("tbody a").first)
         expect(page.get_by_text("Sum the weight gradients in float32")).to_be_visible()
         expect(page.get_by_text("Error along time")).to_be_visible()
 
@@ -96,7 +103,7 @@ def test_a_long_history_shows_its_newest_commits_while_it_is_read(page, tmp_path
     monkeypatch.setattr("rnnbench.dashboard.live.read_folder", slowly)
     for number in range(10):
         store(tmp_path, number, [entry()])
-    with served(page, tmp_path, f"?view=compare&base={commit_id(0)[:12]}"):
+    with served(page, tmp_path, f"compare?base={commit_id(0)[:12]}"):
         expect(page.locator("h1")).to_have_text("Reading 8 older commits…")
         expect(page.locator(".xtick")).to_contain_text([commit_id(8)[:7], commit_id(9)[:7]])
         seen.set()
@@ -106,16 +113,16 @@ def test_a_long_history_shows_its_newest_commits_while_it_is_read(page, tmp_path
 def test_a_link_keeps_its_meaning_and_unlike_sides_are_marked(page, tmp_path):
     for torch in (OLD, NEW):
         store_commit(tmp_path, 5, torch=torch, faults=False)
-    with served(page, tmp_path, "?view=compare"):
+    with served(page, tmp_path, "compare"):
         page.wait_for_url("**kind=torch*")
         with user.new_page(page):
             store_commit(tmp_path, 6, torch="2.17.0+cpu", faults=False)
         expect(picker(page, "kind")).to_have_value("torch versions")
         expect(picker(page, "head")).to_have_value(NEW)
-        visit(page, "?view=compare&head=torch%3D2.17.0%2Bcpu")  # a link that names no kind
+        visit(page, "compare?head=torch%3D2.17.0%2Bcpu")  # a link that names no kind
         expect(picker(page, "base")).to_have_value(NEW)
         expect(page.locator(".notice")).to_contain_text(f"commit {commit_id(5)[:8]} → ")
-        visit(page, "?view=trends&x=torch")
+        visit(page, "trends?x=torch")
         expect(page.get_by_text("the code differs too")).to_be_visible()
         expect(page.locator(".xtick").last).to_contain_text(f"at {commit_id(6)[:7]}")
 
@@ -194,15 +201,25 @@ def test_compare_lists_every_regression_and_pickers_show_what_differs(page, tmp_
     for number in (0, 1):
         slower = {name: [[1.0 + 2 * number * (n >= 19)], []] for n, name in enumerate(names)}
         store_plain(tmp_path, number, slower)
-    with served(page, tmp_path, "?view=compare"):
+    with served(page, tmp_path, "compare"):
         expect(page.locator("h1")).to_contain_text("51 regressions in 70")
         expect(page.locator("tbody tr", has_text="regression")).to_have_count(51)
         click(page, page.get_by_text("Next →"))
         expect(page.locator("tbody tr")).to_have_count(19)
+        expect(page.get_by_text("Next →")).to_be_focused()
+        assert page.evaluate("scrollY") > 0
+        choose(page, "show", "what changed")
+        expect(page.locator("h2").first).to_have_text("51 of 70 comparisons")
+        choose(page, "show", "all")
+        choose(page, "sort", "smallest ratio first")
+        expect(page.locator("tbody tr").first).to_contain_text("1.00×")
         page.set_viewport_size({"width": 400, "height": 800})
         choose(page, "benchmark", names[42])
-        expect(picker(page, "benchmark")).to_have_css("direction", "rtl")  # it loses its start
-        expect(page.locator("tbody tr")).to_have_count(1)
+        start, end = page.locator(".picker .cut span").all()
+        expect(end).to_have_text(re.compile("time_42$"))
+        expect(end).to_be_in_viewport(ratio=1)
+        assert start.evaluate("(own) => own.scrollWidth > own.clientWidth")
+        expect(page.locator("h1")).to_contain_text("1 regression in 1 comparison")
         main(shlex.split(page.locator(".command code").inner_text())[1:])
         assert capsys.readouterr().out.splitlines()[0] == page.locator("h1").inner_text()
 
@@ -222,12 +239,12 @@ def test_forms_over_length_and_any_package_as_the_axis(page, tmp_path):
         expect(page.locator(".js-plotly-plot")).to_have_count(3)
         page.locator(".scatterlayer .point").nth(2).click(force=True)
         expect(page.locator("h1")).to_have_text("gla/stepwise/length-64/float32/cpu")
-        visit(page, "?view=trends&x=fla-core")
+        visit(page, "trends?x=fla-core")
         expect(page.locator(".xtick")).to_have_text(["0.9.0triton 3.7.1", "0.10.0triton 3.9.0"])
-        visit(page, "?view=matrix&across=triton")
+        visit(page, "matrix?across=triton")
         expect(page.locator("th")).to_contain_text(["variant", "3.7.1fla-core 0.9.0", "3.9.0"])
         expect(page.locator(".matrix .badge.ok")).to_have_count(2)
-        visit(page, "?view=compare&kind=fla-core")
+        visit(page, "compare?kind=fla-core")
         expect(page.locator(".notice")).to_contain_text("triton 3.7.1 → 3.9.0")
         expect(page.locator("tbody tr").first).to_contain_text(re.compile("20.00×.*larger error"))
 
@@ -237,6 +254,8 @@ def test_the_wsgi_app_under_a_prefix_serves_nothing_else(tmp_path):
     (tmp_path / "secret.txt").write_text("classified")
     client = create_app(tmp_path / "results", prefix="/bench").test_client()
     assert 'src="/bench/_dash-component-suites' in client.get("/bench/").text
+    moved = client.get("/bench/?view=trends&cell=gru")
+    assert (moved.status_code, moved.location) == (302, "/bench/trends?cell=gru")
     assert (
         len(pd.read_csv(io.BytesIO(client.get("/bench/rows.csv?metric=drift&where=[").data))) == 1
     )

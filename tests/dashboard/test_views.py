@@ -1,8 +1,10 @@
 """Every view, on one made-up history with two machines and two torch versions."""
 
+import io
 import json
 import re
 import shlex
+from urllib.parse import urljoin
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,7 @@ from tests.dashboard.stories import (
 from tests.dashboard.user import choose, click, new_page, open_view, picker, query, visit
 from tests.histories import commit_id
 
-TRENDS = "?view=trends&machine=box&cell=lstm"
+TRENDS = "trends?machine=box&cell=lstm"
 SIDES = f"base={commit_id(SLOW_AT - 1)[:12]}&head={commit_id(23)[:12]}"
 
 
@@ -40,7 +42,7 @@ def slowdown(page):
 
 
 def test_the_first_screen_tells_what_since_when_why_and_what_to_run(page):
-    visit(page, "?")
+    visit(page, "./")
     expect(page.locator("h1")).to_have_text("2 findings need attention")
     worst = page.locator(".finding").first
     expect(worst).to_contain_text(commit_id(WRONG_AT)[:8])
@@ -52,7 +54,7 @@ def test_the_first_screen_tells_what_since_when_why_and_what_to_run(page):
 
 
 def test_a_count_leads_to_its_rows(page):
-    visit(page, "?")
+    visit(page, "./")
     count = page.locator(".count", has_text="wrong")
     expect(count.locator("strong")).to_have_text("2")
     click(page, count)
@@ -62,7 +64,7 @@ def test_a_count_leads_to_its_rows(page):
 
 
 def test_findings_are_filtered_and_sorted(page):
-    visit(page, "?")
+    visit(page, "./")
     choose(page, "show", "need attention")
     expect(page.locator(".finding")).to_have_count(2)
     choose(page, "sort", "most series first")
@@ -75,7 +77,7 @@ def test_findings_are_filtered_and_sorted(page):
 
 
 def test_terms_and_workloads_explain_themselves_on_hover_and_focus(page):
-    visit(page, "?")
+    visit(page, "./")
     slowdown(page).locator(".badge").first.hover()
     expect(page.get_by_role("tooltip")).to_contain_text("A time rose")
     visit(page, TRENDS)
@@ -86,7 +88,7 @@ def test_terms_and_workloads_explain_themselves_on_hover_and_focus(page):
 
 
 def test_findings_trends_and_detail_link_to_each_other(page):
-    visit(page, "?")
+    visit(page, "./")
     click(page, slowdown(page).get_by_text("All 2 series"))
     expect(page.locator("tbody tr")).to_contain_text([re.compile(r"/loop/.*box.*1\.\d\d×")] * 4)
     click(page, page.locator(".finding").get_by_text("Trends"))
@@ -135,6 +137,50 @@ def test_a_zoom_keeps_the_commit_labels(page):
     page.mouse.up()
     expect(page.locator(".xtick")).to_contain_text([commit_id(n)[:7] for n in (12, 13)])
     expect(page.locator(".xtick")).to_have_count(2)
+    assert "xaxis" in query(page)["zoom"]
+    page.locator(".nsewdrag").first.dblclick(position={"x": 20, "y": 5}, force=True)
+    page.wait_for_function("!location.search.includes('zoom')")
+    expect(page.locator(".xtick").nth(2)).to_be_visible()
+
+
+def test_a_zoom_comes_with_its_link_and_a_log_axis_keeps_its_numbers(page):
+    visit(page, f"{TRENDS}&zoom={json.dumps({'trend': {'yaxis2': [0.1, 0.6]}}, separators=',:')}")
+    expect(page.locator(".y2tick")).to_contain_text(["2", "3"])
+
+
+def test_a_title_opens_its_finding_and_the_way_back_keeps_the_readers_place(page):
+    page.set_viewport_size({"width": 1280, "height": 400})
+    visit(page, "./?sort=newest")
+    title = slowdown(page).locator("h3 a")
+    title.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    for go_back in (page.get_by_text("← All findings").click, page.go_back):
+        click(page, title)
+        expect(page).to_have_title(re.compile("slower.* · Finding · rnnbench"))
+        with new_page(page):
+            go_back()
+        expect(title).to_be_focused()
+        assert query(page) == {"sort": "newest"} and page.evaluate("scrollY") == place > 0
+
+
+def test_a_card_offers_to_accept_it_for_the_readers_own_reason(page):
+    visit(page, "./")
+    slowdown(page).get_by_text("Accept it").click()
+    slowdown(page).get_by_label("Your reason").fill("it's $meant")
+    offer = slowdown(page).locator(".accepting")
+    expect(offer).to_contain_text("To undo")
+    for text in (
+        offer.locator("code").inner_text(),
+        offer.locator("[data-copy]").get_attribute("data-copy"),
+    ):
+        assert shlex.split(text)[-2:] == ["--reason", "it's $meant"]
+
+
+def test_a_released_address_opens_the_same_view(page):
+    where = json.dumps({"shown": {"filterType": "number", "type": "lessThan", "filter": 3}})
+    page.goto(urljoin(page.url, f"./?view=data&metric=train_time&where={where}"))
+    expect(page.get_by_label("shown Filter Input")).to_have_value("<3")
+    expect(page.locator(".notice")).to_have_count(0)
 
 
 def test_the_keyboard_reaches_legend_entries_points_ratios_and_rows(page):
@@ -155,20 +201,20 @@ def test_the_keyboard_reaches_legend_entries_points_ratios_and_rows(page):
     expect(page.locator("h1")).to_have_text("lstm/stepwise/medium/float32/cpu")
     assert query(page)["commit"] == commit_id(22)[:12]
 
-    visit(page, f"?view=compare&{SIDES}")
+    visit(page, f"compare?{SIDES}")
     with new_page(page):
         page.locator("tbody tr:has(.ratio)", has_text=NEW).locator("a").first.press("Enter")
     expect(page.locator("h1")).to_contain_text("/loop/")
     assert query(page)["setup"] == NEW
 
-    visit(page, "?view=data&variant=cells")
+    visit(page, "data?variant=cells")
     with new_page(page):
         page.locator(".ag-row .ag-cell", has_text="cells").first.press("Enter")
     expect(page.locator("h1")).to_contain_text("/cells/")
 
 
 def test_the_tabs_keep_the_point_and_the_filter(page):
-    visit(page, "?view=data&cell=gru")
+    visit(page, "data?cell=gru")
     expect(page.locator("#row-count")).to_contain_text("rows")
     page.get_by_label("variant Filter Input").fill("loop")
     page.wait_for_url("**where=*")
@@ -195,27 +241,28 @@ def test_back_and_forward(page):
 @pytest.mark.parametrize(
     "search",
     [
-        "view=trends&cell=gur",
-        "view=compare&base=gur",
-        "view=gur",
-        "view=data&where=gur",
-        "kind=gur",
+        "trends?cell=gur",
+        "compare?base=gur",
+        "./?view=gur",
+        "data?where=gur",
+        "./?kind=gur",
+        "trends?zoom=gur",
     ],
 )
 def test_an_unknown_value_gets_a_notice(page, search):
-    visit(page, f"?{search}")
-    expect(page.locator(".notice")).to_contain_text(search.rpartition("&")[2])
+    visit(page, search)
+    expect(page.locator(".notice")).to_contain_text(search.rpartition("?")[2])
 
 
 def test_a_choice_that_rules_out_another_gets_no_notice(page):
-    visit(page, f"?view=compare&{SIDES}")
+    visit(page, f"compare?{SIDES}")
     choose(page, "kind", "torch versions")
     expect(picker(page, "head")).to_have_value(NEW)
     expect(page.locator(".notice", has_text="The link")).to_have_count(0)
 
 
 def test_a_picker_takes_any_hash_replaces_its_text_and_stays_shut(page):
-    visit(page, f"?view=compare&base={commit_id(SLOW_AT)}")
+    visit(page, f"compare?base={commit_id(SLOW_AT)}")
     expect(picker(page, "base")).to_have_value(re.compile(rf"· 2023-11-15 · {SLOW_SUBJECT}"))
     picker(page, "base").click()
     for number, digits in ((3, 12), (7, 40)):
@@ -231,12 +278,12 @@ def test_a_picker_takes_any_hash_replaces_its_text_and_stays_shut(page):
 
 
 def test_compare_names_each_place_and_its_command_gives_the_same_answer(page, capsys):
-    visit(page, f"?view=compare&base={commit_id(22)[:8]}&head={commit_id(23)[:8]}&cell=lstm")
+    visit(page, f"compare?base={commit_id(22)[:8]}&head={commit_id(23)[:8]}&cell=lstm")
     rows = page.locator("tbody tr", has_text="lstm/fused").filter(has_text="training step")
     expect(rows).to_have_count(3)
     places = {f"box, torch {OLD}", f"box, torch {NEW}", f"laptop, torch {NEW}"}
-    assert set(rows.locator("small").all_inner_texts()) == places
-    visit(page, f"?view=compare&{SIDES}&machine=box&cell=gru")
+    assert {own.split(" · ")[0] for own in rows.locator("small").all_inner_texts()} == places
+    visit(page, f"compare?{SIDES}&machine=box&cell=gru")
     expect(page.locator("tbody tr").nth(2)).to_contain_text(
         re.compile(r"ms.*ms.*1\.\d\d×.*regression")
     )
@@ -246,15 +293,18 @@ def test_compare_names_each_place_and_its_command_gives_the_same_answer(page, ca
 
 
 def test_verdicts_keep_machines_apart(page):
-    visit(page, "?view=matrix")
+    visit(page, "matrix")
     expect(page.locator(".card h2")).to_have_text(["box", "laptop"])
     box, laptop = (page.locator(".matrix").nth(number) for number in (0, 1))
     expect(box.locator(".badge.wrong")).to_have_count(2)
     expect(laptop.locator(".badge.wrong")).to_have_count(0)
+    click(page, laptop.locator("a", has_text="all 2").first)
+    expect(page.locator("h1")).to_have_text("2 series: ok")
+    expect(page.locator(".notice")).to_have_count(0)
 
 
 def test_speed_and_error_opens_on_the_newest_version_and_tells_ties_and_gaps(page):
-    visit(page, "?view=tradeoff&machine=box&cell=lstm")
+    visit(page, "tradeoff?machine=box&cell=lstm")
     expect(picker(page, "torch")).to_have_value(NEW)
     expect(page.locator("h1")).to_contain_text("tie for fastest")
     expect(page.locator("tbody tr", has_text="★")).to_have_count(2)
@@ -266,14 +316,16 @@ def test_speed_and_error_opens_on_the_newest_version_and_tells_ties_and_gaps(pag
 
 def test_data_sorts_versions_and_filters_and_downloads_what_it_shows(page, folder):
     rows = load_results(folder).query("metric == 'train_time'")
-    visit(
-        page, f"?view=data&metric=train_time&sort={json.dumps({'torch': 'asc'}, separators=',:')}"
-    )
+    visit(page, f"data?metric=train_time&sort={json.dumps({'torch': 'asc'}, separators=',:')}")
     expect(page.locator('.ag-row[row-index="0"] [col-id="torch"]')).to_have_text(OLD)
     expect(page.locator('.ag-row[row-index="0"] [col-id="shown_unit"]')).to_have_text("ms")
-    page.get_by_label("value Filter Input").first.fill("3")
-    slow = rows[rows["value"] > 3e-3]
+    page.get_by_label("shown Filter Input").fill("about 3")
+    expect(page.locator("#row-count")).to_contain_text("Write the filter on shown as <5")
+    page.get_by_label("shown Filter Input").fill("<3")
+    slow = rows[rows["shown"] < 3e-3]
     expect(page.locator("#row-count")).to_have_text(f"{len(slow)} rows")
+    linked = page.request.get(page.locator("#download").evaluate("(own) => own.href"))
+    assert len(pd.read_csv(io.BytesIO(linked.body()))) == len(slow)
     with page.expect_download() as download:
         page.get_by_label("variant Filter Input").fill("loop")
         page.get_by_text("Download these rows").click()
@@ -283,12 +335,17 @@ def test_data_sorts_versions_and_filters_and_downloads_what_it_shows(page, folde
 
 def test_a_narrow_screen(page):
     page.set_viewport_size({"width": 400, "height": 800})
-    visit(page, f"?view=compare&{SIDES}")
+    visit(page, f"compare?{SIDES}")
     assert page.locator(".ratio").first.bounding_box()["width"] > 300
-    for search in ("?", "?view=tradeoff", "?view=data", TRENDS):
+    for search in ("./", "tradeoff", "data", TRENDS):
         visit(page, search)
         page.wait_for_function("document.documentElement.scrollWidth <= 400")
     assert page.locator(".xtick").count() > 2 and not user.colliding(page, ".xtick text")
+    page.locator(".chart").focus()
+    for key in ("End", *["ArrowDown"] * 3):
+        page.keyboard.press(key)
+        box = page.locator(".hovertext").bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 400
 
 
 def test_the_systems_dark_theme(page):

@@ -12,7 +12,8 @@ from werkzeug.serving import make_server
 from tests.shell import BIN
 
 expect.set_options(timeout=30_000)
-DRAWN = """() => !document.querySelector("main[data-dash-is-loading], .dash-graph--pending")
+DRAWN = """() => !document.querySelector("[data-dash-is-loading] main, main[data-dash-is-loading]")
+    && !document.querySelector(".waiting, .dash-graph--pending")
     && [...document.querySelectorAll(".chart")].every((own) => own.querySelector(".main-svg"))"""
 
 
@@ -50,16 +51,18 @@ def _open(page, address):
 @contextmanager
 def new_page(page):
     """Waits for the page to which the actions inside lead."""
-    with page.expect_response(lambda answer: "tabs.children" in (answer.request.post_data or "")):
+    with page.expect_response(
+        lambda answer: '"output":"..view-' in (answer.request.post_data or "")
+    ):
         yield
     page.wait_for_function(DRAWN)
 
 
-def visit(page, search):
+def visit(page, link):
     """Follows a link, without loading the scripts again."""
-    if page.evaluate("location.search || '?'") != search:
+    if page.evaluate("(link) => new URL(link, location).href !== location.href", link):
         with new_page(page):
-            page.evaluate("(search) => rnnbench.go(search)", search)
+            page.evaluate("(link) => rnnbench.go(link)", link)
 
 
 def click(page, target):

@@ -1,7 +1,9 @@
 import pytest
 
 from rnnbench import load_results
+from rnnbench.history.change.current import as_of_now
 from rnnbench.history.compare.lengths import overtakings, with_lengths
+from rnnbench.history.table.setups import with_setup
 from rnnbench.history.table.workloads import shapes
 from tests.histories import entry, store, store_lengths
 
@@ -9,7 +11,7 @@ STEPWISE = [1, 16, 64, 256]
 
 
 def measured(folder):
-    rows = load_results(folder)
+    rows = as_of_now(with_setup(load_results(folder)))
     return with_lengths(rows[rows["metric"] == "train_time"], shapes(rows))
 
 

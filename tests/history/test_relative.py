@@ -13,7 +13,7 @@ from rnnbench.history.compare.operators import operator_changes
 from rnnbench.history.compare.wording import comparison_text
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.table.export import wide_table
-from rnnbench.history.table.levels import with_levels
+from rnnbench.history.table.shown import is_paired
 from tests.histories import SERIES, beside, commit_id, entry, paired_histories, store
 
 
@@ -27,15 +27,15 @@ def test_a_baseline_has_the_ratio_1_only_where_a_like_row_names_it(tmp_path):
     store(tmp_path, 0, [entry()], "another")
     store(tmp_path, 1, [entry(seconds=5e-3, relative=beside(0, 1.25, 0.02)), entry(other)])
     store(tmp_path, 2, [entry(relative=beside(0))])
-    rows = with_levels(load_results(tmp_path))
+    rows = load_results(tmp_path)
     own = rows[rows["relative"].notna()]
     assert set(zip(own["machine"], own["variant"], own["metric"])) == {
         ("box", "fused", "train_time")
     }
     assert list(own["relative"]) == [1, 1.25, 1] and own["baseline"].nunique() == 1
     assert list(own["relative_noise"]) == pytest.approx([0, 0.02, 0.01])
-    assert list(own["value"]) == [1e-3, 5e-3, 1e-3] and list(own["level"]) == [1e-3, 1.25e-3, 1e-3]
-    assert rows["paired"].sum() == 3
+    assert list(own["value"]) == [1e-3, 5e-3, 1e-3] and list(own["shown"]) == [1e-3, 1.25e-3, 1e-3]
+    assert is_paired(rows).sum() == 3
 
 
 @pytest.mark.parametrize(("at", "affected"), [(None, 0), (1, 1), (6, 4), (10, 1)])

@@ -8,10 +8,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import MODEL_CELL
 from rnnbench.history.change.values import has_grown
-from rnnbench.history.table.lines import HOST, SERIES, TRACK, numbered, split_lines, version_key
+from rnnbench.history.table.lines import (
+    HOST,
+    SERIES,
+    TRACK,
+    numbered,
+    split_lines,
+    verdicts,
+    version_key,
+)
 from rnnbench.history.table.setups import Setup
-from rnnbench.verdicts import PASSING
+from rnnbench.verdicts import FAULTY, PASSING
 
 _DAY = 86_400_000
 _DROPPED_DAYS, _DROPPED_COMMITS = 90, 3  # of later results without a series; or else a year
@@ -85,6 +94,27 @@ class Current:
         old, new = (self._setups[self._rows["setup"].iloc[own]] for own in (row, other))
         names = old.upgrades(new)
         return any(version_key(old.versions[n]) < version_key(new.versions[n]) for n in names)
+
+
+def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
+    """For the last row of each line. Adds `faulty_at`: a later commit at which the same code was
+    wrong or failed, in any workload. Such a row says nothing of the code as it is.
+    """
+    rows = rows.assign(verdict=verdicts(rows))
+    # The workload of a model's variant is the model.
+    model = rows["workload"].where(rows["cell"] == MODEL_CELL)
+    keys = [*TRACK, "cell", "variant", "model", "dtype", "device"]
+    code = pd.Series(numbered(rows.assign(model=model), keys), rows.index)
+    faults = rows[rows["verdict"].isin(FAULTY) & rows["metric"].notna()].sort_values("position")
+    last = faults[["position", "commit"]].groupby(code, observed=True).last()
+    is_earlier = rows["position"] < code.map(last["position"])
+    return rows.assign(faulty_at=code.map(last["commit"].astype(object)).where(is_earlier))
+
+
+def latest_of(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """For each combination of `keys`, the row of the latest commit, whenever that was measured."""
+    ordered = rows.sort_values(["position", "measured_at"], kind="stable")
+    return ordered.drop_duplicates(keys, keep="last")
 
 
 def has_recovered(

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from rnnbench.history.change.kinds import THRESHOLD
 from rnnbench.history.fitting.course import noise_of
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered
 from rnnbench.history.table.samples import with_samples
@@ -29,10 +30,14 @@ def sigmas_for(comparisons: int) -> float:
     return NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(1, comparisons))
 
 
+def is_blind(margin: float, threshold: float = THRESHOLD) -> bool:
+    """Whether this much noise, a log ratio, would hide a difference that matters."""
+    return margin > max(_BLIND, math.log1p(threshold))
+
+
 def is_too_noisy(change: float, margin: float, threshold: float) -> bool:
     """Whether a time that has not been seen to grow may well have."""
-    limit = math.log1p(threshold)
-    return margin > max(_BLIND, limit) and limit - margin < change < margin
+    return is_blind(margin, threshold) and math.log1p(threshold) - margin < change < margin
 
 
 def with_known_noise(folder: Path, rows: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:

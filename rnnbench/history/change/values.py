@@ -79,7 +79,8 @@ def judge_pairs(
     paired: Paired | None = None,
     among: int | None = None,
 ) -> pd.DataFrame:
-    """Adds `comparable`, `paired`, `ratio`, `margin`, `threshold`, `outcome` and `way`.
+    """Adds `comparable`, `paired`, `ratio`, `margin`, `threshold`, `outcome` and `way`, and keeps
+    each side's own value as `measured`.
 
     `among` is the number of times that are looked at, where it isn't that of these pairs.
     """
@@ -87,7 +88,8 @@ def judge_pairs(
     for column in METHOD:
         ours, theirs = pairs[f"{column}_base"].astype(object), pairs[column].astype(object)
         comparable &= ((ours == theirs) | ours.isna() | theirs.isna()).to_numpy()
-    pairs, units = _in_turns(pairs), pairs["unit"].to_numpy(object)
+    pairs = _in_turns(pairs.assign(measured=pairs["value"], measured_base=pairs["value_base"]))
+    units = pairs["unit"].to_numpy(object)
     with np.errstate(all="ignore"):
         change = np.log(pairs["value"].to_numpy(float) / pairs["value_base"].to_numpy(float))
     margin = margins(pairs, change, units == "seconds", among)
@@ -125,15 +127,15 @@ def along_versions(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _in_turns(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Where both have a ratio to one baseline, the values become those of the quieter run."""
+    """Where both have a ratio to one baseline, the values become the shown ones."""
     paired = np.ones(len(pairs), bool)
     for name in ("baseline", *HOST, *SERIES):
         paired &= pairs[name].to_numpy(object) == pairs[f"{name}_base"].to_numpy(object)
     paired &= (pairs["relative"] > 0) & (pairs["relative_base"] > 0)
-    ends = "", "_base"
-    seconds = np.fmin(*(pairs[f"value{end}"] / pairs[f"relative{end}"] for end in ends))
+    seconds = pairs["shown"] / pairs["relative"]  # HEAD's: the two may have been loaded apart
     values = {
-        f"value{e}": pairs[f"value{e}"].mask(paired, seconds * pairs[f"relative{e}"]) for e in ends
+        f"value{end}": pairs[f"value{end}"].mask(paired, seconds * pairs[f"relative{end}"])
+        for end in ("", "_base")
     }
     return pairs.assign(paired=paired, **values)
 

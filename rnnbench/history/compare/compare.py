@@ -13,7 +13,13 @@ from rnnbench.history.change.kinds import ANSWER, THRESHOLD
 from rnnbench.history.change.noise import with_known_noise
 from rnnbench.history.change.values import Paired, along_versions, judge_pairs, side_by_side
 from rnnbench.history.change.verdicts import way_of_verdicts
-from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
+from rnnbench.history.compare.comparison import (
+    Comparison,
+    Place,
+    StillWrong,
+    ValuePair,
+    VerdictChange,
+)
 from rnnbench.history.compare.operators import operator_changes
 from rnnbench.history.compare.pairs import gap, pair_up
 from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, rows_of, value_of
@@ -69,6 +75,7 @@ class _Sides:
         self.values: list[ValuePair] = []
         self.verdicts: dict[tuple[Place, str], VerdictChange] = {}  # once for all metrics
         self.unanswered: dict[Place, str] = {}
+        self.still_wrong: dict[tuple[str, str], StillWrong] = {}
 
     def comparison(self, pairs: pd.DataFrame, threshold: float | None) -> Comparison:
         idle = untimed(pairs) | untimed(pairs, "_base")
@@ -79,6 +86,9 @@ class _Sides:
             self._add(pair)
         if self.axis == "commit" and len(self.base_commits):
             self._add_new_faults()
+        else:
+            for row in self.added[self.added["verdict"] == "wrong"].to_dict("records"):
+                self._add_still_wrong(row, on_base_too=False)
         return Comparison(
             self.names[0],
             self.names[1],
@@ -90,6 +100,7 @@ class _Sides:
             notes,
             self.unanswered,
             self.shapes,
+            sorted(self.still_wrong.values(), key=lambda own: (own.on_base_too, own.series)),
         )
 
     def _add(self, pair: pd.Series) -> None:
@@ -101,6 +112,8 @@ class _Sides:
         place, way = self._place(pair), way_of_verdicts(before, after, self.like_hardware)
         if not before.is_like(after):
             self._add_verdict(pair, VerdictChange(place=place, way=way, base=before, head=after))
+        elif after.verdict == "wrong":
+            self._add_still_wrong(pair, on_base_too=True)
         if pair["metric"] == "drift" and not {before.verdict, after.verdict} & {*STATUS}:
             self._add_results(pair, place)
         if not pair["comparable"]:
@@ -120,6 +133,10 @@ class _Sides:
         whole = replace(change, detail=change.detail or _reason(pair, ""), extent=extent)
         first = self.verdicts.get(key := (change.place, change.outcome), whole)
         self.verdicts[key] = replace(first, metrics=(*first.metrics, pair["metric"]))
+
+    def _add_still_wrong(self, row: pd.Series, on_base_too: bool) -> None:
+        key = label(row), self.places.of(row)
+        self.still_wrong[key] = StillWrong(*key, State.of("wrong", row["cause"]), on_base_too)
 
     def _add_new_faults(self) -> None:
         wrong = self.added[self.added["verdict"] == "wrong"]
@@ -156,6 +173,7 @@ class _Sides:
             self.unanswered[place] = apart.why_not
 
     def _value(self, pair: pd.Series, place: Place) -> ValuePair:
+        is_rescaled = pair["paired"] and not self.measured
         value = ValuePair(
             place=place,
             way=pair["way"] if self.like_hardware else "same",
@@ -167,6 +185,7 @@ class _Sides:
             ratio=pair["ratio"],
             margin=pair["margin"],
             outcome=pair["outcome"],
+            measured=(pair["measured_base"], pair["measured"]) if is_rescaled else None,
             threshold=pair["threshold"],
             paired=bool(pair["paired"]),
         )

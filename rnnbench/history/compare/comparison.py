@@ -55,6 +55,7 @@ class ValuePair(Row):
     ratio: float
     margin: float  # the relative change that noise could explain
     outcome: str
+    measured: tuple[float, float] | None = None  # where `base` and `head` are the shown times
     threshold: float = THRESHOLD
     paired: bool = False  # whether the ratio is from times that were taken in turns
     operators: tuple[OperatorChange, ...] = ()  # those that changed most, if the time moved
@@ -105,6 +106,16 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class StillWrong:
+    """A series that is wrong on HEAD, though that is no change."""
+
+    series: str
+    where: str
+    state: State
+    on_base_too: bool  # or else BASE lacks it
+
+
+@dataclass(frozen=True)
 class Comparison:
     base: str
     head: str
@@ -116,6 +127,7 @@ class Comparison:
     notes: Sequence[str] = ()  # what is amiss, though it did not change
     unanswered: Mapping[Place, str] = field(default_factory=dict)  # why answers don't compare
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # of its workloads
+    still_wrong: Sequence[StillWrong] = ()
 
     @property
     def rows(self) -> list[VerdictChange | ValuePair]:

@@ -35,8 +35,10 @@ def with_lengths(rows: pd.DataFrame, shapes: Mapping[str, Shape]) -> pd.DataFram
 
 
 def contenders(rows: pd.DataFrame) -> pd.DataFrame:
-    """A wrong result wins nothing."""
-    return rows[rows["verdict"].isin(PASSING) & (rows["value"] > 0)]
+    """Of rows that are `as_of_now`. Code that is wrong, or has been since, wins nothing."""
+    rows = rows[rows["verdict"].isin(PASSING) & rows["faulty_at"].isna() & (rows["shown"] > 0)]
+    # A ratio to an earlier build says nothing of another form.
+    return rows.assign(value=rows["shown"], relative=math.nan)
 
 
 def overtakings(rows: pd.DataFrame) -> list[Overtaking]:

@@ -5,12 +5,20 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from tabulate import tabulate
 
 from rnnbench.cases.series import ROUND_METRICS
 from rnnbench.history.change.kinds import ANSWER
-from rnnbench.history.compare.comparison import Comparison, Place, ValuePair, VerdictChange
+from rnnbench.history.compare.comparison import (
+    Comparison,
+    Gap,
+    Place,
+    StillWrong,
+    ValuePair,
+    VerdictChange,
+)
 from rnnbench.history.table.workloads import series_words
 from rnnbench.units import counted, inert_markdown, printable, readable
 
@@ -30,6 +38,10 @@ def conclusion(comparison: Comparison) -> str:
         said += "; the benchmarks were edited, and most could not be compared"
     sides = comparison.base, comparison.head
     base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
+    if comparison.still_wrong:
+        said += (
+            f"; {counted(len(comparison.still_wrong), 'series')} wrong, though that is no change"
+        )
     return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
 
 
@@ -85,7 +97,7 @@ def is_unpaired(value: ValuePair) -> bool:
     return value.metric in ROUND_METRICS and not value.paired
 
 
-def place_words(comparison: Comparison, place: Place) -> str:
+def place_words(comparison: Comparison, place: Place | StillWrong) -> str:
     return series_words(place.series, comparison.shapes) + f" ({place.where})" * bool(place.where)
 
 
@@ -98,18 +110,31 @@ def other_differences(comparison: Comparison) -> list[str]:
     ]
 
 
-def gap_lines(comparison: Comparison) -> list[str]:
-    by_reason = defaultdict(list)
+def gap_groups(comparison: Comparison) -> dict[str, list[Gap]]:
+    """By where and why, in words."""
+    groups = defaultdict(list)
     for gap in comparison.not_compared:
-        by_reason[gap.why, gap.where].append(gap.series)
-    lines = []
-    for (why, where), names in by_reason.items():
-        first, *rest = dict.fromkeys(names)
-        more = f" and {len(rest):,} more" * bool(rest)
-        lines.append(
-            f"{series_words(first, comparison.shapes)}{more}{f' ({where})' * bool(where)}: {why}"
-        )
-    return lines
+        groups[f"{f' ({gap.where})' * bool(gap.where)}: {gap.why}"].append(gap)
+    return groups
+
+
+def gap_line(comparison: Comparison, ending: str, gaps: Sequence[Gap]) -> str:
+    """It counts values, as the conclusion does."""
+    first, *rest = dict.fromkeys(gap.series for gap in gaps)
+    more = f" and {len(rest):,} more series" if rest else ""
+    return (
+        f"{counted(len(gaps), 'value')} of {series_words(first, comparison.shapes)}{more}{ending}"
+    )
+
+
+def still_wrong_words(fault: StillWrong) -> str:
+    return "on both sides" if fault.on_base_too else "on HEAD, and BASE lacks it"
+
+
+def measured_words(value: ValuePair) -> str:
+    """Empty unless the times that are shown are not the measured ones."""
+    measured = [readable(own, value.unit) for own in value.measured or ()]
+    return f"measured {' → '.join(measured)}" if measured and measured != value_words(value) else ""
 
 
 def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
@@ -142,7 +167,11 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             for value in comparison.values
             if value.operators
         ],
-        "Not compared": gap_lines(comparison),
+        "Wrong, though that is no change": [
+            f"{place_words(comparison, fault)}: {fault.state} {still_wrong_words(fault)}"
+            for fault in comparison.still_wrong
+        ],
+        "Not compared": [gap_line(comparison, *own) for own in gap_groups(comparison).items()],
     }
     for heading, lines in lists.items():
         if (more := len(lines) - _MOST_ROWS) > 0:
@@ -164,6 +193,7 @@ def _cells(row: VerdictChange | ValuePair) -> list[str]:
     if isinstance(row, VerdictChange):
         return ["verdict", "", "", "", row.outcome + marks]
     outcome = f"{row.outcome}, unpaired" if is_unpaired(row) else row.outcome
+    marks += f" ({said})" if (said := measured_words(row)) else ""
     return [row.metric, *value_words(row), ratio_words(row), outcome + marks]
 
 
@@ -178,6 +208,11 @@ def comparison_json(comparison: Comparison) -> str:
         "not_compared": [
             {"series": gap.series, "metric": gap.metric, "where": gap.where, "why": gap.why}
             for gap in comparison.not_compared
+        ],
+        "still_wrong": [
+            {"series": one.series, "where": one.where, "cause": one.state.cause or None}
+            | {"on_base_too": one.on_base_too}
+            for one in comparison.still_wrong
         ],
         "notes": [*other_differences(comparison), *comparison.notes, *answer_lines(comparison)],
     }
@@ -198,6 +233,7 @@ def _members(row: VerdictChange | ValuePair) -> dict[str, object]:
         "unit": unit,
         **dict(zip(("base", "head", "ratio", "margin"), finite)),
         **({"distance": numbers[1]} if metric == ANSWER else {}),
+        "measured": row.measured if isinstance(row, ValuePair) else None,
         "outcome": row.outcome,
         "regression": row.regression,
         "detail": "; ".join(details),

@@ -27,9 +27,9 @@ from rnnbench.history.findings.events import (
 )
 from rnnbench.history.findings.witnesses import Witnesses
 from rnnbench.history.fitting.course import LEAST_NOISE, SMALLEST, Change, Course, Line, courses
-from rnnbench.history.table.levels import with_levels
 from rnnbench.history.table.lines import METHOD, SERIES, TRACK, numbered, split_lines
 from rnnbench.history.table.setups import setups_of
+from rnnbench.history.table.shown import is_paired
 
 _SHORT = 8  # fewer points say little of their noise
 _CHANGES = {
@@ -46,7 +46,7 @@ def level_events(rows: pd.DataFrame, progress: Progress) -> Iterator[Event]:
     value = rows["value"].to_numpy()
     usable = np.isfinite(value) & (value > 0) & ~rows["metric"].isin(ERROR_METRICS).to_numpy()
     lines = sorted(split_lines(rows, usable, [*TRACK, *SERIES, *METHOD, "baseline"]), key=len)
-    levels, track = _Levels(with_levels(rows), len(lines)), numbered(rows, TRACK)
+    levels, track = _Levels(rows, len(lines)), numbered(rows, TRACK)
     runs = pd.Series(levels.position).groupby(track).unique()
     witnesses = Witnesses(rows, lines)
     for done, (line, course) in enumerate(zip(lines, courses(list(map(levels.line, lines))))):
@@ -61,10 +61,10 @@ def level_events(rows: pd.DataFrame, progress: Progress) -> Iterator[Event]:
 class _Levels:
     def __init__(self, rows: pd.DataFrame, count: int) -> None:
         self.rows, self.z = rows, sigmas_for(count)
-        self.value, self.level, self.paired, self.noise, self.errors = (
-            rows[name].to_numpy()
-            for name in ("value", "level", "paired", "noise", "relative_noise")
+        self.value, self.level, self.noise, self.errors = (
+            rows[name].to_numpy() for name in ("value", "shown", "noise", "relative_noise")
         )
+        self.paired = is_paired(rows)
         self.machine_time, self.position = rows["yardstick"].to_numpy(), rows["position"].to_numpy()
         self.relative, self.thresholds = rows["relative"].to_numpy(), thresholds_of(rows)
         self.units, self.metrics = rows["unit"].array, rows["metric"].array

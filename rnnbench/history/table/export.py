@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.table.levels import with_levels
 from rnnbench.history.table.lines import baselines, newest, sorted_versions, verdicts
 from rnnbench.history.table.setups import with_setup
+from rnnbench.history.table.shown import is_paired
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -37,8 +37,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
     """A row per series and metric: each setup's newest value, verdict and ratio to its baseline."""
-    rows = with_levels(with_setup(rows))
-    rows = rows.assign(value=rows["level"])
+    rows = with_setup(rows).assign(value=rows["shown"], paired=is_paired(rows))
     ours = rows["metric"].notna().any()
     case = [
         "machine",

@@ -121,7 +121,7 @@ def choices(rows: pd.DataFrame, column: str) -> list[str]:
 def filtered(rows: pd.DataFrame, filters: Filters) -> pd.DataFrame:
     """A name that no row has, or a selection that is empty, is an error."""
     chosen = rows
-    for column in FILTERS:
+    for column in (*FILTERS, "benchmark"):
         if wanted := filters.get(column):
             if not (present := choices(rows, column)):
                 raise UsageError(f"these results have no {column}: they are another project's")

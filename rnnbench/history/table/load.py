@@ -29,6 +29,7 @@ from rnnbench.history.table.result_file import (
 )
 from rnnbench.history.table.samples import with_samples
 from rnnbench.history.table.setups import packages_text
+from rnnbench.history.table.shown import with_shown
 from rnnbench.store.entries import Relative
 from rnnbench.store.records import Record, parse_record
 from rnnbench.units import counted
@@ -41,7 +42,7 @@ COLUMNS = (
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
     *("relative", "relative_noise", "baseline", "parameters", "mainline", "device_time"),
-    *("passes", "threshold", "judged", "threads"),
+    *("passes", "threshold", "judged", "threads", "shown"),
 )
 _OF_SERIES = (
     "benchmark",
@@ -282,8 +283,8 @@ def _table(reader: _Reader) -> pd.DataFrame:
     columns["threshold"] = np.array(told.pop("threshold"), np.float32)[of_note]
     columns["threads"] = pd.array(told.pop("threads"), "Int16").take(of_note)
     columns |= {name: _spread(values, of_note) for name, values in told.items()}
-    rows = pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
-    return with_baselines(rows, others)
+    rows = pd.DataFrame({name: columns[name] for name in COLUMNS[:-1]}, copy=False)
+    return with_shown(with_baselines(rows, others))
 
 
 def _times(milliseconds: np.ndarray) -> Any:

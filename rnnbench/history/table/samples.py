@@ -85,7 +85,12 @@ class Entries:
 
     def of(self, row: pd.Series, ending: str = "") -> Entry:
         """Empty for another project's benchmark. `ending` is that of a pair's columns."""
-        file, params, version, metric = (row[name + ending] for name in _OF_ENTRY)
+        return self._find(*(row[name + ending] for name in _OF_ENTRY))
+
+    def of_each(self, rows: pd.DataFrame) -> list[Entry]:
+        return [self._find(*key) for key in zip(*(rows[name].tolist() for name in _OF_ENTRY))]
+
+    def _find(self, file: str, params: str, version: str, metric: str) -> Entry:
         if pd.isna(metric):
             return {}
         return self._by_key(file).get((params.removeprefix("series="), version, metric), {})

@@ -1,0 +1,41 @@
+"""A chart's zoom, as the address holds it: for each chart, the range of each axis."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .address import Address
+
+_FEW_PLACES = 4  # closer than this, plotly would put ticks between commits, which have no label
+_FEW_DECADES = 2
+
+
+def zoomed(layout: dict[str, Any], chart: str, address: Address) -> dict[str, Any]:
+    with suppress(ValueError, TypeError, AttributeError):
+        ranges = json.loads(address.take("zoom") or "{}").get(chart, {})
+        return layout | {
+            name: _axis(layout[name], float(low), float(high))
+            for name, (low, high) in ranges.items()
+            if name in layout and "axis" in name
+        }
+    address.refuse("zoom", "the whole chart is shown")
+    return layout
+
+
+def _axis(axis: dict[str, Any], low: float, high: float) -> dict[str, Any]:
+    """The range of a log axis is in powers of ten."""
+    axis = axis | {"range": [low, high], "autorange": False}
+    if "labelalias" in axis and high - low < _FEW_PLACES:
+        return axis | {"tickmode": "linear", "dtick": 1}
+    if axis.get("type") != "log":
+        return axis
+    ticks = np.log10(axis.get("tickvals", []))
+    fixed = np.sum((low <= ticks) & (ticks <= high)) if len(ticks) else high - low
+    if fixed >= _FEW_DECADES:
+        return axis
+    free = {
+        name: own for name, own in axis.items() if name not in ("tickvals", "ticktext", "dtick")
+    }
+    return free | {"tickformat": ".3~g" if low < -3 else ",~g", "minorloglabels": "complete"}
