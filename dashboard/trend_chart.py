@@ -14,6 +14,7 @@ from rnnbench.history.table.setups import setups_of, versions_of
 from . import theme
 from .live import Snapshot
 from .trend_traces import Traces
+from .zoom import WHOLE
 
 _SMALL = 250  # a chart below this height is there to show one change
 _CHARTED = (
@@ -70,6 +71,7 @@ def trend_chart(
     limit: float = 0,
     rings: Sequence[int] = (),
     answers: pd.DataFrame | None = None,
+    zoom: tuple[float, float] = WHOLE,
 ) -> theme.Figure:
     """`along` is commit or a package, and `lines` the column that tells the lines apart.
 
@@ -94,7 +96,7 @@ def trend_chart(
     numbers = {name: number for number, name in enumerate(names)}
     by_variant = lines == "variant" and not small
     chart = Traces(
-        rows, theme.variant_numbers(names) if by_variant else numbers, [*breaks, "baseline"]
+        rows, theme.variant_numbers(names) if by_variant else numbers, [*breaks, "baseline"], zoom=zoom
     )
     moves = rows[:0]
     if answers is not None:
@@ -109,6 +111,9 @@ def trend_chart(
     layout["xaxis"] = _x_axis(_labels(rows, places, along), along, small)
     if small and marked:  # the mark names the package
         del layout["xaxis"]["title"]
+    if by_commit and not small:  # finding the margins would make plotly draw it all twice
+        layout = {name: axis | {"automargin": False} for name, axis in layout.items()}
+        layout["margin"] = {"l": 70, "r": 36, "t": 14, "b": 40}
     legend = not small or len(names) > 1
     return theme.figure(
         chart.traces,

@@ -16,6 +16,8 @@ from rnnbench.units import in_scale, metric_words, scale_for
 from . import theme
 from .address import query, series_link
 from .live import captions
+from .thinning import drawn_points
+from .zoom import WHOLE
 
 _MARKED = 80  # the most points of a line that each get a marker
 _TOUCHING = 0.015  # of a panel's height
@@ -56,7 +58,7 @@ class Traces:
     """`rows` have `x`, and `line`, which tells the lines apart. `numbers` gives each its marker."""
 
     def __init__(
-        self, rows: pd.DataFrame, numbers: dict[str, int], breaks: list[str], history: bool = True
+        self, rows: pd.DataFrame, numbers: dict[str, int], breaks: list[str], history: bool = True, zoom: tuple[float, float] = WHOLE
     ) -> None:
         commits = rows.drop_duplicates("commit")
         self._commits = pd.Index(commits["commit"].array.codes)
@@ -73,6 +75,7 @@ class Traces:
         self._listed: set[str] = set()
         # Lines stand a little apart, so that no point hides another.
         places, names = rows["x"].nunique(), sorted(numbers, key=numbers.__getitem__)
+        self._places, self._zoom = places, zoom
         gap = min(0.007 * places, 0.35 / len(names)) * (history and places <= _MARKED)
         self._aside = {name: gap * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
 
@@ -147,6 +150,10 @@ class Traces:
         words = {"text": "rounding floor ", "font": {"size": 11, "color": theme.CALM}}
         self.notes.append({**place, **corner, **words, "showarrow": False})
 
+    def _thinned(self, own: _Line) -> _Line:
+        drawn = drawn_points(own["x"], own["height"], own["verdict"], self._places, self._zoom)
+        return {name: column[drawn] for name, column in own.items()}
+
     def _told(self, rows: pd.DataFrame) -> pd.DataFrame:
         """With each row's commit in words, and as a part of a link."""
         at = self._commits.get_indexer(rows["commit"].array.codes)
@@ -209,9 +216,10 @@ class Traces:
         """`span` is the panel's height. Unpaired times are hollow, and dotted beside paired."""
         colours: dict[str, str] = {}
         any_paired = any(own["paired"].any() for own in groups)
-        for own, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
+        for whole, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
+            own = self._thinned(whole)
             trace, unpaired = self._points(own), timed and not own["paired"].any()
-            look, few = trace["marker"], len(own["x"]) <= _MARKED
+            look, few = trace["marker"], len(whole["x"]) <= _MARKED
             colour, symbol = look["color"], look["symbol"] + "-open" * unpaired
             reused = colours.setdefault(colour, trace["name"]) != trace["name"]
             dash = "dot" if unpaired and any_paired else "dashdot" if reused else stripes
@@ -235,15 +243,16 @@ class Traces:
             if unpaired and (few or any_paired):
                 self._key("unpaired", {"symbol": "circle-open", "color": theme.MUTED}, [], [], y)
 
-    def _band(self, own: _Line, y: str) -> None:
+    def _band(self, whole: _Line, y: str) -> None:
         """Twice a ratio's standard error; else up by a time's noise, or as the runs scatter."""
+        own = self._thinned(whole)
         known, name = ~np.isnan(own["height"]), own["line"][0]
         heights, noise = own["height"][known], own["noise"][known].astype(float)
         if self.history and own["paired"].any():
             high = np.exp(2 * np.nan_to_num(own["relative_noise"][known]))
             low = 1 / high
         else:
-            logs = np.log(heights[heights > 0])
+            logs = np.log(whole["height"][whole["height"] > 0])
             scatter = np.nan_to_num(scatter_of(logs)) if self.history else 0.0
             low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
             high = 1 + np.where(np.isnan(noise), scatter, noise)

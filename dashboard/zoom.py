@@ -1,6 +1,7 @@
 """A chart's zoom, as the address holds it: for each chart, the range of each axis."""
 
 import json
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -8,20 +9,24 @@ import numpy as np
 
 from .address import Address
 
+WHOLE = (-math.inf, math.inf)
 _FEW_PLACES = 4  # closer than this, plotly would put ticks between commits, which have no label
 _FEW_DECADES = 2
 
 
-def zoomed(layout: dict[str, Any], chart: str, address: Address) -> dict[str, Any]:
+def ranges_of(chart: str, address: Address) -> dict[str, tuple[float, float]]:
     with suppress(ValueError, TypeError, AttributeError):
-        ranges = json.loads(address.take("zoom") or "{}").get(chart, {})
-        return layout | {
-            name: _axis(layout[name], float(low), float(high))
-            for name, (low, high) in ranges.items()
-            if name in layout and "axis" in name
-        }
+        given = json.loads(address.take("zoom") or "{}").get(chart, {})
+        ranges = {name: (float(low), float(high)) for name, (low, high) in given.items()}
+        if all("axis" in name and -1e9 < low < high < 1e9 for name, (low, high) in ranges.items()):
+            return ranges
     address.refuse("zoom", "the whole chart is shown")
-    return layout
+    return {}
+
+
+def zoomed(layout: dict[str, Any], chart: str, address: Address) -> dict[str, Any]:
+    ranges = ranges_of(chart, address).items()
+    return layout | {name: _axis(layout[name], *ends) for name, ends in ranges if name in layout}
 
 
 def _axis(axis: dict[str, Any], low: float, high: float) -> dict[str, Any]:

@@ -176,7 +176,7 @@ def _compared(
         commits = [own for own in snapshot.commits.index.tolist() if own.startswith((base, head))]
         rows = rows[rows["position"].isin(snapshot.commits["position"][commits])]
     rows = controls.apply(rows)
-    found = compare_stored(snapshot.folder, rows, base, head)
+    found = compare_stored(snapshot.folder, rows, base, head, entries=snapshot.entries)
     return with_accepted(found, snapshot.folder, snapshot.accepted, snapshot.rows)
 
 

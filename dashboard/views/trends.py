@@ -1,6 +1,7 @@
 """Speed, drift and the answer along commits or a package's versions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ..controls import Controls
 from ..finding_card import related_findings
 from ..live import Snapshot, remembered
 from ..trend_chart import answers_along, like_for_like, limit_of, trend_chart
+from ..thinning import stretch_length
+from ..zoom import WHOLE, ranges_of
 
 _MOST_LINES = 9  # as many as there are colours
 _ANSWERS_HEIGHT = 130
@@ -35,7 +38,7 @@ class Trend:
     answers: pd.DataFrame
     limit: float
 
-    @property
+    @cached_property
     def points(self) -> int:
         by_commit = self.along == "commit"
         return int(
@@ -57,7 +60,8 @@ def choose(snapshot: Snapshot, address: Address, height: int = 540) -> Trend:
     rings = told.index[told["finding"].isin(_steps_along(snapshot, along))]
     answers, limit = answers_along(snapshot, rows, along, lines), limit_of(snapshot, rows)
     height += _ANSWERS_HEIGHT if len(answers) else 0
-    chart = trend_chart(rows, along, lines, height, address.take("mark"), limit, rings, answers)
+    mark, zoom = address.take("mark"), ranges_of("trend", address).get("xaxis", WHOLE)
+    chart = trend_chart(rows, along, lines, height, mark, limit, rings, answers, zoom)
     return Trend(chart, controls, rows, along, answers, limit)
 
 
@@ -156,14 +160,17 @@ def _how_to_read(trend: Trend) -> str:
                 f"It is drawn for the newest {NEWEST_STEPS} points, and for the newest "
                 f"{NEWEST_STEPS} changes in code that has no reference."
             )
+    if (length := stretch_length(trend.points)) > 1:
+        said.append(f"Of each {length} points the highest and lowest are drawn, until you zoom in.")
     if (rows["verdict"] == "wrong").any():
         said.append("✕ is a wrong result.")
     return " ".join(said)
 
 
 def _passing_above_limit(trend: Trend) -> list[Any]:
-    rows = trend.rows[trend.rows["metric"] == "drift"]
-    rows = rows[(rows["value"] > (trend.limit or np.inf)) & rows["verdict"].isin(PASSING)]
+    rows = trend.rows[["variant", "metric", "value", "verdict", "cause"]]
+    is_above = (rows["metric"] == "drift") & (rows["value"] > (trend.limit or np.inf))
+    rows = rows[is_above & rows["verdict"].isin(PASSING)]
     said = []
     for (verdict, cause), own in rows.groupby(["verdict", "cause"], observed=True, dropna=False):
         state = State.of(verdict, cause)

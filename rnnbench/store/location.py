@@ -1,6 +1,8 @@
 """Where results live, and the asv configuration that says so."""
 
 import json
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,18 @@ def config_path(folder: Path) -> Path | None:
     return next((folder / name for name in CONFIG_NAMES if (folder / name).is_file()), None)
 
 
+@lru_cache(4)
+def _parsed(text: str) -> Any:
+    """json5 is slow, and the dashboard asks for each command that it shows."""
+    return json5.loads(text)
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     """The folder's asv configuration, which may hold comments. Empty where there is none."""
     if (path := config_path(folder)) is None:
         return {}
     try:
-        config = json5.loads(path.read_text(encoding="utf-8-sig"))
+        config = deepcopy(_parsed(path.read_text(encoding="utf-8-sig")))
     except ValueError as error:
         raise UsageError(f"can't read {path.name}: {error}") from None
     if not isinstance(config, dict):

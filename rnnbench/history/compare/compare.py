@@ -37,11 +37,12 @@ _ONE_PASS = "It was seen in one pass over the versions; `compare --measure` tell
 
 
 def compare_stored(
-    folder: Path, rows: pd.DataFrame, base: str, head: str, threshold: float | None = None
+    folder: Path, rows: pd.DataFrame, base: str, head: str, threshold: float | None = None, entries: Entries | None = None
 ) -> Comparison:
+    """`entries` may have read some of the folder's records already."""
     axis, rows = axis_of(base, head), with_setup(rows)
     tables = [rows_of(rows, axis, name, folder) for name in (base, head)]
-    sides = _Sides(folder, (base, head), tables, measured=False)
+    sides = _Sides(entries or Entries(folder), (base, head), tables, measured=False)
     pairs = judge_pairs(with_known_noise(folder, rows, sides.pairs), threshold)
     return sides.comparison(pairs if axis in COLUMN_AXES else along_versions(pairs), threshold)
 
@@ -54,16 +55,16 @@ def compare_measured(
     threshold: float | None = None,
 ) -> Comparison:
     """`tables` are what each side has just measured, and `paired` the times in turns."""
-    sides = _Sides(folder, names, [with_setup(table) for table in tables], measured=True)
+    sides = _Sides(Entries(folder), names, [with_setup(table) for table in tables], measured=True)
     return sides.comparison(judge_pairs(sides.pairs, threshold, paired), threshold)
 
 
 class _Sides:
     def __init__(
-        self, folder: Path, names: Sequence[str], tables: Sequence[pd.DataFrame], measured: bool
+        self, entries: Entries, names: Sequence[str], tables: Sequence[pd.DataFrame], measured: bool
     ) -> None:
         self.names, self.axis, self.measured = names, axis_of(*names), measured
-        self.entries, self.like_hardware = Entries(folder), self.axis not in _CHOICES
+        self.entries, self.like_hardware = entries, self.axis not in _CHOICES
         self.setups = setups_of(tables[0]) | setups_of(tables[1])
         self.shapes = shapes(tables[0]) | shapes(tables[1])
         base, head = (
@@ -84,10 +85,11 @@ class _Sides:
         idle |= ((pairs["waived"] & pairs["waived_base"]) | pairs["follows"]).to_numpy(bool)
         for pair in pairs[~idle].sort_values("file", kind="stable").to_dict("records"):
             self._add(pair)
-        if self.axis == "commit" and len(self.base_commits):
-            self._add_new_faults()
-        else:
-            for row in self.added[self.added["verdict"] == "wrong"].to_dict("records"):
+        wrong = self.added[self.added["verdict"] == "wrong"]
+        if len(wrong) and self.axis == "commit" and len(self.base_commits):
+            self._add_new_faults(wrong)
+        elif len(wrong):
+            for row in wrong.to_dict("records"):
                 self._add_still_wrong(row, on_base_too=False)
         return Comparison(
             self.names[0],
@@ -138,8 +140,7 @@ class _Sides:
         key = label(row), self.places.of(row)
         self.still_wrong[key] = StillWrong(*key, State.of("wrong", row["cause"]), on_base_too)
 
-    def _add_new_faults(self) -> None:
-        wrong = self.added[self.added["verdict"] == "wrong"]
+    def _add_new_faults(self, wrong: pd.DataFrame) -> None:
         for pair in side_by_side(wrong, wrong).to_dict("records"):
             place = replace(self._place(pair), sides=(self.base_commits[0], pair["commit"]))
             head = State.of("wrong", pair["cause"])

@@ -30,6 +30,8 @@ def pair_up(
     keys = _KEYS.get(axis, [*HOST, *SERIES])
     sides = [rows.assign(rest=_rest(rows, axis)) for rows in (base, head)]
     alike, others = _pair_on(sides, [*keys, "rest"], axis)
+    if all(rows.empty for rows in others):
+        return alike, [], others[1]
     # A series that has found its like is not paired again across setups.
     taken = [_among(rows, alike, keys) for rows in others]
     unlike, alone = _pair_on([rows[~mask] for rows, mask in zip(others, taken)], keys, axis)
@@ -74,7 +76,7 @@ def _pair_on(
         )
         found = found.drop_duplicates(keys, keep="last")
         pairs.append(side_by_side(sides[0].loc[found["row_base"]], sides[1].loc[found["row"]]))
-        sides = [rows[~_among(rows, found, keys)] for rows in sides]
+        sides = [rows[:0] if len(rows) == len(found) else rows[~_among(rows, found, keys)] for rows in sides]
     return pd.concat(pairs, ignore_index=True), sides
 
 

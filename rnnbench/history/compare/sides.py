@@ -18,6 +18,7 @@ from rnnbench.history.table.setups import (
 
 # Any other axis is a package.
 COLUMN_AXES = ("commit", "device", "machine", "environment", "variant", "dtype", "threads")
+_SURELY_A_HASH = 12  # digits. No branch is named so, and asking git takes time.
 
 
 def axis_of(base: str, head: str) -> str:
@@ -85,8 +86,8 @@ def _resolved(name: str, folder: Path) -> str | None:
 
 def _of_commit(rows: pd.DataFrame, name: str, folder: Path) -> pd.DataFrame:
     stored = rows["commit"].unique().tolist()
-    commit = _resolved(name, folder)
     found = [c for c in stored if name and c.startswith(name.lower())]
+    commit = None if found and len(name) >= _SURELY_A_HASH else _resolved(name, folder)
     found = [commit] if commit in stored and (not found or commit in found) else found
     if len(found) > 1:
         raise UsageError(f"{name} is ambiguous; it matches {', '.join(c[:12] for c in found)}")
