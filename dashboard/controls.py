@@ -80,7 +80,11 @@ class Controls:
             openOnFocus=False,
             filter={"function": "matching"},
             nothingFoundMessage="Nothing matches",
-            comboboxProps={"width": "max-content", "position": "bottom-start", "keepMounted": False},
+            comboboxProps={
+                "width": "max-content",
+                "position": "bottom-start",
+                "keepMounted": False,
+            },
             size="xs",
             w=min(_WIDEST, max(96, 48 + 7.4 * max(len(label), len(shown)))),
             maw="100%",

@@ -96,7 +96,10 @@ def trend_chart(
     numbers = {name: number for number, name in enumerate(names)}
     by_variant = lines == "variant" and not small
     chart = Traces(
-        rows, theme.variant_numbers(names) if by_variant else numbers, [*breaks, "baseline"], zoom=zoom
+        rows,
+        theme.variant_numbers(names) if by_variant else numbers,
+        [*breaks, "baseline"],
+        zoom=zoom,
     )
     moves = rows[:0]
     if answers is not None:

@@ -58,7 +58,12 @@ class Traces:
     """`rows` have `x`, and `line`, which tells the lines apart. `numbers` gives each its marker."""
 
     def __init__(
-        self, rows: pd.DataFrame, numbers: dict[str, int], breaks: list[str], history: bool = True, zoom: tuple[float, float] = WHOLE
+        self,
+        rows: pd.DataFrame,
+        numbers: dict[str, int],
+        breaks: list[str],
+        history: bool = True,
+        zoom: tuple[float, float] = WHOLE,
     ) -> None:
         commits = rows.drop_duplicates("commit")
         self._commits = pd.Index(commits["commit"].array.codes)

@@ -112,9 +112,7 @@ def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
 
 def _left_out(rows: pd.DataFrame) -> list[Any]:
     is_outdated = rows["faulty_at"].notna() & rows["verdict"].isin(PASSING)
-    since = (
-        "A newer commit of it, " + rows["faulty_at"].astype("str").str[:8] + ", is faulty."
-    )
+    since = "A newer commit of it, " + rows["faulty_at"].astype("str").str[:8] + ", is faulty."
     rows = rows.assign(
         verdict=rows["verdict"].mask(untimed(rows), "not timed").mask(is_outdated, "outdated"),
         reason=rows["reason"].astype(object).mask(is_outdated, since),

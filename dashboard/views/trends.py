@@ -20,8 +20,8 @@ from ..ages import commit_line
 from ..controls import Controls
 from ..finding_card import related_findings
 from ..live import Snapshot, remembered
-from ..trend_chart import answers_along, like_for_like, limit_of, trend_chart
 from ..thinning import stretch_length
+from ..trend_chart import answers_along, like_for_like, limit_of, trend_chart
 from ..zoom import WHOLE, ranges_of
 
 _MOST_LINES = 9  # as many as there are colours

@@ -440,7 +440,7 @@ def test_history_runs_along_first_parents_whatever_the_dates(tmp_path):
 
 def test_the_example_tells_each_fault_once_and_truly():
     titles = {f.id: f.title for f in findings(ROOT / "dashboard/example") if f.needs_attention}
-    assert len(titles) == 11 and not {"fb85c482", "14c021fc"} & titles.keys()  # seen in one pass
+    assert len(titles) == 10 and not {"fb85c482", "14c021fc"} & titles.keys()  # seen in one pass
     assert "c7f372b3" not in {f.id for f in findings(ROOT / "dashboard/example")}
     assert "every version that has it" in titles["208060c8"] and "GRU or LSTM" in titles["208060c8"]
     assert "Mended in torch 2.13. Still so with torch 2.11 on intel" in titles["96a05d7f"]
@@ -448,9 +448,11 @@ def test_the_example_tells_each_fault_once_and_truly():
     assert "Still so in 2.16, by 3.4×" in titles["cdd9790b"]
 
 
-def test_a_faults_command_needs_a_gpu_only_where_the_fault_does():
+def test_a_faults_command_needs_a_gpu_only_where_the_fault_does(tmp_path):
     found = findings(ROOT / "dashboard/example")
-    assert [f.id for f in found if "cuda" in f.command] == ["eb23f905"]
+    assert [f.id for f in found if "cuda" in f.command] == []
+    store(tmp_path, 0, [entry(), entry(SERIES.replace("cpu", "cuda"), verdict="wrong")])
+    assert "--device cuda" in findings(tmp_path)[0].command
 
 
 def test_a_step_within_the_threshold_keeps_no_finding_open(tmp_path):

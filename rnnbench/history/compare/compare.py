@@ -37,7 +37,12 @@ _ONE_PASS = "It was seen in one pass over the versions; `compare --measure` tell
 
 
 def compare_stored(
-    folder: Path, rows: pd.DataFrame, base: str, head: str, threshold: float | None = None, entries: Entries | None = None
+    folder: Path,
+    rows: pd.DataFrame,
+    base: str,
+    head: str,
+    threshold: float | None = None,
+    entries: Entries | None = None,
 ) -> Comparison:
     """`entries` may have read some of the folder's records already."""
     axis, rows = axis_of(base, head), with_setup(rows)

@@ -76,7 +76,10 @@ def _pair_on(
         )
         found = found.drop_duplicates(keys, keep="last")
         pairs.append(side_by_side(sides[0].loc[found["row_base"]], sides[1].loc[found["row"]]))
-        sides = [rows[:0] if len(rows) == len(found) else rows[~_among(rows, found, keys)] for rows in sides]
+        sides = [
+            rows[:0] if len(rows) == len(found) else rows[~_among(rows, found, keys)]
+            for rows in sides
+        ]
     return pd.concat(pairs, ignore_index=True), sides
 
 
