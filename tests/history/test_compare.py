@@ -165,7 +165,10 @@ def test_what_inference_code_or_a_missing_reference_skips_is_no_gap(tmp_path):
     assert not found.not_compared and replace(found, measured=True).exit_status == 0
 
 
-def test_two_commits_are_compared_from_their_own_files(tmp_path, capsys):
+def test_two_commits_of_a_long_history_are_compared_from_their_own_files(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("rnnbench.cli.reading._FILES_READ_WHOLE", 2)
     store(tmp_path, 0, [entry()])
     store(tmp_path, 1, [entry(relative=beside(0, 1.2))])
     (tmp_path / "box" / f"{commit_id(2)[:8]}-env.json").write_text("damaged")
