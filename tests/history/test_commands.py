@@ -11,7 +11,7 @@ from rnnbench.history.commands import compare_command, point_command
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.table.setups import setups_of, with_setup
 from tests.histories import commit_id, entry, store, store_plain
-from tests.shell import BIN, commit, replace_in, rnnbench, run
+from tests.shell import BIN, ROOT, commit, replace_in, rnnbench, run
 
 LAYER = """
 import torch
@@ -83,3 +83,19 @@ def test_another_projects_finding_offers_asv(tmp_path):
     (found,) = find_findings(tmp_path / "r", load_results(tmp_path / "r"))
     good, bad = made[0][:12], made[2][:12]
     assert shlex.split(found.bisect) == ["asv", "find", f"{good}..{bad}", "--bench", r"^time_x\b"]
+
+
+@pytest.mark.builds
+def test_each_command_of_the_example_that_needs_no_download_answers_as_its_card_does(tmp_path):
+    rows = load_results(folder := ROOT / "dashboard/example")
+    urgent = [one for one in find_findings(folder, rows) if one.needs_attention]
+    at_hand = [one for one in urgent if "download" not in one.command_note]
+    assert len(at_hand) > 2
+    for finding in at_hand:
+        row, is_comparison = rows.loc[finding.row], finding.command.startswith("rnnbench compare")
+        said = pasted(finding.command, tmp_path, int(is_comparison))
+        if finding.worst_ratio > 0:
+            assert f"{finding.worst_ratio:.2f}×" in said, finding.title
+        else:
+            assert f"1 {row['verdict']}" in said, finding.title
+            assert row["verdict"] != "wrong" or f"({row['cause']})" in said, finding.title
