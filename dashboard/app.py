@@ -58,9 +58,10 @@ def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask
 
     @server.before_request
     def follow_view() -> flask.typing.ResponseReturnValue | None:
-        """`?view=trends&cell=gru` is another way to write `trends?cell=gru`."""
-        query = flask.request.args.to_dict()
-        if flask.request.path != "/" or (name := query.pop("view", "")) not in pages.VIEWS:
+        """`?view=trends` and `trends/` are other ways to write `trends`."""
+        query, path = flask.request.args.to_dict(), flask.request.path
+        name = query.pop("view", "") if path == "/" else path[1:-1]
+        if not path.endswith("/") or name not in pages.VIEWS:
             return None
         return flask.redirect(f"{prefix}{pages.path_of(name)}?{urlencode(query)}")
 

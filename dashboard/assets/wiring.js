@@ -22,7 +22,7 @@
   history.scrollRestoration = "manual";
 
   function leave(isReturn) {
-    if (showing) places.set(showing, { scroll: scrollY, focused });
+    if (showing) places.set(showing, { scroll: scrollY, focused, inGrid: placeInGrid() });
     showing = null;
     returning = isReturn;
     if (location.pathname === path) return main() && set(`moved-${main().dataset.view}`, Date.now());
@@ -124,6 +124,26 @@
     });
   }
 
+  function placeInGrid() {
+    if (!grid()) return null;
+    const cell = grid().getFocusedCell();
+    const top = Math.round(grid().getVerticalPixelRange().top / grid().getGridOption("rowHeight"));
+    return { top, cell: cell && [cell.rowIndex, cell.column.getId()] };
+  }
+
+  // Its rows come after the page does.
+  function restoreGrid(address, place, tries) {
+    if (showing !== address || !tries) return;
+    if (grid()?.getDisplayedRowCount() > place.top) {
+      grid().ensureIndexVisible(place.top, "top");
+      if (grid().getDisplayedRowAtIndex(place.top)?.data) {
+        // A cell takes the focus only once it is drawn.
+        return place.cell && requestAnimationFrame(() => grid()?.setFocusedCell(...place.cell));
+      }
+    }
+    setTimeout(restoreGrid, 50, address, place, tries - 1);
+  }
+
   // The page's parts appear over several frames.
   function restore(address, place, frames) {
     if (showing !== address || !main()) return;
@@ -154,6 +174,7 @@
       settle(drawn.settled || "?");
       const left = returning && places.get(showing);
       restore(showing, left ? { ...left, takesFocus: true } : { focused }, 30);
+      if (left?.inGrid) restoreGrid(showing, left.inGrid, 200);
       chosen = returning = false;
       const { view } = main().dataset;
       if (view !== views.at(-1)) set("visited", (views = [...views.filter((v) => v !== view), view]));

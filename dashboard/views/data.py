@@ -25,29 +25,9 @@ from ..live import Snapshot
 
 # `shown` and `measured` are in `shown_unit`, which is also what their filters take.
 _RNN = [
-    *(
-        "commit",
-        "torch",
-        "cell",
-        "variant",
-        "workload",
-        "metric",
-        "shown",
-        "shown_unit",
-        "measured",
-    ),
-    *(
-        "verdict",
-        "cause",
-        "dtype",
-        "device",
-        "relative",
-        "date",
-        "machine",
-        "packages",
-        "reason",
-        "value",
-    ),
+    *("commit", "torch", "cell", "variant", "workload", "metric"),
+    *("shown", "shown_unit", "measured", "verdict", "cause", "dtype", "device"),
+    *("relative", "speedup", "date", "machine", "packages", "reason", "value"),
 ]
 _OTHER = [
     *("commit", "date", "benchmark", "params", "shown", "shown_unit", "status", "machine"),
@@ -55,7 +35,7 @@ _OTHER = [
 ]
 _SHOWN = {"seconds": (1e-3, "ms"), "bytes": (1e3, "kB")}
 _HEADERS = {"shown": "shown", "measured": "measured", "shown_unit": "unit", "value": "stored value"}
-_NUMBERS = ("shown", "measured", "relative", "value")
+_NUMBERS = ("shown", "measured", "relative", "speedup", "value")
 _WIDTHS = {"benchmark": 280, "params": 220, "reason": 400, "machine": 130, "packages": 320}
 _WIDTHS |= {"cause": 170, "environment": 280, "cell": 124, "commit": 104, "verdict": 110}
 _WIDTHS |= {"dtype": 100, "device": 100, "shown": 100, "measured": 110, "shown_unit": 90}

@@ -6,11 +6,16 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.history.change.current import latest_of
 from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
-from rnnbench.history.compare.devices import DevicePair, OnDevice, across_devices, devices_sentence
-from rnnbench.history.table.lines import SERIES, choices
+from rnnbench.history.compare.devices import (
+    DevicePair,
+    OnDevice,
+    across_devices,
+    devices_sentence,
+    of_both_devices,
+)
+from rnnbench.history.table.lines import choices
 from rnnbench.units import metric_words
 
 from .. import parts
@@ -34,13 +39,14 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     of_gpus = ours["device"].isin(snapshot.gpus)
     having = of_gpus.groupby([ours["machine"], ours["setup"]], observed=True).transform("any")
     controls = Controls(snapshot, address, ours[having])
+    controls.richness = ours["position"].where(of_gpus, -1)  # the GPU's latest run
     machine = controls.narrow_machine()
     controls.narrow_versions()
     gpus = {name: name for name in choices(controls.rows, "device") if name != "cpu"}
     gpu = controls.option("gpu", "GPU", gpus)
     for column in ("cell", "variant", "workload", "dtype"):
         controls.narrow(column, optional=True)
-    rows = with_ages(latest_of(controls.rows, ["setup", *SERIES]))
+    rows = with_ages(of_both_devices(controls.apply(snapshot.rows), gpu))
     if not (pairs := across_devices(snapshot.folder, rows, gpu)):
         return [controls.bar(), parts.card("", html.P(f"None of these series ran on {gpu}."))]
     shown, pages = parts.paged(pairs, _PAGE, address)
@@ -50,6 +56,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     command = compare_command(
         snapshot.folder, "device=cpu", f"device={gpu}", controls.kept, machine
     )
+    has_both = any(pair.cpu for pair in pairs)
     headers = ["series", "on the CPU", f"on {gpu}", "answer", f"speed on {gpu}"]
     return [
         controls.bar(),
@@ -57,7 +64,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.P(where, className="muted"),
         commit_line(snapshot, rows),
         parts.card("", parts.table(headers, lines, "list devices"), pages, note=_NOTE),
-        parts.command(command, "The same in a terminal."),
+        parts.command(command, "This compares them in a terminal.") if has_both else None,
     ]
 
 
@@ -84,7 +91,7 @@ def _line(snapshot: Snapshot, rows: pd.DataFrame, pair: DevicePair) -> list[Any]
 
 def _side(rows: pd.DataFrame, side: OnDevice | None) -> Any:
     if side is None:
-        return html.Span("not run", className="muted")
+        return html.Span("not run at that commit", className="muted")
     row = rows.loc[side.row]
     error = None if math.isnan(side.error) else html.Small(f"error {side.error:.1e}")
     return [parts.badge(*side.state), error, age_mark(row)]

@@ -10,8 +10,8 @@ from dash import html
 from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.lengths import Overtaking, contenders, overtakings, with_lengths
-from rnnbench.history.compare.ranking import ERROR_OF
-from rnnbench.history.table.lines import TRACK, baselines, numbered, untimed
+from rnnbench.history.compare.ranking import ERROR_OF, rank
+from rnnbench.history.table.lines import TRACK, numbered, untimed
 from rnnbench.units import counted, metric_words, readable
 from rnnbench.verdicts import PASSING
 
@@ -58,7 +58,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     note = f"{_NOTE} {terms.SHOWN_TIMES}" if rows["paired"].any() else _NOTE
     return [
         controls.bar(),
-        html.H1(_headline(rows[rows["metric"] == time]) or controls.title()),
+        html.H1(_headline(snapshot, rows, time) or controls.title()),
         commit_line(snapshot, rows, "are faded"),
         html.P([*controls.title(), *parts.explained(f" · {note}")], className="muted"),
         cards[0],
@@ -67,19 +67,20 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     ]
 
 
-def _headline(times: pd.DataFrame) -> str:
-    right = contenders(times)
-    right = right[right["length"] == right["length"].max()].sort_values("value")
+def _headline(snapshot: Snapshot, rows: pd.DataFrame, time: str) -> str:
+    """The fastest at the greatest length, against its baseline or else the runner-up."""
+    length = contenders(rows[rows["metric"] == time])["length"].max()
+    ranking = rank(snapshot.entries, rows[rows["length"] == length], time)
+    right = [one for one in ranking.standings if one.is_eligible]
     if len(right) < 2:
         return ""
-    best, baseline = right.iloc[0], baselines(right).iloc[0]
-    others = right.iloc[1:]
-    other = others.iloc[(others["variant"] == baseline).argmax()]  # or else the second fastest
-    return (
-        f"At {counted(best['length'], 'step')}, {best['variant']} takes "
-        f"{readable(best['value'], 'seconds')} and {other['variant']} "
-        f"{readable(other['value'], 'seconds')}: {other['value'] / best['value']:.1f}× as long."
-    )
+    best = rows.loc[right[0].row]
+    usual = right[0].to_baseline.other if right[0].to_baseline else ""
+    other = next((one for one in right if one.variant == usual), right[1])
+    fastest = f"{best['variant']} takes {readable(best['shown'], 'seconds')}"
+    older = ", at another commit" if rows["commit"][other.row] != best["commit"] else ""
+    against = f"{other.variant}{older}: {other.to_fastest.words}"
+    return f"At {counted(length, 'step')}, {fastest}; {against}."
 
 
 def _card(

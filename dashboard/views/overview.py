@@ -128,6 +128,7 @@ def _headline(snapshot: Snapshot) -> tuple[str, str]:
         f"only {snapshot.selection} was looked at": snapshot.selection,
         "some results could not be read": snapshot.notices,
         f"{counted(unsure, 'series')} could not be judged": unsure,
+        "the latest run checked nothing": (snapshot.latest["verdict"] == "unsupported").all(),
     }
     if said := [caveat for caveat, applies in caveats.items() if applies]:
         return f"Nothing needs attention, but {', and '.join(said)}", ""

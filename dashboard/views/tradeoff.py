@@ -30,6 +30,10 @@ _LACKING = {
     ),
     "frameworks": ("No other framework was measured here. Run:", "rnnbench run --suite frameworks"),
 }
+_FROM_TURNS = (
+    "The order and the ratios are from timing the variants in turns, and are Data's speedup. "
+    "The times were taken apart, so on a busy machine go by the ratios."
+)
 _BUDGETS = (1e-6, 1e-4, 1e-3, 1e-2, 5e-2)
 
 
@@ -106,6 +110,7 @@ def card(found: Tradeoff, address: Address | None = None, concluded: bool = Fals
     table = parts.table(headers, [_line(found.ranking, *own) for own in rows], "list")
     note = "Down and to the left is better. A larger mark takes more memory."
     note += f" {terms.SHOWN_TIMES}" if times["paired"].any() else ""
+    note += f" {_FROM_TURNS}" if found.ranking.is_from_turns else ""
     chart = parts.graph(tradeoff_chart(times, found.ranking, *words), "tradeoff", address)
     title = [*found.controls.title(), *([": ", *_conclusion(found)] if concluded else [])]
     return parts.card(title, chart, table, note=note)

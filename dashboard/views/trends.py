@@ -160,6 +160,8 @@ def _how_to_read(trend: Trend) -> str:
                 f"It is drawn for the newest {NEWEST_STEPS} points, and for the newest "
                 f"{NEWEST_STEPS} changes in code that has no reference."
             )
+    elif trend.points > 1 and (rows["metric"] == "drift").any():
+        said.append("The answer's move isn't drawn: no two neighbours have sketches that compare.")
     if (length := stretch_length(trend.points)) > 1:
         said.append(f"Of each {length} points the highest and lowest are drawn, until you zoom in.")
     if (rows["verdict"] == "wrong").any():

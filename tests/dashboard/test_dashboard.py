@@ -254,8 +254,8 @@ def test_the_wsgi_app_under_a_prefix_serves_nothing_else(tmp_path):
     (tmp_path / "secret.txt").write_text("classified")
     client = create_app(tmp_path / "results", prefix="/bench").test_client()
     assert 'src="/bench/_dash-component-suites' in client.get("/bench/").text
-    moved = client.get("/bench/?view=trends&cell=gru")
-    assert (moved.status_code, moved.location) == (302, "/bench/trends?cell=gru")
+    for link in ("?view=trends&cell=gru", "trends/?cell=gru"):
+        assert client.get(f"/bench/{link}").location == "/bench/trends?cell=gru"
     assert (
         len(pd.read_csv(io.BytesIO(client.get("/bench/rows.csv?metric=drift&where=[").data))) == 1
     )

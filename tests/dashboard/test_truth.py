@@ -69,14 +69,16 @@ def test_a_kernel_that_has_been_wrong_since_wins_nothing(tmp_path):
     assert "chunked is the fastest correct" in words(tmp_path, "tradeoff", search)
     assert "chunked overtakes" in words(tmp_path, "length")
     wrong = entry("gla/chunked/length-16/float32/cpu", verdict="wrong", cause="detached-state")
-    store(tmp_path, 1, [wrong | {"metrics": {"drift": {"value": 1e6}}}])  # measured earlier
+    store(tmp_path, 1, [wrong | {"metrics": {"drift": {"value": 1e6}}}], "ci")  # measured earlier
     said = words(tmp_path, "tradeoff", search)
     assert "stepwise is the fastest correct" in said
     assert f"faulty since, at {commit_id(1)[:8]}" in said
     assert f"The latest run, {commit_id(1)[:8]}, has none of these" in said
     said = words(tmp_path, "length")
-    assert "chunked overtakes" not in said and "Results of 1 older commit are faded" in said
+    assert "chunked overtakes" not in said and "outdated" in said
     assert f"older: {commit_id(0)[:8]}" in words(tmp_path, "matrix")
+    store(tmp_path, 2, [entry("gla/stepwise/length-256/float32/cpu", 256, grad_error=1e-7)])
+    assert "Results of 1 older commit are faded" in words(tmp_path, "length")
 
 
 def test_a_wide_gap_within_noise_is_no_tie(tmp_path):
@@ -118,8 +120,23 @@ def test_compare_names_every_wrong_series_and_its_counts_add_up(tmp_path, capsys
         assert "24 not compared" in said and "24 values of lstm/v0" in said
     said = words(tmp_path, "devices")
     assert (
-        "Of 10 series: 1 faulty only on the GPU; 1 faulty on both;" in said and "4× faster" in said
+        "Of 10 series: 1 faulty, and run only on the GPU; 1 faulty on both;" in said
+        and "4× faster" in said
     )
+
+
+def test_the_cpu_and_the_gpu_are_held_together_at_one_commit_the_gpus_newest(tmp_path):
+    store(tmp_path, 0, [lstm("fused", torch=NEW), lstm("fused", device="cuda", torch=NEW)])
+    store(tmp_path, 1, [lstm("fused", 9e-3, torch=NEW, verdict="wrong")])
+    said = words(tmp_path, "devices")
+    assert "1 right on both" in said and "no clear difference" in said and "The latest run" in said
+    store(tmp_path, 2, [lstm("fused", device="cuda", torch=OLD, verdict="wrong")])
+    assert "1 faulty, and run only on the GPU" in words(tmp_path, "devices")
+
+
+def test_a_run_that_checked_nothing_is_no_all_clear(tmp_path):
+    store(tmp_path, 0, [lstm("fused", verdict="unsupported")])
+    assert "but the latest run checked nothing" in words(tmp_path, "overview")
 
 
 def test_trends_says_why_a_drift_above_the_limit_passes(tmp_path):

@@ -229,6 +229,19 @@ def test_the_tabs_keep_the_point_and_the_filter(page):
     expect(page.locator("h1")).to_contain_text("gru/loop")
 
 
+def test_back_finds_the_same_row_of_data(page):
+    visit(page, "data?cell=lstm")
+    expect(page.locator(".ag-row .opens").first).to_contain_text(commit_id(23)[:8])
+    page.evaluate("dash_ag_grid.getApi('grid').ensureIndexVisible(150, 'top')")
+    cell = page.locator('.ag-row[row-index="153"] .opens')
+    expect(cell).not_to_be_empty()
+    click(page, cell)
+    with new_page(page):
+        page.go_back()
+    expect(cell).to_be_in_viewport()
+    expect(cell).to_be_focused()
+
+
 def test_back_and_forward(page):
     visit(page, TRENDS)
     choose(page, "cell", "gru")

@@ -93,7 +93,8 @@ def test_each_command_of_the_example_that_needs_no_download_answers_as_its_card_
     assert len(at_hand) > 2
     for finding in at_hand:
         row, is_comparison = rows.loc[finding.row], finding.command.startswith("rnnbench compare")
-        said = pasted(finding.command, tmp_path, int(is_comparison))
+        status = 1 if is_comparison else 3 if row["verdict"] == "error" else 0
+        said = pasted(finding.command, tmp_path, status)
         if finding.worst_ratio > 0:
             assert f"{finding.worst_ratio:.2f}×" in said, finding.title
         else:

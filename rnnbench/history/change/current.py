@@ -98,12 +98,12 @@ class Current:
 
 def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     """For the last row of each line. Adds `faulty_at`: a later commit at which the same code was
-    wrong or failed, in any workload. Such a row says nothing of the code as it is.
+    wrong or failed, in any workload and anywhere. Such a row says nothing of the code as it is.
     """
     rows = rows.assign(verdict=verdicts(rows))
     # The workload of a model's variant is the model.
     model = rows["workload"].where(rows["cell"] == MODEL_CELL)
-    keys = [*TRACK, "cell", "variant", "model", "dtype", "device"]
+    keys = ["cell", "variant", "model"]
     code = pd.Series(numbered(rows.assign(model=model), keys), rows.index)
     faults = rows[rows["verdict"].isin(FAULTY) & rows["metric"].notna()].sort_values("position")
     last = faults[["position", "commit"]].groupby(code, observed=True).last()

@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.compare import compare_stored
 from rnnbench.history.compare.comparison import ValuePair
-from rnnbench.history.table.lines import State, label, lacks_reference, series_verdicts
+from rnnbench.history.table.lines import (
+    SERIES,
+    State,
+    label,
+    lacks_reference,
+    numbered,
+    series_verdicts,
+)
 from rnnbench.units import counted
 from rnnbench.verdicts import FAULTY, PASSING
 
@@ -36,8 +45,9 @@ class DevicePair:
     def standing(self) -> str:
         on_cpu = self.cpu.state if self.cpu else None
         if self.gpu.state.verdict in FAULTY:
-            is_on_both = on_cpu and on_cpu.verdict in FAULTY
-            return "faulty on both" if is_on_both else "faulty only on the GPU"
+            if on_cpu is None:
+                return "faulty, and run only on the GPU"
+            return "faulty on both" if on_cpu.verdict in FAULTY else "faulty only on the GPU"
         if on_cpu and on_cpu.verdict in FAULTY and self.gpu.state.verdict in PASSING:
             return "faulty only on the CPU"
         if self.gpu.state.verdict not in PASSING or (on_cpu and on_cpu.verdict not in PASSING):
@@ -50,14 +60,27 @@ class DevicePair:
 
 
 _GRAVEST_FIRST = (
-    *("faulty only on the GPU", "faulty only on the CPU", "passing on both, but unlike"),
+    *("faulty only on the GPU", "faulty, and run only on the GPU", "faulty only on the CPU"),
+    "passing on both, but unlike",
     *("faulty on both", "not judged on both", "right, and run only on the GPU", "right on both"),
 )
 
 
+def of_both_devices(rows: pd.DataFrame, gpu: str) -> pd.DataFrame:
+    """Of one machine and setup: each series' newest on the GPU, and the CPU's of that commit.
+
+    The CPU's run of another commit would show what the code did, and blame the device for it.
+    """
+    rows = rows[~lacks_reference(rows)]
+    on_gpu = latest_of(rows[rows["device"] == gpu], SERIES)
+    on_cpu, keys = rows[rows["device"] == "cpu"], [*_SAME_WORK, "benchmark", "commit"]
+    runs = numbered(pd.concat([on_cpu[keys], on_gpu[keys]]), keys)
+    on_cpu = on_cpu[np.isin(runs[: len(on_cpu)], runs[len(on_cpu) :])]
+    return pd.concat([latest_of(on_cpu, SERIES), on_gpu])
+
+
 def across_devices(folder: Path, rows: pd.DataFrame, gpu: str) -> list[DevicePair]:
-    """`rows` are the newest of one machine and setup. What differs most comes first."""
-    rows = rows[rows["device"].isin(["cpu", gpu]) & ~lacks_reference(rows)]
+    """`rows` are from `of_both_devices`. What differs most comes first."""
     values: dict[tuple[str, str], ValuePair] = {}
     if (rows["device"] == "cpu").any():
         compared = compare_stored(folder, rows, "device=cpu", f"device={gpu}")

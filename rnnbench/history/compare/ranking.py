@@ -64,6 +64,7 @@ class Standing:
 class Ranking:
     standings: Sequence[Standing]  # of the variants that have both a time and an error
     budget: float | None
+    is_from_turns: bool = False  # its ratios are from the table's `speedup`, and not its times
 
     @property
     def leaders(self) -> list[Standing]:
@@ -118,7 +119,7 @@ def rank(entries: Entries, rows: pd.DataFrame, time: str, budget: float | None =
         )
         for place, name in enumerate(names)
     ]
-    return Ranking(standings, budget)
+    return Ranking(standings, budget, bool(speedups))
 
 
 def stored_budget(entries: Entries, rows: pd.DataFrame) -> float | None:

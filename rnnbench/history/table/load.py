@@ -42,7 +42,7 @@ COLUMNS = (
     *("position", "depth", "subject", "link", "file", "asked", "failed_attempt"),
     *("packages", "variables", "target", "case", "interpreted"),
     *("relative", "relative_noise", "baseline", "parameters", "mainline", "device_time"),
-    *("passes", "threshold", "judged", "threads", "shown"),
+    *("passes", "threshold", "judged", "threads", "speedup", "shown"),
 )
 _OF_SERIES = (
     "benchmark",

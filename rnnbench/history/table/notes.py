@@ -18,7 +18,7 @@ OF_ENTRY = (
     *("threads", "torch", "hardware", "source"),
 )
 OF_METRIC = ("verdict", "reason", "shape", "note", "failed_attempt", "baseline")
-NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise", "passes")
+NUMBERS = ("noise", "yardstick", "device_time", "relative", "relative_noise", "passes", "speedup")
 
 _Places = dict[tuple[str, str], dict[str, int]]  # by series and method, each metric's row
 
@@ -108,6 +108,7 @@ class Notes:
                     timed += paired["ratio"], paired["noise"], paired.get("passes", 1)
                 else:
                     timed += (math.nan,) * 3
+                timed.append(own["speedup"]["ratio"] if "speedup" in own else math.nan)
         numbers = np.array(notes, np.int32)
         undescribed = ours & (numbers < 0)
         numbers[undescribed] = self.bare(torch, hardware, source)
