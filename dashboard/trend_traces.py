@@ -23,20 +23,9 @@ _MARKED = 80  # the most points of a line that each get a marker
 _TOUCHING = 0.015  # of a panel's height
 _TIP_WIDTH = 36  # characters, which fit on a phone
 _DRAWN = (
-    *(
-        "x",
-        "height",
-        "line",
-        "shown",
-        "value",
-        "unit",
-        "noise",
-        "paired",
-        "relative",
-        "relative_noise",
-    ),
-    *("verdict", "status", "machine", "benchmark", "params", "setup", "caption", "query"),
-    *("cause", "is_older"),
+    *("x", "height", "line", "shown", "value", "unit", "noise"),
+    *("paired", "relative", "relative_noise", "verdict", "cause", "status", "is_older"),
+    *("machine", "benchmark", "params", "setup", "caption", "query"),
 )
 _TITLES = {"drift": "drift (× floor)", ANSWER: "answer's move"}
 _Line = dict[str, np.ndarray]  # those columns; a table for each line would take too long
