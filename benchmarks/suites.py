@@ -108,16 +108,6 @@ FRAMEWORKS = [
 ]
 
 SUITES = {"quick": QUICK, "standard": STANDARD, "full": FULL, "frameworks": FRAMEWORKS}
-# What plain `asv run` installs for a suite, unless asv.conf.json's matrix has another version.
-PACKAGES = {
-    "frameworks": {
-        "jax": "0.10.2",
-        "flax": "0.12.8",
-        "keras": "3.16.0",
-        "onnx": "1.24.0",
-        "onnxruntime": "1.32.0",
-    }
-}
 
 
 def series_ids(suite: str) -> list[str]:

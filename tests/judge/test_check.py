@@ -294,7 +294,7 @@ def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
         return nn.utils.rnn.pack_padded_sequence(output, lengths, enforce_sorted=False), final
 
     report = check(unpacked, small_case(lengths=(10, 3, 7, 1)))
-    assert report.cause == "padding-leak" and "run alone" in str(report)
+    assert report.cause == "padding-leak" and "runs on through the padding" in str(report)
 
 
 def test_dropout_that_is_skipped_has_a_cause_of_its_own():

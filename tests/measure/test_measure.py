@@ -141,7 +141,7 @@ def test_compile_time_counts_the_first_steps_and_not_the_warm_ones(monkeypatch, 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")  # so that it is put back
     monkeypatch.setattr(probes, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(timing, "sample", partial(timing.sample, clock=lambda: now[0]))
-    ready = SimpleNamespace(steps=lambda training: nullcontext(step))
+    ready = SimpleNamespace(steps=lambda training: nullcontext(step), trains=True)
     assert probes.compile_time(ready, torch.device("cpu")) == {"value": 6.0}
 
 

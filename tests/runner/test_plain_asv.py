@@ -1,13 +1,25 @@
 import json
 import shutil
+import sys
 
 import pytest
+from asv.config import Config
 
 from rnnbench import load_results
+from rnnbench.runner.builds.environments import TorchEnvironment
 from tests.runner.sleeper import adopt
 from tests.shell import ROOT, asv, commit, copy_of_project, replace_in, rnnbench
 
 ONE = ("--bench", "lstm/(fused|loop)/tiny")
+
+
+@pytest.mark.builds
+def test_the_plugin_needs_only_the_package_to_give_a_suite_its_frameworks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rnnbench.benchmarks.suites", None)
+    monkeypatch.setenv("RNNBENCH_SUITE", "frameworks")
+    conf = Config.load(str(ROOT / "asv.conf.json"))
+    environment = TorchEnvironment(conf, "3.11", {"torch": "2.13.0", "jax": "0.10.1"}, {})
+    assert environment.pins["jax"] == "0.10.1" and "flax" in environment.pins
 
 
 @pytest.mark.builds

@@ -22,12 +22,17 @@ from rnnbench.runner.server import Launcher
 from rnnbench.store.files import locked
 
 RUNNER = "asv_runner==0.3.2"
-
-
-def _packages_of_suite() -> Packages:
-    from rnnbench.benchmarks.suites import PACKAGES
-
-    return dict(PACKAGES.get(os.environ.get("RNNBENCH_SUITE", ""), {}))
+# What plain `asv run` installs for a suite, unless asv.conf.json's matrix has another version.
+# asv takes its plugin from the checkout, where the suites are no part of the package.
+_OF_SUITE = {
+    "frameworks": {
+        "jax": "0.10.2",
+        "flax": "0.12.8",
+        "keras": "3.16.0",
+        "onnx": "1.24.0",
+        "onnxruntime": "1.32.0",
+    }
+}
 
 
 class TorchEnvironment(AsvEnvironment):
@@ -52,8 +57,10 @@ class TorchEnvironment(AsvEnvironment):
             allowed = getattr(conf, "allowed_pythons", None) or declared.pythons_for(Path())
             python = torches.python_with_wheel(torch, python, tuple(allowed), self._index)
         self._own_commits = conf.project == "rnnbench"
-        of_suite = _packages_of_suite() if self._own_commits else {}
-        super().__init__(conf, python, {**of_suite, **requirements, "torch": torch}, tagged)
+        suite = os.environ.get("RNNBENCH_SUITE", "") if self._own_commits else ""
+        super().__init__(
+            conf, python, {**_OF_SUITE.get(suite, {}), **requirements, "torch": torch}, tagged
+        )
         self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
         self.build_failure = ""
 
