@@ -300,3 +300,14 @@ def test_a_layer_that_ignores_the_lengths_breaks_the_padding_law():
 def test_dropout_that_is_skipped_has_a_cause_of_its_own():
     report = check(nn.GRU(8, 16, 2), small_case("gru", num_layers=2, dropout=1.0))
     assert report.cause == "skipped-dropout" and "dropout" in report.advice
+
+
+@pytest.mark.parametrize(("has_bfloat16", "verdict"), [(False, "unsupported"), (True, "error")])
+def test_an_lstm_that_the_cpu_cannot_run_in_bfloat16_is_no_fault(
+    monkeypatch, has_bfloat16, verdict
+):
+    def refused(x, state, weights):
+        raise RuntimeError("could not create a primitive descriptor for the LSTM forward")
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: has_bfloat16)
+    assert check(refused, small_case()).verdict == verdict

@@ -112,6 +112,8 @@ def test_time_and_batch_are_found_by_trying(kind, time, batch):
     ],
 )
 def test_each_sound_variant_passes_with_the_error_of_its_format(variant, least, most):
+    if variant == "autocast" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("on this CPU, torch has no LSTM under autocast")
     first, others = judged("speller", variant)
     if first.verdict == "unsupported" and torch.__version__ < "2.2":
         pytest.skip(first.reason)

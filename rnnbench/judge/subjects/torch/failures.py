@@ -5,6 +5,8 @@ import sys
 import traceback
 from pathlib import Path
 
+import torch
+
 from rnnbench.errors import UsageError, one_line, root_cause
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
 from rnnbench.judge.subjects.protocol import WrongReturnError, WrongShapeError
@@ -13,6 +15,7 @@ from rnnbench.judge.subjects.triton.switch import INSTALL, is_interpreting
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
+_NO_LSTM = re.compile("could not create a primitive descriptor for (the|an) LSTM")
 # How Triton, and torch, say that code wants a GPU.
 _KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
@@ -40,11 +43,18 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
         return Raised(f"It called sys.exit({error.code!r}){_place(error)}.")
     if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
         return Raised(str(error), silent=isinstance(error, WrongShapeError))
-    if reason := _without_triton(error):
+    if reason := _without_triton(error) or _without_bfloat16(error):
         return Raised(reason, absent=True)
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):
         return Raised(" ".join(str(error).split())[:300] or one_line(error), absent=True)
     return Raised(one_line(error) + _place(error) + _of_bare_jax(error))
+
+
+def _without_bfloat16(error: BaseException) -> str:
+    """Under autocast, torch hands an LSTM to oneDNN without asking whether the CPU can run it."""
+    if not _NO_LSTM.search(str(error)) or torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return ""
+    return "On this CPU, oneDNN has no LSTM in bfloat16, which is what autocast asks of it."
 
 
 def _of_bare_jax(error: BaseException) -> str:
