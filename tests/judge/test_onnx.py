@@ -31,6 +31,7 @@ class Lstm(nn.Module):
         return self.rnn(x, state)
 
 
+torch.manual_seed(0)
 GIVEN = tuple(inputs(6, 2).values())
 STREAM = Recurrence(inputs, reference=Lstm(), state="state", seq_lens=[1, 2, 9])
 
@@ -76,7 +77,8 @@ def test_as_a_reference_it_is_not_exact_and_leaves_gradients_to_finite_differenc
 def test_a_quantised_one_has_reduced_precision_and_is_no_reference(export, tmp_path):
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(export(), coarse := tmp_path / "int8.onnx")
+    # Over the full range, its products saturate on a CPU without VNNI, and it really is wrong.
+    quantize_dynamic(export(), coarse := tmp_path / "int8.onnx", reduce_range=True)
     report = compare_models(Lstm(), from_onnx(coarse), *GIVEN)
     assert (report.verdict, report.details["format"]) == ("convention", "int8")
     assert compare_models(from_onnx(coarse), Lstm(), *GIVEN).verdict == "inconclusive"
