@@ -7,7 +7,6 @@ import pandas as pd
 
 from rnnbench.history.compare.ranking import Ranking
 from rnnbench.units import readable, scale_for
-from rnnbench.verdicts import PASSING
 
 from . import theme
 from .address import point_link
@@ -25,8 +24,7 @@ def tradeoff_chart(times: pd.DataFrame, ranking: Ranking, time: str, error: str)
     sizes = (12 + 20 * np.sqrt(memory / memory.max())).fillna(12)
     traces, numbers = [], theme.variant_numbers(times["variant"])
     for row, one, height, size in zip(times.to_dict("records"), ranking.standings, heights, sizes):
-        is_sound = row["verdict"] in PASSING and pd.isna(row["faulty_at"])
-        look = theme.marker(numbers[one.variant]) | ({} if is_sound else {"symbol": "x"})
+        look = theme.marker(numbers[one.variant]) | ({} if row["is_sound"] else {"symbol": "x"})
         name = theme.plain(one.variant)
         facts = [
             f"<b>{name}</b>: {theme.plain(row['verdict'])} at {row['commit'][:8]}",

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from dash import dcc, html
 
 from rnnbench.history.accepted import FILE_NAME
 from rnnbench.history.commands import Command, accept_command
 from rnnbench.history.findings.finding import Finding, Member
-from rnnbench.history.table.lines import TRACK, label, numbered, parameters_of
+from rnnbench.history.table.lines import TRACK, among, label, parameters_of
 from rnnbench.history.table.setups import setups_of, upgrade_paths
 
 from . import parts, terms, theme
@@ -170,9 +169,7 @@ def related_findings(snapshot: Snapshot, rows: pd.DataFrame) -> Any:
     told = snapshot.members[snapshot.members["params"].isin(rows["params"].unique())]
     # A finding is of a whole series, whichever of its metrics is shown.
     told = told[told["metric"].notna() | told["benchmark"].isin(rows["benchmark"].unique())]
-    keys = [*TRACK, "params"]
-    lines = numbered(pd.concat([told[keys], rows[keys]]), keys)
-    told = told[np.isin(lines[: len(told)], lines[len(told) :])]
+    told = told[among(told, rows, [*TRACK, "params"])]
     items = []
     for number, own in told.groupby("finding"):
         one = (snapshot.findings or [])[number]

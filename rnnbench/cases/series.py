@@ -69,6 +69,7 @@ class Series(NamedTuple):
 
 
 FILTERS = (*Series._fields, "metric")
+STORED_FILTERS = (*FILTERS, "benchmark")  # stored results may be another project's
 
 
 def metric_of(benchmark: str) -> Metric | None:

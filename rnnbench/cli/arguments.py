@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from rnnbench import hardware
 from rnnbench.cases.case import CELLS, SIZES, Case
 from rnnbench.cases.model_variants import MODEL_VARIANTS
-from rnnbench.cases.series import FILTERS, Filters
+from rnnbench.cases.series import FILTERS, STORED_FILTERS, Filters
 from rnnbench.cases.workloads import BUILT_IN_SIZES, DEFAULT_WORKLOAD, RECURRENCE_SIZES, WORKLOADS
 from rnnbench.checks import ON_REQUEST, as_budget
 from rnnbench.errors import UsageError
@@ -405,7 +405,7 @@ def _seconds(text: str) -> float:
 
 
 def filters_of(arguments: argparse.Namespace) -> Filters:
-    wanted = {name: getattr(arguments, name, None) for name in (*FILTERS, "benchmark")}
+    wanted = {name: getattr(arguments, name, None) for name in STORED_FILTERS}
     given = {name: own for name, own in wanted.items() if own}
     names = {"cell": cell_name, "variant": variant_name}
     return given | {key: list(map(names[key], given[key])) for key in names.keys() & given.keys()}

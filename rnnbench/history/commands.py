@@ -11,10 +11,10 @@ import pandas as pd
 
 from rnnbench.cases.series import (
     ERROR_METRICS,
-    FILTERS,
     MODEL_CELL,
     OWN_INPUTS,
     ROUND_METRICS,
+    STORED_FILTERS,
     Filters,
     Series,
 )
@@ -60,8 +60,9 @@ def compare_command(
 ) -> Command:
     """Compares stored results, and measures nothing."""
     chosen = filters or {}
-    names = *FILTERS, "benchmark"
-    words = [w for name in names for value in chosen.get(name, ()) for w in (f"--{name}", value)]
+    words = [
+        w for name in STORED_FILTERS for value in chosen.get(name, ()) for w in (f"--{name}", value)
+    ]
     words += ["--machine", machine] * bool(machine)
     words += ["--example"] if is_example(folder) else results_flag(folder)
     return Command(shlex.join(["rnnbench", "compare", base, head, *words]))

@@ -99,6 +99,7 @@ class Current:
 def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     """For the last row of each line. Adds `faulty_at`: a later commit at which the same code was
     wrong or failed, in any workload and anywhere. Such a row says nothing of the code as it is.
+    A row `is_sound` if it passes and has no such commit.
     """
     rows = rows.assign(verdict=verdicts(rows))
     # The workload of a model's variant is the model.
@@ -108,7 +109,8 @@ def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     faults = rows[rows["verdict"].isin(FAULTY) & rows["metric"].notna()].sort_values("position")
     last = faults[["position", "commit"]].groupby(code, observed=True).last()
     is_earlier = rows["position"] < code.map(last["position"])
-    return rows.assign(faulty_at=code.map(last["commit"].astype(object)).where(is_earlier))
+    faulty_at = code.map(last["commit"].astype(object)).where(is_earlier)
+    return rows.assign(faulty_at=faulty_at, is_sound=rows["verdict"].isin(PASSING) & ~is_earlier)
 
 
 def latest_of(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from rnnbench.history.change.current import latest_of
@@ -15,9 +14,9 @@ from rnnbench.history.compare.comparison import ValuePair
 from rnnbench.history.table.lines import (
     SERIES,
     State,
+    among,
     label,
     lacks_reference,
-    numbered,
     series_verdicts,
 )
 from rnnbench.units import counted
@@ -74,8 +73,7 @@ def of_both_devices(rows: pd.DataFrame, gpu: str) -> pd.DataFrame:
     rows = rows[~lacks_reference(rows)]
     on_gpu = latest_of(rows[rows["device"] == gpu], SERIES)
     on_cpu, keys = rows[rows["device"] == "cpu"], [*_SAME_WORK, "benchmark", "commit"]
-    runs = numbered(pd.concat([on_cpu[keys], on_gpu[keys]]), keys)
-    on_cpu = on_cpu[np.isin(runs[: len(on_cpu)], runs[len(on_cpu) :])]
+    on_cpu = on_cpu[among(on_cpu, on_gpu, keys)]
     return pd.concat([latest_of(on_cpu, SERIES), on_gpu])
 
 

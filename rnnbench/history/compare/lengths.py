@@ -10,7 +10,6 @@ from rnnbench.history.change.values import judge_pairs, side_by_side
 from rnnbench.history.table.lines import baselines
 from rnnbench.history.table.workloads import shape_words
 from rnnbench.store.entries import Shape
-from rnnbench.verdicts import PASSING
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def with_lengths(rows: pd.DataFrame, shapes: Mapping[str, Shape]) -> pd.DataFram
 
 def contenders(rows: pd.DataFrame) -> pd.DataFrame:
     """Of rows that are `as_of_now`. Code that is wrong, or has been since, wins nothing."""
-    rows = rows[rows["verdict"].isin(PASSING) & rows["faulty_at"].isna() & (rows["shown"] > 0)]
+    rows = rows[rows["is_sound"] & (rows["shown"] > 0)]
     # A ratio to an earlier build says nothing of another form.
     return rows.assign(value=rows["shown"], relative=math.nan)
 

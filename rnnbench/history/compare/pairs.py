@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from rnnbench.history.change.values import side_by_side
 from rnnbench.history.compare.comparison import Gap
-from rnnbench.history.table.lines import HOST, SERIES, label, newest, untimed
+from rnnbench.history.table.lines import HOST, SERIES, among, label, newest, untimed
 from rnnbench.history.table.places import Places
 from rnnbench.history.table.setups import by_setup, setups_of
 
@@ -33,7 +32,7 @@ def pair_up(
     if all(rows.empty for rows in others):
         return alike, [], others[1]
     # A series that has found its like is not paired again across setups.
-    taken = [_among(rows, alike, keys) for rows in others]
+    taken = [among(rows, alike, keys) for rows in others]
     unlike, alone = _pair_on([rows[~mask] for rows, mask in zip(others, taken)], keys, axis)
     gaps = []
     for number, name in enumerate(("BASE", "HEAD")):
@@ -44,7 +43,7 @@ def pair_up(
         for row in extra[~untimed(extra)].to_dict("records"):
             gaps.append(gap(row, f"with {row['rest']}, measured only on {name}", places))
         rows = rows[~untimed(rows)]
-        for row, moved in zip(rows.to_dict("records"), _among(rows, alone[1 - number], SERIES)):
+        for row, moved in zip(rows.to_dict("records"), among(rows, alone[1 - number], SERIES)):
             where = f" on this machine ({row['machine']}; {row['hardware']})" if moved else ""
             gaps.append(replace(gap(row, f"measured only on {name}{where}", places), only=name))
     return pd.concat([alike, unlike], ignore_index=True), gaps, alone[1]
@@ -77,14 +76,7 @@ def _pair_on(
         found = found.drop_duplicates(keys, keep="last")
         pairs.append(side_by_side(sides[0].loc[found["row_base"]], sides[1].loc[found["row"]]))
         sides = [
-            rows[:0] if len(rows) == len(found) else rows[~_among(rows, found, keys)]
+            rows[:0] if len(rows) == len(found) else rows[~among(rows, found, keys)]
             for rows in sides
         ]
     return pd.concat(pairs, ignore_index=True), sides
-
-
-def _among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndarray:
-    if rows.empty or others.empty:
-        return np.zeros(len(rows), bool)
-    marked = rows[keys].merge(others[keys].drop_duplicates(), how="left", indicator=True)
-    return (marked["_merge"] == "both").to_numpy()

@@ -11,7 +11,6 @@ from rnnbench.history.change.values import InTurns, judge_pairs, side_by_side
 from rnnbench.history.table.lines import baselines, label
 from rnnbench.history.table.samples import Entries
 from rnnbench.store.entries import Speedup
-from rnnbench.verdicts import PASSING
 
 ERROR_OF = {"train_time": "grad_error", "inference_time": "output_error"}
 _UNEVEN = 1.15  # a machine whose own speed differed by more than this is the likely cause
@@ -102,8 +101,7 @@ def rank(entries: Entries, rows: pd.DataFrame, time: str, budget: float | None =
     speedups = _speedups(entries, times)
     order = [-speedups[name]["ratio"] for name in times["variant"]] if speedups else times["value"]
     times = times.assign(order=order).sort_values("order")
-    eligible = times["verdict"].isin(PASSING) & times["faulty_at"].isna()
-    eligible &= times["error"] <= (math.inf if budget is None else budget)
+    eligible = times["is_sound"] & (times["error"] <= (math.inf if budget is None else budget))
     names, usual = times["variant"].tolist(), baselines(times).tolist()
     to_fastest = _against(times, [eligible.argmax()] * len(times), speedups)
     to_usual = _against(times, [names.index(n) if n in names else 0 for n in usual], speedups)

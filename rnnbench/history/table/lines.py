@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.model_variants import EAGER
-from rnnbench.cases.series import ERROR_METRICS, FILTERS, MODEL_CELL, OWN_INPUTS, Filters
+from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, OWN_INPUTS, STORED_FILTERS, Filters
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.verdicts import FAULTY, PASSING, STORED_VERDICTS, UNKNOWN, Verdict, with_cause
 
@@ -91,6 +91,14 @@ def split_lines(rows: pd.DataFrame, keep: np.ndarray, keys: list[str]) -> list[n
     return np.split(index[last], np.flatnonzero(np.diff(line[last])) + 1)
 
 
+def among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndarray:
+    """Which rows agree in these columns with any of the `others`."""
+    if rows.empty or others.empty:
+        return np.zeros(len(rows), bool)
+    marked = rows[keys].merge(others[keys].drop_duplicates(), how="left", indicator=True)
+    return (marked["_merge"] == "both").to_numpy()
+
+
 def newest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return rows.sort_values(["measured_at", "position"], kind="stable").drop_duplicates(
         keys, keep="last"
@@ -121,7 +129,7 @@ def choices(rows: pd.DataFrame, column: str) -> list[str]:
 def filtered(rows: pd.DataFrame, filters: Filters) -> pd.DataFrame:
     """A name that no row has, or a selection that is empty, is an error."""
     chosen = rows
-    for column in (*FILTERS, "benchmark"):
+    for column in STORED_FILTERS:
         if wanted := filters.get(column):
             if not (present := choices(rows, column)):
                 raise UsageError(f"these results have no {column}: they are another project's")
