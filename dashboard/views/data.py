@@ -143,7 +143,7 @@ def _ranks(rows: pd.DataFrame, name: str) -> np.ndarray:
 
 def _numbers_matching(column: pd.Series, text: str) -> np.ndarray | None:
     """A bare number matches what is written as it. None for a text that is no filter."""
-    text = re.sub(r"\s|,(?=\d{3})", "", text).replace("≤", "<=").replace("≥", ">=")
+    text = re.sub(r"\s|(?<!\b0),(?=\d{3})", "", text).replace("≤", "<=").replace("≥", ">=")
     number = text.lstrip("<>=")
     sign, (low, dots, high) = text.removesuffix(number), number.partition("..")
     with suppress(ValueError, KeyError):

@@ -10,7 +10,7 @@ from rnnbench.dashboard.address import Address
 from rnnbench.dashboard.live import Snapshot
 from rnnbench.dashboard.pages import VIEWS
 from rnnbench.dashboard.static import markup
-from rnnbench.dashboard.views import tradeoff, trends
+from rnnbench.dashboard.views import data, tradeoff, trends
 
 from rnnbench import load_results
 from rnnbench.cli import main
@@ -185,3 +185,21 @@ def test_compare_reads_the_example(capsys):
         main(["compare", "torch=1.13.1", "torch=2.8.0", "--example", "--workload=streaming"]) == 1
     )
     assert "lstm/fused/streaming" in capsys.readouterr().out
+
+
+def test_a_fault_that_grew_is_not_called_no_change(tmp_path, capsys):
+    for number, error in enumerate((0.1, 0.9)):
+        report = {"limit": 16, "tensors": {"output": [error, 1e-7, error]}}
+        own = lstm("loop", verdict="wrong", cause="gate-order") | {"report": report}
+        store(tmp_path, number, [own])
+    assert main(["compare", commit_id(0), commit_id(1), "--results", str(tmp_path)]) == 1
+    said = capsys.readouterr().out
+    assert "more than before" in said and "no change" not in said
+
+
+def test_a_decimal_comma_in_a_filter_is_not_read_as_thousands(tmp_path):
+    store(tmp_path, 0, [lstm("fused")])
+    where = json.dumps({"shown": {"type": "contains", "filter": "<0,125"}})
+    address = Address(f"metric=train_time&where={where}")
+    assert not len(data.selected(snapshot(tmp_path), address))
+    assert "Write the filter" in address.notices()[0]

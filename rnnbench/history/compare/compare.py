@@ -96,6 +96,8 @@ class _Sides:
         elif len(wrong):
             for row in wrong.to_dict("records"):
                 self._add_still_wrong(row, on_base_too=False)
+        changed = {(one.place.series, one.place.where) for one in self.verdicts.values()}
+        still_wrong = [one for key, one in self.still_wrong.items() if key not in changed]
         return Comparison(
             self.names[0],
             self.names[1],
@@ -107,7 +109,7 @@ class _Sides:
             notes,
             self.unanswered,
             self.shapes,
-            sorted(self.still_wrong.values(), key=lambda own: (own.on_base_too, own.series)),
+            sorted(still_wrong, key=lambda own: (own.on_base_too, own.series)),
         )
 
     def _add(self, pair: pd.Series) -> None:
