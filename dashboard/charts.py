@@ -10,7 +10,7 @@ from rnnbench.units import readable, scale_for
 
 from . import theme
 from .address import point_link
-from .trend_traces import time_words
+from .tooltips import time_words
 
 _LEAST = 0.01  # where a drift of 0 is drawn
 

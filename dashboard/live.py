@@ -34,7 +34,8 @@ from rnnbench.history.table.shown import is_paired
 from rnnbench.history.table.workloads import shapes
 from rnnbench.store.entries import Shape
 
-_PAUSE = 1.0  # seconds between looks at the folder
+_PAUSE = 1.0  # seconds between looks at the folder, at least
+_RESTS = 100  # times as long as a look took, since it holds up the pages that are being drawn
 _FIRST_READ = 30  # commits, of a history that has many times more
 _REMEMBERED = 100
 _Value = TypeVar("_Value")
@@ -159,7 +160,7 @@ class Live:
         self.folder = folder
         self.progress = 0.0  # of the findings
         self._seen: object = None
-        self._looked = 0.0
+        self._next_look = 0.0
         self._busy = threading.Lock()
         self._begun, self._loaded = threading.Event(), threading.Event()
         self._snapshot: Snapshot | None = None
@@ -174,10 +175,11 @@ class Live:
         return self._snapshot
 
     def _look(self) -> None:
-        if time.monotonic() - self._looked > _PAUSE and self._busy.acquire(blocking=False):
+        if time.monotonic() > self._next_look and self._busy.acquire(blocking=False):
             threading.Thread(target=self._refresh, daemon=True).start()
 
     def _refresh(self) -> None:
+        start, pause = time.thread_time(), _PAUSE
         try:
             paths = [*result_paths(self.folder), *accepted_files(self.folder)]
             seen = [
@@ -186,6 +188,7 @@ class Live:
                 if path.exists()
                 for stat in [path.stat()]
             ]
+            pause = max(pause, _RESTS * (time.thread_time() - start))
             if seen != self._seen:
                 self._load()
                 self._seen = seen
@@ -193,7 +196,7 @@ class Live:
             if self._snapshot and str(error) not in self._snapshot.notices:
                 self._publish(replace(self._snapshot, notices=[str(error)]))
         finally:
-            self._looked = time.monotonic()
+            self._next_look = time.monotonic() + pause
             self._begun.set()
             self._loaded.set()
             self._busy.release()

@@ -15,6 +15,8 @@ from rnnbench.errors import UsageError
 
 from .app import create_app
 
+_YOUNG_OBJECTS = 100_000  # between collections: more than drawing a page leaves behind
+
 
 def serve(folder: Path, host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -41,6 +43,7 @@ def serve(folder: Path, host: str, port: int) -> None:
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, signal.default_int_handler)
     gc.freeze()  # or each collection while results are read would visit all of the libraries
+    gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(0.001)  # or that reading holds up each piece of a response
     print(
         f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}/  (Ctrl-C stops it)",

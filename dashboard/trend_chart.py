@@ -33,6 +33,8 @@ def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
     Along commits: the main line, and what has been measured since its last commit.
     """
     if along == "commit":
+        if rows["mainline"].all():
+            return rows
         last = rows["position"][rows["mainline"]].max() if rows["mainline"].any() else -1
         return rows[rows["mainline"] | (rows["position"] > last)]
     versions = versions_of(rows, along)
@@ -44,8 +46,8 @@ def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
 
 def limit_of(snapshot: Snapshot, rows: pd.DataFrame) -> float:
     """The drift above which these series are wrong, as their newest run has it."""
-    judged = rows[(rows["metric"] == "drift") & (rows["status"] == "ok")]
-    entries = snapshot.entries.of_each(judged[~judged["params"].duplicated(keep="last")])
+    judged = rows["params"][(rows["metric"] == "drift") & (rows["status"] == "ok")]
+    entries = snapshot.entries.of_each(rows.loc[judged.drop_duplicates(keep="last").index])
     return max((entry.get("report", {}).get("limit", 0) for entry in entries), default=0)
 
 

@@ -1,7 +1,6 @@
 """The lines, bands and marks inside the panels of a chart along commits, versions or lengths."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,38 +8,19 @@ import numpy as np
 import pandas as pd
 
 from rnnbench.history.change.kinds import ANSWER
-from rnnbench.history.change.noise import scatter_of
-from rnnbench.history.table.lines import State
-from rnnbench.units import in_scale, metric_words, scale_for
+from rnnbench.units import metric_words, scale_for
 
 from . import theme
 from .address import query, series_link
+from .chart_lines import Line, band_factors, dashes_of, split
 from .live import captions
 from .thinning import drawn_points
+from .tooltips import fitted, value_words
 from .zoom import WHOLE
 
 _MARKED = 80  # the most points of a line that each get a marker
 _TOUCHING = 0.015  # of a panel's height
-_TIP_WIDTH = 36  # characters, which fit on a phone
-_DRAWN = (
-    *("x", "height", "line", "shown", "value", "unit", "noise"),
-    *("paired", "relative", "relative_noise", "verdict", "cause", "status", "is_older"),
-    *("machine", "benchmark", "params", "setup", "caption", "query"),
-)
 _TITLES = {"drift": "drift (× floor)", ANSWER: "answer's move"}
-_Line = dict[str, np.ndarray]  # those columns; a table for each line would take too long
-
-
-def time_words(shown: float, measured: float, scale: tuple[float, str]) -> str:
-    ours, theirs = in_scale(shown, *scale), in_scale(measured, *scale)
-    return ours if ours == theirs else f"{ours} shown, {theirs} measured"
-
-
-def _fitted(text: str) -> str:
-    """On lines that a tooltip has room for."""
-    if len(text) <= _TIP_WIDTH:
-        return theme.plain(text)
-    return "<br>".join(map(theme.plain, textwrap.wrap(text, _TIP_WIDTH)))
 
 
 class Traces:
@@ -57,7 +37,7 @@ class Traces:
         commits = rows.drop_duplicates("commit")
         self._commits = pd.Index(commits["commit"].array.codes)
         self._words = {
-            "caption": np.array([*map(_fitted, captions(commits))], object),
+            "caption": np.array([*map(fitted, captions(commits))], object),
             "query": np.array([f"commit={own[:12]}" for own in commits["commit"].tolist()], object),
         }
         self.numbers, self._scale = numbers, (1.0, "")  # that of the panel that is being drawn
@@ -144,7 +124,7 @@ class Traces:
         words = {"text": "rounding floor ", "font": {"size": 11, "color": theme.CALM}}
         self.notes.append({**place, **corner, **words, "showarrow": False})
 
-    def _thinned(self, own: _Line) -> _Line:
+    def _thinned(self, own: Line) -> Line:
         drawn = drawn_points(own["x"], own["height"], own["verdict"], self._places, self._zoom)
         return {name: column[drawn] for name, column in own.items()}
 
@@ -154,28 +134,33 @@ class Traces:
         told = {name: pd.Series(own[at], rows.index, object) for name, own in self._words.items()}
         return rows.assign(**told)
 
-    def _groups(self, rows: pd.DataFrame) -> list[_Line]:
+    def _groups(self, rows: pd.DataFrame) -> list[Line]:
         # A run that failed has no shape and no baseline, and stays on its line.
-        keys, failed = rows[["line", *self.breaks]].copy(), rows["status"] != "ok"
+        keys, failed = {name: rows[name] for name in ("line", *self.breaks)}, rows["status"] != "ok"
         for name in {"shape", "baseline"} & {*self.breaks} if failed.any() else ():
             keys[name] = rows[name].cat.codes.mask(failed).groupby(rows["line"]).ffill().bfill()
         groups = [
-            own for own in _split(self._told(rows), keys) if not np.isnan(own["height"]).all()
+            own
+            for own in split(self._told(rows), keys.values())
+            if not np.isnan(own["height"]).all()
         ]
         return sorted(groups, key=lambda own: self.numbers[own["line"][0]])
 
-    def _points(self, own: _Line) -> dict[str, Any]:
+    def _points(self, own: Line) -> dict[str, Any]:
         """Text that differs between points is kept short: a line may have thousands."""
         first = {name: column[0] for name, column in own.items()}
         name, look = first["line"], theme.marker(self.numbers[first["line"]])
-        texts = [f"{value}<br>{c}" for value, c in zip(self._values(own), own["caption"])]
+        texts = [
+            f"{value}<br>{c}"
+            for value, c in zip(value_words(own, self._scale, self.history), own["caption"])
+        ]
         queries, shared = own["query"].tolist(), query(setup=first["setup"], params=first["params"])
         if len({*own["setup"]}) > 1 or len({*own["params"]}) > 1:
             places, shared = list(zip(own["setup"], own["params"])), ""
             queries = [f"{q}&{query(setup=s, params=p)}" for q, (s, p) in zip(queries, places)]
-            texts = [f"{text}<br>{_fitted(setup)}" for text, setup in zip(texts, own["setup"])]
+            texts = [f"{text}<br>{fitted(setup)}" for text, setup in zip(texts, own["setup"])]
         listed, self._listed = name not in self._listed, self._listed | {name}
-        title = _fitted(name).replace("%", "&#37;")  # or plotly would read it as a template
+        title = fitted(name).replace("%", "&#37;")  # or plotly would read it as a template
         return {
             "type": "scatter",
             "x": own["x"] + self._aside[name],
@@ -189,28 +174,13 @@ class Traces:
             "hovertemplate": f"<b>{title}</b><br>%{{hovertext}}<extra></extra>",
         }
 
-    def _values(self, own: _Line) -> list[str]:
-        numbers = zip(*(own[n].tolist() for n in ("shown", "value", "relative", "relative_noise")))
-        is_timed, said = self.history and own["unit"][0] == "seconds", []
-        for shown, measured, ratio, error in numbers:
-            text = "" if math.isnan(shown) else time_words(shown, measured, self._scale)
-            if is_timed and ratio > 0:
-                text += f"<br>{ratio:.2f}× its baseline ± {2 * error:.1%}"
-            elif is_timed and text:
-                text += ", unpaired"
-            said.append(text)
-        for place in np.flatnonzero(own["verdict"] != "ok"):
-            state = State.of(own["verdict"][place], own["cause"][place])
-            said[place] = "<br>".join(filter(None, [said[place], theme.plain(state)]))
-        return said
-
     def _lines(
-        self, groups: list[_Line], y: str, logarithmic: bool, span: float, timed: bool = False
+        self, groups: list[Line], y: str, logarithmic: bool, span: float, timed: bool = False
     ) -> None:
         """`span` is the panel's height. Unpaired times are hollow, and dotted beside paired."""
         colours: dict[str, str] = {}
         any_paired = any(own["paired"].any() for own in groups)
-        for whole, stripes in zip(groups, _stripes(groups, logarithmic, _TOUCHING * span)):
+        for whole, stripes in zip(groups, dashes_of(groups, logarithmic, _TOUCHING * span)):
             own = self._thinned(whole)
             trace, unpaired = self._points(own), timed and not own["paired"].any()
             look, few = trace["marker"], len(whole["x"]) <= _MARKED
@@ -237,19 +207,10 @@ class Traces:
             if unpaired and (few or any_paired):
                 self._key("unpaired", {"symbol": "circle-open", "color": theme.MUTED}, [], [], y)
 
-    def _band(self, whole: _Line, y: str) -> None:
-        """Twice a ratio's standard error; else up by a time's noise, or as the runs scatter."""
+    def _band(self, whole: Line, y: str) -> None:
         own = self._thinned(whole)
         known, name = ~np.isnan(own["height"]), own["line"][0]
-        heights, noise = own["height"][known], own["noise"][known].astype(float)
-        if self.history and own["paired"].any():
-            high = np.exp(2 * np.nan_to_num(own["relative_noise"][known]))
-            low = 1 / high
-        else:
-            logs = np.log(whole["height"][whole["height"] > 0])
-            scatter = np.nan_to_num(scatter_of(logs)) if self.history else 0.0
-            low = np.where(np.isnan(noise), 1 - min(scatter, 0.5), 1)
-            high = 1 + np.where(np.isnan(noise), scatter, noise)
+        heights, (low, high) = own["height"][known], band_factors(whole, own, self.history)
         x = own["x"][known] + self._aside[name]
         outline = {
             "x": np.append(x, x[::-1]),
@@ -281,7 +242,7 @@ class Traces:
 
     def absences(self, rows: pd.DataFrame, y: str, levels: Sequence[str]) -> None:
         """The points that have no value, on a strip with a row for each of `levels`."""
-        for own in _split(self._told(rows).assign(height=np.nan), rows[["line"]]):
+        for own in split(self._told(rows).assign(height=np.nan), [rows["line"]]):
             trace, failed = self._points(own), own["status"] == "failed"
             trace["marker"]["symbol"] = np.where(failed, "x", "line-ew-open")
             trace["marker"]["size"] = 10 if len(failed) <= _MARKED else 5
@@ -289,29 +250,3 @@ class Traces:
                 trace["marker"]["color"] = np.where(failed, theme.ALERT, theme.MUTED)
             heights = np.where(failed, len(levels) - 1, 0)
             self.traces.append(trace | {"y": heights, "yaxis": y, "mode": "markers"})
-
-
-def _split(rows: pd.DataFrame, keys: pd.DataFrame) -> list[_Line]:
-    columns = {name: rows[name].to_numpy() for name in _DRAWN}
-    group = keys.groupby(list(keys), observed=True, dropna=False).ngroup().to_numpy()
-    places = (np.flatnonzero(group == number) for number in np.unique(group))
-    return [{name: column[own] for name, column in columns.items()} for own in places]
-
-
-def _stripes(groups: list[_Line], logarithmic: bool, near: float) -> list[str]:
-    """Each line's dashes. Where lines mostly coincide, the upper ones let the lower show."""
-    places = np.unique(np.concatenate([[], *(own["x"] for own in groups)]))
-    table = np.full((len(groups), len(places)), np.nan)
-    for heights, own in zip(table, groups):
-        heights[places.searchsorted(own["x"])] = own["height"]
-    table = np.log(table) if logarithmic else table
-    bundles: dict[int, list[int]] = {}
-    for line, heights in enumerate(table):
-        close = (abs(table[list(bundles)] - heights) <= near).sum(axis=1)
-        under = [first for first, n in zip(bundles, close) if 2 * n > np.isfinite(heights).sum()]
-        bundles.setdefault([*under, line][0], []).append(line)
-    dashes = ["solid"] * len(groups)
-    for lines in bundles.values():
-        for depth, line in list(enumerate(lines))[1:]:
-            dashes[line] = f"{8 * (len(lines) - depth)}px,{8 * depth}px"
-    return dashes

@@ -1,41 +1,37 @@
 """Two commits, versions of a package, devices, machines or environments, side by side."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ERROR_METRICS
 from rnnbench.errors import UsageError
 from rnnbench.history.accepting import with_accepted
-from rnnbench.history.change.kinds import ANSWER, WORSE
+from rnnbench.history.change.kinds import WORSE
 from rnnbench.history.commands import compare_command
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.compare import compare_stored
 from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
 from rnnbench.history.compare.sides import COLUMN_AXES, rows_of
-from rnnbench.history.table.lines import SERIES, choices, label
+from rnnbench.history.table.lines import choices
 from rnnbench.history.table.setups import stored_versions
 from rnnbench.history.table.workloads import series_words
-from rnnbench.units import counted, metric_words
+from rnnbench.units import counted
 
 from .. import parts, terms
-from ..address import ANY, Address, point_link
+from ..address import ANY, Address
 from ..ages import commit_line
+from ..comparison_table import Row, comparison_table
 from ..controls import Controls
 from ..live import Snapshot, remembered
 
 _PAGE, _LONGEST_PAGE = 50, 500  # a page grows to hold the regressions
-_HEADERS = ["series", "metric", "base", "head", "ratio", "", "change"]
 _COMMITS_COUNT = 2  # times as much as versions, in choosing what to open on
 _OPEN = 15  # a list that is longer than this starts folded
-_Row = ValuePair | VerdictChange
 _SHOWN = {ANY: ANY, "changed": "what changed"}
-_ORDERS: dict[str, tuple[str, Callable[[_Row], float | str]]] = {
+_ORDERS: dict[str, tuple[str, Callable[[Row], float | str]]] = {
     "worst": ("regressions first", lambda row: 0),
     "falling": ("largest ratio first", lambda row: -_ratio(row, 0)),
     "rising": ("smallest ratio first", lambda row: _ratio(row, math.inf)),
@@ -108,13 +104,11 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     regressions = sum(row.regression for row in rows)
     shown, pages = parts.paged(rows, min(max(_PAGE, regressions), _LONGEST_PAGE), address)
     heads = controls.apply(_head_rows(snapshot, kind, head))
-    reach, links = _reach(shown), _detail_links(heads, snapshot, shown)
-    lines = [_line(found, row, reach, href) for row, href in zip(shown, links)]
     note = "A dot marks the ratio of head to base, and a bar its noise."
     note += f" {terms.SHOWN_TIMES}" if any(value.measured for value in found.values) else ""
     title = counted(len(found.rows), "comparison")
     title = f"{len(rows):,} of {title}" if len(rows) < len(found.rows) else title
-    table = parts.card(title, parts.table(_HEADERS, lines, "list ratios"), pages, note=note)
+    table = parts.card(title, comparison_table(snapshot, found, shown, heads), pages, note=note)
     machine = dict(kept).get("machine", "")
     command = compare_command(snapshot.folder, base, head, controls.kept, machine)
     return [
@@ -131,7 +125,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     ]
 
 
-def _listed(found: Comparison, controls: Controls) -> list[_Row]:
+def _listed(found: Comparison, controls: Controls) -> list[Row]:
     rows = found.rows
     if controls.option("show", "Show", _SHOWN, fixed=True) != ANY:
         rows = [row for row in rows if isinstance(row, VerdictChange) or row.outcome != "same"]
@@ -148,7 +142,7 @@ def _still_wrong(found: Comparison) -> Any:
         [wording.place_words(found, one), parts.badge(*one.state), wording.still_wrong_words(one)]
         for one in found.still_wrong
     ]
-    title = html.Summary(f"Wrong, though that is no change: {counted(len(lines), 'series')}")
+    title = html.Summary(f"{wording.STILL_WRONG}: {counted(len(lines), 'series')}")
     table = parts.table(["series", "verdict", "where"], lines, "list")
     return html.Details([title, table], className="card", open=len(lines) <= _OPEN)
 
@@ -180,7 +174,7 @@ def _compared(
     return with_accepted(found, snapshot.folder, snapshot.accepted, snapshot.rows)
 
 
-def _gravity(row: _Row) -> tuple[bool, int, float]:
+def _gravity(row: Row) -> tuple[bool, int, float]:
     if isinstance(row, VerdictChange):
         return not row.regression, 0, 0.0
     size = abs(math.log(row.ratio)) if row.ratio > 0 else 0.0
@@ -189,55 +183,8 @@ def _gravity(row: _Row) -> tuple[bool, int, float]:
     return not row.regression, rank, -size
 
 
-def _ratio(row: _Row, otherwise: float) -> float:
+def _ratio(row: Row, otherwise: float) -> float:
     return row.ratio if isinstance(row, ValuePair) and row.ratio > 0 else otherwise
-
-
-def _has_bar(row: ValuePair) -> bool:
-    """Errors move by factors beside which no change of a time would show."""
-    return row.metric not in ERROR_METRICS and 0 < row.ratio < math.inf
-
-
-def _reach(rows: Sequence[_Row]) -> float:
-    """The log ratio at either end of the bars."""
-    ratios = [row.ratio for row in rows if isinstance(row, ValuePair) and _has_bar(row)]
-    return 1.15 * max([0.2, *(abs(math.log(ratio)) for ratio in ratios)])
-
-
-def _line(found: Comparison, row: _Row, reach: float, href: str) -> list[Any]:
-    place = row.place
-    said = [place.where, f"also {place.also}" * bool(place.also), *row.details]
-    if isinstance(row, VerdictChange):
-        base = parts.badge(*row.base) if row.base else "absent"
-        cells = ["verdict", base, parts.badge(*row.head), "", ""]
-        change = row.kind.removeprefix("verdict ")
-    else:
-        said += [wording.measured_words(row), *map(str, row.operators)]
-        figures = *wording.value_words(row), wording.ratio_words(row), _bar(row, reach)
-        cells = [metric_words(row.metric), *figures]
-        change = f"{row.outcome}, unpaired" if wording.is_unpaired(row) else row.outcome
-        if row.metric in ERROR_METRICS and row.outcome == "same" and row.base != row.head:
-            change = ""  # it moved too little to tell, or its verdict tells of it
-    name = parts.series_name(place.series, found.shapes, href)
-    mark = parts.term("regression", className="badge wrong") if row.regression else None
-    faults = {(one.series, one.where): one.state for one in found.still_wrong}
-    if not mark and (state := faults.get((place.series, place.where))):
-        mark = parts.term(f"{state.verdict} on both sides", str(state), "badge wrong")
-    return [
-        [name, html.Small(" · ".join(filter(None, said)))],
-        *cells,
-        [mark, change] if mark else change,
-    ]
-
-
-def _bar(row: ValuePair, reach: float) -> Any:
-    if not _has_bar(row):
-        return ""
-    at, noise = 50 + 50 * math.log(row.ratio) / reach, 50 * math.log1p(row.margin) / reach
-    tone = "worse" if row.outcome in WORSE else "same" if row.outcome == "same" else "better"
-    return html.Div(
-        className=f"ratio {tone}", style={"--at": f"{at:.1f}%", "--noise": f"{noise:.1f}%"}
-    )
 
 
 @remembered
@@ -247,21 +194,3 @@ def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
         return rows_of(snapshot.current, kind, head, snapshot.folder)
     commit = next(own for own in snapshot.commits.index.tolist() if own.startswith(head))
     return snapshot.rows[snapshot.rows["commit"] == commit]
-
-
-def _detail_links(heads: pd.DataFrame, snapshot: Snapshot, rows: Sequence[_Row]) -> list[str]:
-    """Where a series has several setups, it is the one that the row's place names."""
-    points = defaultdict(list)
-    for point in heads[[*SERIES, "metric", "machine", "setup", "commit"]].to_dict("records"):
-        points[label(point), point["machine"]].append(point)
-
-    def likeness(point: pd.Series, row: _Row) -> tuple[int, bool]:
-        setup, named = snapshot.setups[point["setup"]], row.place.where.split(", ")
-        facts = [f"{name} {own}" for name, own in {**setup.versions, **setup.others}.items()]
-        metric = row.metric if isinstance(row, ValuePair) and row.metric != ANSWER else "drift"
-        return sum(fact in named for fact in facts), point["metric"] == metric
-
-    return [
-        point_link(max(points[row.place.series, row.place.machine], key=partial(likeness, row=row)))
-        for row in rows
-    ]

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import ERROR_METRICS
+from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL
 from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.lengths import Overtaking, contenders, overtakings, with_lengths
 from rnnbench.history.compare.ranking import ERROR_OF, rank
@@ -51,9 +51,11 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     error = ERROR_OF[time]
     rows = with_ages(latest_of(controls.rows, ["variant", "length", "metric"]))
     numbers = theme.variant_numbers(rows["variant"])
+    heights = {time: 420, "memory": 300, error: 300}
+    heights |= {FIRST_CALL: 300} if (rows["metric"] == FIRST_CALL).any() else {}
     cards = [
         _card(rows[rows["metric"] == metric], metric, numbers, height, address)
-        for metric, height in ((time, 420), ("memory", 300), (error, 300))
+        for metric, height in heights.items()
     ]
     note = f"{_NOTE} {terms.SHOWN_TIMES}" if rows["paired"].any() else _NOTE
     return [

@@ -81,6 +81,17 @@ def test_a_kernel_that_has_been_wrong_since_wins_nothing(tmp_path):
     assert "Results of 1 older commit are faded" in words(tmp_path, "length")
 
 
+def test_length_names_the_fastest_at_the_longest_and_charts_a_first_call(tmp_path):
+    store_lengths(tmp_path, {"stepwise": [1, 16, 64, 256], "chunked": [20, 20, 21, 32]})
+    said = words(tmp_path, "length")
+    assert "At 256 steps, chunked takes 32 s; stepwise: 8× slower" in said
+    assert "First call" not in said
+    cold = entry("gla/chunked/length-16/float32/cpu")
+    cold["metrics"]["first_call_time"] = {"value": 3.0}
+    store(tmp_path, 1, [cold])
+    assert "First call" in words(tmp_path, "length")
+
+
 def test_a_wide_gap_within_noise_is_no_tie(tmp_path):
     store(tmp_path, 0, [lstm("fused"), lstm("loop", 3e-3, yardstick=3e-4)])
     said = words(tmp_path, "tradeoff")
@@ -163,6 +174,13 @@ def test_trends_draws_when_the_answer_moved(tmp_path):
     drawn = trends.choose(snapshot(tmp_path), Address()).figure["data"]
     (ring,) = (trace for trace in drawn if trace["legendgroup"] == "the answer moved")
     assert ring["x"] == [5] and ring["y"][0] > 0.1
+    assert "drawn for the newest 24 points" in words(tmp_path, "trends")
+
+
+def test_trends_says_why_no_move_of_the_answer_is_drawn(tmp_path):
+    for number in range(2):
+        store(tmp_path, number, [lstm("fused")])
+    assert "no two neighbours have sketches" in words(tmp_path, "trends")
 
 
 def test_one_run_ranks_its_variants_and_leads_on_to_the_example(tmp_path):
@@ -187,14 +205,14 @@ def test_compare_reads_the_example(capsys):
     assert "lstm/fused/streaming" in capsys.readouterr().out
 
 
-def test_a_fault_that_grew_is_not_called_no_change(tmp_path, capsys):
+def test_a_fault_that_grew_is_told_once(tmp_path, capsys):
     for number, error in enumerate((0.1, 0.9)):
         report = {"limit": 16, "tensors": {"output": [error, 1e-7, error]}}
         own = lstm("loop", verdict="wrong", cause="gate-order") | {"report": report}
         store(tmp_path, number, [own])
     assert main(["compare", commit_id(0), commit_id(1), "--results", str(tmp_path)]) == 1
     said = capsys.readouterr().out
-    assert "more than before" in said and "no change" not in said
+    assert "more than before" in said and "wrong or absent on BASE" not in said
 
 
 def test_a_decimal_comma_in_a_filter_is_not_read_as_thousands(tmp_path):

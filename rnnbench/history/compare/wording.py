@@ -22,6 +22,7 @@ from rnnbench.history.compare.comparison import (
 from rnnbench.history.table.workloads import series_words
 from rnnbench.units import counted, inert_markdown, printable, readable
 
+STILL_WRONG = "Wrong on HEAD, and wrong or absent on BASE"
 _MOST_ROWS = 40
 
 
@@ -39,9 +40,8 @@ def conclusion(comparison: Comparison) -> str:
     sides = comparison.base, comparison.head
     base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
     if comparison.still_wrong:
-        said += (
-            f"; {counted(len(comparison.still_wrong), 'series')} wrong, though that is no change"
-        )
+        wrong = counted(len(comparison.still_wrong), "series")
+        said += f"; {wrong} wrong on HEAD, and wrong or absent on BASE"
     return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
 
 
@@ -167,7 +167,7 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             for value in comparison.values
             if value.operators
         ],
-        "Wrong, though that is no change": [
+        STILL_WRONG: [
             f"{place_words(comparison, fault)}: {fault.state} {still_wrong_words(fault)}"
             for fault in comparison.still_wrong
         ],
