@@ -85,6 +85,7 @@ def main(python: str) -> None:
         for name in (*(f"tests/{test}.py" for test in TESTS), "pyproject.toml"):
             shutil.copy(ROOT / name, bundle / name)
         shutil.copy(ROOT / "scripts/record_gpu.py", bundle)
+        shutil.copy(ROOT / "examples/speller/model.py", bundle / "speller.py")
         for name, program in (("rnnbench", "-m rnnbench"), ("record-gpu", '"$here/record_gpu.py"')):
             (bundle / name).write_text(LAUNCHER.format(version=version, program=program))
             (bundle / name).chmod(0o755)

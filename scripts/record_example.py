@@ -1,30 +1,48 @@
-"""Records the results that `rnnbench dashboard --example` shows.
+"""Records the CPU's part of what `rnnbench dashboard --example` shows.
 
-Run it on a clean commit and a quiet machine, with a new folder outside the clone as its argument.
-Then check each finding about speed with `compare --measure`, merge in the results of
-`record-gpu`, and make it dashboard/example.
+Run it from the root of a clean clone, on an idle machine, with a new folder outside the clone as
+its argument. Run again, it goes on where it stopped. Then merge in the results of `record-gpu`,
+and make the folder dashboard/example. It is to stay under 6 MB, and a series takes about 4 kB on
+each version, so the versions get only a part of the standard suite.
 """
 
 import sys
+from itertools import chain
 
 from rnnbench.cli import main
 
-VERSIONS = ("2.13.0", "1.13.1", "2.8.0", "2.14.0", "2.16.0")  # the others take turns with the first
+
+def each(flag: str, names: str) -> str:
+    return " ".join(f"--{flag} {name}" for name in names.split())
+
+
+ERRORS = each("metric", "grad_error output_error drift")
+GATED = each("cell", "gru lstm")
+NEWEST = each("with", "jax==0.10.2 flax==0.12.8 keras==3.16.0 onnx==1.24.0 onnxruntime==1.32.0")
+USUAL = "--torch 2.13.0"
+# The others take turns with the first. Bisection named 2.0.0 for the streaming LSTM's slowdown.
+VERSIONS = f"{USUAL} {each('torch', '1.13.1 2.0.0 2.8.0 2.14.0 2.16.0')}"
+OF_COMMITS = f"{each('cell', 'lstm linear_scan gla')} --workload small --workload length-64"
 OF_VERSIONS = (
-    "--suite standard --metric grad_error --metric output_error --metric drift",
-    "--suite standard --cell lstm --workload long --metric memory",
-    "--suite standard --workload streaming --workload ragged --workload ragged-padded",
-    "--suite quick",
+    f"--cell lstm {each('workload', 'streaming ragged ragged-padded')}",
+    f"--cell lstm {each('variant', 'fused loop')} --workload small",
+    f"--cell lstm --workload long --metric memory {ERRORS}",
+    f"--cell gru --workload long {ERRORS}",
+    f"{each('workload', 'dropout-1 fixed-state relu-identity')} {ERRORS}",
+    f"{GATED} --variant exported --workload tiny {ERRORS}",
+    f"{GATED} --workload small {ERRORS}",
 )
-OF_LENGTHS = "--suite standard --cell linear_scan --cell gla --dtype float32"
-OF_COMMITS = (
-    "HEAD~60..HEAD --steps 20 --cell lstm --cell gru --cell linear_scan --cell gla "
-    "--workload small --workload length-64"
-)
+PARTS = {
+    "commits": [f"run HEAD~40..HEAD --steps 12 {OF_COMMITS} {USUAL}"],
+    "model": ["variants examples/speller/model.py:example --budget 0.01"],
+    "versions": [f"run --suite standard {own} {VERSIONS}" for own in OF_VERSIONS],
+    "lengths": [f"run --suite standard {each('cell', 'linear_scan gla')} --dtype float32 {USUAL}"],
+    "frameworks": [f"run --suite frameworks {NEWEST} {USUAL}"],
+}
 
 if __name__ == "__main__":
-    every = " ".join(f"--torch {version}" for version in VERSIONS)
-    commands = [f"{own} --torch {VERSIONS[0]}" for own in (OF_COMMITS, OF_LENGTHS)]
-    for command in [*commands, *(f"{own} {every}" for own in OF_VERSIONS)]:
-        if status := main(["run", *command.split(), "--results", sys.argv[1]]):
+    folder, *chosen = sys.argv[1:]
+    for command in chain.from_iterable(PARTS[name] for name in chosen or PARTS):
+        print(f"rnnbench {command}", flush=True)
+        if status := main([*command.split(), "--results", folder]):
             sys.exit(status)

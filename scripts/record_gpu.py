@@ -1,4 +1,4 @@
-"""Records on a GPU, in 20 minutes at most: first what has never been seen there, and then the rest.
+"""Records on a GPU and on its host's CPU, in 20 minutes at most.
 
 It goes on where an earlier call stopped. It exits with 0 when all parts have passed, with 1 if one
 failed, and with 3 if parts are left or there is no GPU.
@@ -20,9 +20,9 @@ WHOLE_SECONDS = 1170  # with time to save and exit, under 20 minutes
 LONGEST_PART = 460  # seconds
 SHARDS = 4
 ERRORS = "--metric grad_error --metric output_error --metric drift"
-COSTS = "--metric train_time --metric inference_time --metric memory"
 CELLS = "--cell gru --cell lstm --variant fused --variant native --variant loop"
 FORMS = "--variant stepwise --variant chunked --variant parallel-scan --dtype bfloat16"
+ON_BOTH = "--cell lstm --variant fused --workload small --workload streaming --workload word-lm"
 
 
 class Part(NamedTuple):
@@ -34,23 +34,25 @@ def parts(results: Path, gpu: bool) -> dict[str, Part]:
     """Without a GPU, the same on the CPU at small sizes tries the script itself."""
 
     def run(seconds: int, words: str) -> Part:
-        chosen = [*words.split(), "--device", "cuda" if gpu else "cpu"]
-        return Part(seconds, ["-m", "rnnbench", "run", *chosen, "--results", str(results)])
+        return Part(seconds, ["-m", "rnnbench", "run", *words.split(), "--results", str(results)])
 
     def tests(seconds: int, which: str) -> Part:
         options = ["-m", "gpu", "-k", which, "-p", "no:cacheprovider"]
         return Part(seconds, ["-m", "pytest", *options, str(HERE / "tests")])
 
     cell, length = ("gpu-cell", "gpu-2048") if gpu else ("small", "length-64")
-    scans = "--cell linear_scan --cell gla"
+    scans, only = "--cell linear_scan --cell gla", f"--device {'cuda' if gpu else 'cpu'}"
+    model = ["variants", f"{HERE / 'speller.py'}:example", "--results", str(results)]
     return {
-        "relu": run(60, f"--suite standard --workload relu-identity {ERRORS}"),
-        "dropout": run(80, f"--suite standard --workload dropout-1 {ERRORS}"),
-        **({"dropout-tests": tests(40, "dropout")} if gpu else {}),
-        "times-cells": run(230, f"{CELLS} --workload {cell} {COSTS}"),
-        "times-forms": run(280, f"{scans} {FORMS} --workload {length} {COSTS}"),
+        "relu": run(40, f"--suite standard --workload relu-identity {ERRORS}"),
+        "dropout": run(70, f"--suite standard --workload dropout-1 {ERRORS}"),
+        **({"dropout-tests": tests(30, "dropout")} if gpu else {}),
+        "times-cells": run(150, f"{CELLS} --workload {cell} {only}"),
+        "times-forms": run(220, f"{scans} {FORMS} --workload {length} {only}"),
+        "times-devices": run(100, f"--suite standard {ON_BOTH}"),
+        "variants": Part(90, ["-m", "rnnbench", *model]),
         **({"tests": tests(200, "not dropout")} if gpu else {}),
-        "questions": Part(40, ["-m", "rnnbench", "explain"]),
+        "questions": Part(30, ["-m", "rnnbench", "explain"]),
         **{
             f"errors-{n}": run(60, f"--suite standard {ERRORS} --shard {n}/{SHARDS}")
             for n in range(1, SHARDS + 1)

@@ -28,9 +28,9 @@ def test_both_scripts_run_with_no_index(tmp_path):
     rnnbench, record = (home / "rnnbench-offline" / name for name in ("rnnbench", "record-gpu"))
     assert "ok in all" in run(rnnbench, "check", "loop", "--cell", "gru", **offline).stdout
     assert "bundle is for" in run(rnnbench, status=2, RNNBENCH_PYTHON="true", **offline).stderr
-    assert "2 of 9 parts" in run(record, "out", "--parts", "2", status=3, **offline).stdout
+    assert "2 of 11 parts" in run(record, "out", "--parts", "2", status=3, **offline).stdout
     rest = run(record, "out", status=3, **offline).stdout
-    assert "9 of 9 parts" in rest and "relu" not in rest and "finds no GPU" in rest
+    assert "11 of 11 parts" in rest and "relu" not in rest and "finds no GPU" in rest
     rows = load_results(home / "out/results")
     assert set(rows["commit"]) == {commit}
     on_cpu = {f"series={one}" for one in series_ids("standard") if one.endswith("cpu")}
