@@ -24,7 +24,7 @@ def commit_line(snapshot: Snapshot, rows: pd.DataFrame, marked: str = "are marke
         said.append(f"Results of {counted(older, 'older commit')} {marked}.")
     if newest != captions.index[-1]:
         said.append(f"The latest run, {captions.index[-1][:8]}, has none of these series here.")
-    return html.P(" ".join(said), className="muted commit")
+    return html.P(" ".join(said), className="muted")
 
 
 def age_mark(row: pd.Series) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import HUGE
 from rnnbench.history.compare.ranking import Ranking
 from rnnbench.units import readable, scale_for
 
@@ -80,7 +81,7 @@ def _drift_axis(drifts: list[float], limit: float) -> dict[str, Any]:
 def tensor_chart(tensors: dict[str, list[float]], limit: float) -> theme.Figure:
     names = list(tensors)[::-1]
     drifts = [
-        min(1e30, max(_LEAST, tensors[name][0] / (tensors[name][1] or 1e-300))) for name in names
+        min(HUGE, max(_LEAST, tensors[name][0] / (tensors[name][1] or 1e-300))) for name in names
     ]
     trace = {
         "type": "bar",

@@ -10,7 +10,8 @@ import pandas as pd
 from dash import html
 
 from rnnbench.cases.series import ERROR_METRICS
-from rnnbench.history.change.kinds import ANSWER, WORSE
+from rnnbench.history.change.kinds import ANSWER
+from rnnbench.history.change.values import way_of_outcome
 from rnnbench.history.compare import wording
 from rnnbench.history.compare.comparison import Comparison, ValuePair, VerdictChange
 from rnnbench.history.table.lines import SERIES, State, label
@@ -58,7 +59,7 @@ def _line(
         said += [wording.measured_words(row), *map(str, row.operators)]
         figures = *wording.value_words(row), wording.ratio_words(row), _bar(row, reach)
         cells = [metric_words(row.metric), *figures]
-        change = f"{row.outcome}, unpaired" if wording.is_unpaired(row) else row.outcome
+        change = wording.outcome_words(row)
         if row.metric in ERROR_METRICS and row.outcome == "same" and row.base != row.head:
             change = ""  # it moved too little to tell, or its verdict tells of it
     name = parts.series_name(place.series, found.shapes, href)
@@ -76,7 +77,7 @@ def _bar(row: ValuePair, reach: float) -> Any:
     if not _has_bar(row):
         return ""
     at, noise = 50 + 50 * math.log(row.ratio) / reach, 50 * math.log1p(row.margin) / reach
-    tone = "worse" if row.outcome in WORSE else "same" if row.outcome == "same" else "better"
+    tone = way_of_outcome(row.outcome)
     return html.Div(
         className=f"ratio {tone}", style={"--at": f"{at:.1f}%", "--noise": f"{noise:.1f}%"}
     )

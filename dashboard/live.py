@@ -60,8 +60,9 @@ class Snapshot:
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
         rows = with_setup(rows).assign(paired=is_paired(rows))
         line = numbered(rows, TRACK + SERIES)
-        last = ~pd.Series(line).duplicated(keep="last").to_numpy()
-        current = rows[last].assign(runs=np.bincount(line)[line[last]])
+        order = np.lexsort((rows["measured_at"].array.asi8, rows["position"]))
+        last = np.sort(order[~pd.Series(line[order]).duplicated(keep="last").to_numpy()])
+        current = rows.iloc[last].assign(runs=np.bincount(line)[line[last]])
         return cls(folder, rows, current, shapes(current))
 
     @cached_property
@@ -181,7 +182,9 @@ class Live:
     def _refresh(self) -> None:
         start, pause = time.thread_time(), _PAUSE
         try:
-            paths = [*result_paths(self.folder), *accepted_files(self.folder)]
+            paths = result_paths(self.folder)
+            with suppress(UsageError):  # git refuses the folder, which loading will say
+                paths += accepted_files(self.folder)
             seen = [
                 (path, stat.st_mtime_ns, stat.st_size)
                 for path in paths

@@ -14,6 +14,7 @@ from rnnbench.history.commands import Command
 from rnnbench.history.table.workloads import series_words
 from rnnbench.store.entries import Shape
 from rnnbench.units import counted, readable
+from rnnbench.verdicts import with_cause
 
 from . import terms, theme
 from .address import Address, link
@@ -162,8 +163,8 @@ def badge(verdict: str, cause: object = "", focus: bool = True) -> Any:
     """Inside a link, which takes the focus itself, pass `focus=False`."""
     cause = cause if isinstance(cause, str) else ""
     words = [
-        html.Span(theme.MARKS.get(verdict, ""), className="mark"),
-        html.Span(f"{verdict} ({cause})" if cause else verdict, className="word"),
+        html.Span(theme.MARKS.get(verdict, "")),
+        html.Span(with_cause(verdict, cause), className="word"),
     ]
     tip = " ".join(filter(None, map(terms.meaning, (verdict, cause)))) * focus
     return term(words, tip, f"badge {verdict * (verdict in theme.MARKS)}")

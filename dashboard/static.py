@@ -39,7 +39,7 @@ def whole_page(content: list[Any]) -> str:
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8"><title>rnnbench</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<style>{style}</style><script>{plotly.offline.get_plotlyjs()}</script>"
-        f'<script>{script}</script></head><body class="offline">'
+        f"<script>{script}</script></head><body>"
         '<header><span class="brand">rnnbench</span></header>'
         f"<main>{markup(content)}</main></body></html>"
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import HUGE
 from rnnbench.history.change.kinds import ANSWER
 from rnnbench.units import metric_words, scale_for
 
@@ -82,7 +83,7 @@ class Traces:
     def _error_panel(self, rows: pd.DataFrame, y: str, metric: str) -> dict[str, Any]:
         """A log axis has no place for 0 or for infinity, so each gets a labelled row of its own."""
         is_drift = metric == "drift"
-        usual = rows["value"][(rows["value"] > 0) & (rows["value"] < 1e30)].unique().tolist()
+        usual = rows["value"][(rows["value"] > 0) & (rows["value"] < HUGE)].unique().tolist()
         usual = usual + [0.5, 20] * is_drift or [1e-7]
         low, high = math.floor(math.log10(min(usual))), math.ceil(math.log10(max(usual)))
         stride = max(1, math.ceil((high - low) / 4))
@@ -91,7 +92,7 @@ class Traces:
         }
         bottom, top = (
             low - stride * int((rows["value"] == 0).any()),
-            high + stride * int((rows["value"] >= 1e30).any()),
+            high + stride * int((rows["value"] >= HUGE).any()),
         )
         ticks |= ({bottom: "0"} if bottom < low else {}) | ({top: "∞"} if top > high else {})
         groups = self._groups(rows.assign(height=rows["value"].clip(10.0**bottom, 10.0**top)))

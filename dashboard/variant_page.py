@@ -35,7 +35,6 @@ def _trace(table: VariantTable, row: VariantRow, **points: Any) -> dict[str, Any
         "type": "scatter",
         "name": name,
         "marker": look | {"size": 11},
-        "swatch": look,
         **points,
     }
 

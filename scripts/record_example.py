@@ -10,6 +10,7 @@ import sys
 from itertools import chain
 
 from rnnbench.cli import main
+from rnnbench.runner.builds.environments import OF_SUITE
 
 
 def each(flag: str, names: str) -> str:
@@ -18,7 +19,7 @@ def each(flag: str, names: str) -> str:
 
 ERRORS = each("metric", "grad_error output_error drift")
 GATED = each("cell", "gru lstm")
-NEWEST = each("with", "jax==0.10.2 flax==0.12.8 keras==3.16.0 onnx==1.24.0 onnxruntime==1.32.0")
+NEWEST = " ".join(f"--with {name}=={version}" for name, version in OF_SUITE["frameworks"].items())
 USUAL = "--torch 2.13.0"
 # The others take turns with the first. Bisection named 2.0.0 for the streaming LSTM's slowdown.
 VERSIONS = f"{USUAL} {each('torch', '1.13.1 2.0.0 2.8.0 2.14.0 2.16.0')}"

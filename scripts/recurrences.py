@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from rnnbench import Recurrence, check
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.draws import Size
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import Seen
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.drawing import Drawing
-from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.nests import mapped, named_tensors
 from rnnbench.judge.subjects.torch.operators import Widened
 from rnnbench.judge.sweep.trials import LENGTHS
 from tests.recurrences import CORRECT, FAULTS

@@ -70,13 +70,14 @@ def store(
 ):
     torch = entries[0]["environment"]["torch"]
     kind, commit = source.get("kind", "commit"), source.get("commit") or commit_id(number)
+    environment = source.get("environment")
     source = Source(
         kind, commit, date_of(number), subject or f"Commit {number}", "", source.get("depth")
     )
     save_machine(folder, {"machine": machine})
     pins = {"torch": torch, **(pins or {})}
     params = {"machine": machine, "python": "3.11", **pins}
-    name = get_env_name("", "3.11", pins, {})
+    name = environment or get_env_name("", "3.11", pins, {})
     save(folder, Run(source, name, params, pins, asked=asked, finished=finished), entries)
 
 

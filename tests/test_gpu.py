@@ -11,6 +11,9 @@ import torch
 from rnnbench import check, check_model, compare_models, load_results
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
+from rnnbench.checks import Scope
+from rnnbench.measure.models.example import Example
+from rnnbench.measure.models.variant import ModelVariant
 from rnnbench.measure.plan import Plan
 from rnnbench.recurrences.built_in import FORMS, built_in
 from rnnbench.variants.forms import form
@@ -214,3 +217,26 @@ def test_the_gate_and_the_history_see_time_spent_on_the_gpu(tmp_path):
     assert rows["relative"].to_dict()[second, "rnn", "inference_time"] == pytest.approx(
         1.5, abs=0.15
     )
+
+
+class Positional(torch.nn.Module):
+    """It takes no more than 12 steps."""
+
+    def __init__(self):
+        super().__init__()
+        self.places, self.rnn = torch.nn.Embedding(12, 8), torch.nn.LSTM(8, 16)
+
+    def forward(self, x):
+        return self.rnn(x + self.places(torch.arange(len(x), device=x.device))[:, None])[0]
+
+
+@FLAT
+@pytest.mark.parametrize("name", ["eager", "native", "autocast", "float16"])
+def test_a_models_variant_outlives_a_length_that_the_model_refuses(name):
+    example = Example(Positional().cuda().eval(), (torch.randn(8, 3, 8, device="cuda"),))
+    variant = ModelVariant(example, name, Scope())
+    variant.judge().report.assert_ok()
+    report = variant.check_other_sizes()
+    assert report and "IndexError" in report.unchecked["length 17"], report
+    with variant.steps(False) as step:
+        step()

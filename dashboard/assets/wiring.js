@@ -230,7 +230,7 @@
     return found.length > 101 ? [...found.slice(0, 100), more] : found;
   }
 
-  // As parts.cut, for a cell of the grid.
+  // A cell of the grid that loses its middle where it doesn't fit.
   function Cut({ value = "" }) {
     const span = (text) => React.createElement("span", null, text);
     const end = String(value).length > 20 ? 10 : 0;

@@ -1,4 +1,4 @@
-"""Two commits, versions of a package, devices, machines or environments, side by side."""
+"""Two commits, versions of a package, devices, variants or the like, side by side."""
 
 import math
 from collections.abc import Callable
@@ -191,6 +191,8 @@ def _ratio(row: Row, otherwise: float) -> float:
 def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
     """Each series' newest rows on HEAD."""
     if kind != "commit":
-        return rows_of(snapshot.current, kind, head, snapshot.folder)
+        # Two environments may have one setup, of which only the newer row is current.
+        rows = snapshot.rows if kind == "environment" else snapshot.current
+        return rows_of(rows, kind, head, snapshot.folder)
     commit = next(own for own in snapshot.commits.index.tolist() if own.startswith(head))
     return snapshot.rows[snapshot.rows["commit"] == commit]

@@ -150,10 +150,7 @@ def _sample_cards(snapshot: Snapshot, siblings: pd.DataFrame) -> list[Any]:
 def _operators(snapshot: Snapshot, row: pd.Series, entry: Entry, before: Any) -> Any:
     if before is None or not entry:
         return None
-    then, now = (
-        own.get("metrics", {}).get(row["metric"], {}).get("operators")
-        for own in (entry_of(snapshot.folder, before), entry)
-    )
+    then, now = map(snapshot.entries.operators, (before, row))
     items = [html.Li(html.Code(str(change))) for change in operator_changes(then, now)]
     title = [parts.term("Operators"), " since the point before"]
     return parts.card(title, html.Ul(items, className="said")) if items else None

@@ -63,7 +63,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.H1(devices_sentence(pairs)),
         html.P(where, className="muted"),
         commit_line(snapshot, rows),
-        parts.card("", parts.table(headers, lines, "list devices"), pages, note=_NOTE),
+        parts.card("", parts.table(headers, lines, "list"), pages, note=_NOTE),
         parts.command(command, "This compares them in a terminal.") if has_both else None,
     ]
 

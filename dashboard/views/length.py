@@ -8,10 +8,9 @@ import pandas as pd
 from dash import html
 
 from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL
-from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.lengths import Overtaking, contenders, overtakings, with_lengths
 from rnnbench.history.compare.ranking import ERROR_OF, rank
-from rnnbench.history.table.lines import TRACK, numbered, untimed
+from rnnbench.history.table.lines import TRACK, latest_of, numbered, untimed
 from rnnbench.units import counted, metric_words, readable
 from rnnbench.verdicts import PASSING
 

@@ -7,11 +7,9 @@ from typing import Any
 import pandas as pd
 from dash import html
 
-from rnnbench.cases.series import MODEL_CELL, OWN_INPUTS
 from rnnbench.cases.variant_names import OF_FRAMEWORKS
-from rnnbench.history.change.current import latest_of
 from rnnbench.history.compare.ranking import ERROR_OF, Ranking, Standing, rank, stored_budget
-from rnnbench.history.table.lines import TRACK, numbered
+from rnnbench.history.table.lines import TRACK, latest_of, numbered, of_model_variants
 from rnnbench.units import metric_words, readable
 
 from .. import parts, terms
@@ -50,7 +48,7 @@ def _workloads(snapshot: Snapshot, among: str) -> tuple[pd.DataFrame, pd.Series]
     """Their rows, and for each the number of times that its workload has."""
     rows = snapshot.standing
     workload = pd.Series(numbered(rows, [*TRACK, *_WORKLOAD]), rows.index)
-    of_model = (rows["cell"] == MODEL_CELL) & (rows["workload"] != OWN_INPUTS)
+    of_model = of_model_variants(rows)
     if among == "model":
         rows = rows[of_model]
     elif among == "frameworks":

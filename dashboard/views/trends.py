@@ -24,7 +24,7 @@ from ..thinning import stretch_length
 from ..trend_chart import answers_along, like_for_like, limit_of, trend_chart
 from ..zoom import WHOLE, ranges_of
 
-_MOST_LINES = 9  # as many as there are colours
+_MOST_LINES = len(theme.PALETTE)
 _ANSWERS_HEIGHT = 130
 _OF_DATA = ("machine", "cell", "variant", "workload", "dtype", "device", "benchmark")
 

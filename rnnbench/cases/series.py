@@ -33,6 +33,7 @@ FIRST_CALL: Metric = "first_call_time"  # a process gives one sample of it
 ROUND_METRICS: tuple[Metric, ...] = ("train_time", "inference_time", FIRST_CALL)  # in many rounds
 MODEL_CELL = "model"  # stands for the cell in the id of a whole model
 OWN_INPUTS = "own"  # and for its workload. That of its variants is the model's name.
+HUGE = 1e30  # as an error, it stands for NaN and infinity, which must never compare as small
 BENCHMARK_PREFIX = "rnn.track_"
 
 Filters = Mapping[str, Sequence[str]]  # the names wanted for each of FILTERS; none means all

@@ -2,6 +2,7 @@
 
 from rnnbench.recurrences.built_in import FORMS
 
+BASELINES = FUSED, REFERENCE = "fused", "reference"  # beside a cell's target, and a recurrence's
 PORTS = ("flax", "keras-jax", "keras-torch", "onnxruntime")  # the cells in other frameworks
 PORTED_FORMS = {"linear_scan": ("lax-scan", "associative-scan")}  # and the recurrences
 OF_FRAMEWORKS = (*PORTS, *(name for names in PORTED_FORMS.values() for name in names))

@@ -30,7 +30,7 @@ def check(arguments: Namespace) -> int:
     swept = arguments.cell in CELLS and not case_options(arguments).keys() & set(SIZES)
     if arguments.json:
         found = [report.to_dict() for report in reports]
-        print(json.dumps(found if swept else found[0], allow_nan=False, indent=1))
+        print(json.dumps(found if swept else found[-1], allow_nan=False, indent=1))
     else:
         print(reports[-1])
         if swept and reports[-1].verdict == "ok":

@@ -15,7 +15,7 @@ from rnnbench.git import ask_git, top_of
 from rnnbench.measure.tracked import with_budgets, with_scope, with_seq_lens
 from rnnbench.runner.builds import declared, installer, torches
 from rnnbench.runner.builds.source import relative_target
-from rnnbench.store.location import DEFAULT_RESULTS, config_path, read_config
+from rnnbench.store.location import config_path, read_config
 
 WORKFLOW = ".github/workflows/rnnbench.yml"
 PLUGIN = ".rnnbench.runner.plugin"
@@ -161,9 +161,7 @@ def _python(root: Path) -> str:
     return own if (own := installer.current_python()) in allowed else allowed[0]
 
 
-def workflow(
-    source: str, results: str = DEFAULT_RESULTS, python: str = installer.PYTHONS[0]
-) -> str:
+def workflow(source: str, results: str, python: str) -> str:
     template = resources.files("rnnbench.cli").joinpath("templates/rnnbench.yml").read_text()
     results = f"./{results}" if results[0] in "-~!#" else results
     fields = {

@@ -26,6 +26,7 @@ _OF_TRAINING: list[Metric] = ["train_time", "grad_error"]
 
 def variants(arguments: Namespace) -> int:
     plan, threads = _plan_of(arguments), threads_of(arguments)
+    flags = ["--inference"] if arguments.inference else []
     settings = Settings(
         root=Path.cwd(),
         results=results_folder(arguments.results),
@@ -33,7 +34,7 @@ def variants(arguments: Namespace) -> int:
         metrics=_OF_INFERENCE + ([] if arguments.inference else _OF_TRAINING),
         timeout=arguments.timeout or TIMEOUT,
         devices_asked_for=bool(arguments.device),
-        asked=" ".join(["variants", arguments.target, *arguments.variant]),
+        asked=" ".join(["variants", arguments.target, *arguments.variant, *flags]),
         again=True,
         threads=threads[0],
     )

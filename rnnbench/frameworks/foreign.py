@@ -20,6 +20,10 @@ class MissingFrameworkError(NotImplementedError, ImportError):
     """As a verdict, it is `unsupported`."""
 
 
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def imported(module: str, *packages: str) -> Any:
     """`packages` are all that have to be installed for it."""
     try:

@@ -11,7 +11,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from rnnbench.errors import UsageError
-from rnnbench.frameworks.foreign import Foreign, Watch, as_tensor, imported, to_numpy
+from rnnbench.frameworks.foreign import Foreign, Watch, as_tensor, imported, is_inexact, to_numpy
 from rnnbench.frameworks.keras import STATEFUL, is_keras, require_built
 
 _KEPT = 200  # compiled programs, each for its own shapes
@@ -63,7 +63,7 @@ def _with_own_weights(
 
 
 def _is_weight(leaf: object) -> bool:
-    return isinstance(leaf, Tensor) and (leaf.is_floating_point() or leaf.is_complex())
+    return isinstance(leaf, Tensor) and is_inexact(leaf)
 
 
 def _signature(function: Callable[..., Any], with_params: bool) -> inspect.Signature | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnnbench.frameworks.foreign import NativeStep, Watch
+from rnnbench.frameworks.foreign import NativeStep, Watch, is_inexact
 from rnnbench.frameworks.jax_programs import Program
 
 
@@ -28,12 +28,8 @@ def native_step(program: Program, tensors: Sequence[Tensor], training: bool) -> 
     return program.with_gradients(learning).native_step([*tensors, *ones])
 
 
-def _is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def _inexact(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return list(filter(_is_inexact, tensors))
+    return list(filter(is_inexact, tensors))
 
 
 class _Call(torch.autograd.Function):
@@ -51,21 +47,21 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.program, ctx.watch, ctx.learning, *tensors = inputs
-        ctx.is_inexact = list(map(_is_inexact, output))
+        ctx.is_inexact = list(map(is_inexact, output))
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         """JAX's cotangents of complex numbers are the conjugates of torch's."""
-        given = (own.conj() for own, is_inexact in zip(cotangents, ctx.is_inexact) if is_inexact)
+        given = (own.conj() for own, counts in zip(cotangents, ctx.is_inexact) if counts)
         both = ctx.program.with_gradients(ctx.learning)
         found = iter(applied(both, ctx.watch, *ctx.saved_tensors, *given)[len(cotangents) :])
         return None, None, None, *(next(found).conj() if own else None for own in ctx.learning)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        moves = tuple(map(_is_inexact, ctx.saved_tensors))
+        moves = tuple(map(is_inexact, ctx.saved_tensors))
         given = [own for own, is_moved in zip(tangents[3:], moves) if is_moved]
         found = iter(ctx.program.with_tangents(moves).run(ctx.watch, [*ctx.saved_tensors, *given]))
         return tuple(next(found) if own else None for own in ctx.is_inexact)

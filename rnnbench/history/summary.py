@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from rnnbench.history.change.current import latest_of
 from rnnbench.history.findings.finding import Finding
 from rnnbench.history.table.lines import (
     TRACK,
     label,
     lacks_reference,
+    latest_of,
     series_verdicts,
     sorted_versions,
 )

@@ -9,8 +9,11 @@ import numpy as np
 
 from rnnbench.cases.formats import Format
 from rnnbench.cases.gradient import is_gradient
+from rnnbench.cases.series import HUGE
 
-HUGE = 1e30  # stands for NaN and infinity, which must never compare as small
+USELESS = 0.15  # as a relative error
+LOST = 0.1  # a floor of this share of a tensor's scale is no bound any more
+TELLING = 16  # with fewer elements, one draw of noise or one lucky cancellation can mislead
 _MASKING = -9e3  # -1e4 is the mildest mask in use, and 16 bits round it
 
 Results = Mapping[str, np.ndarray | None]  # None for a gradient that is absent
@@ -134,7 +137,7 @@ def is_blurred(tensor: Discrepancy, scale: float, precision: Format) -> bool:
     """Whether a result could pass as rounding and still be of no use."""
     tolerance = 0.5 if precision.narrow else 0.05
     return (
-        limit_for(precision) * tensor.floor > tolerance * scale or tensor.error > 0.15 * scale
+        limit_for(precision) * tensor.floor > tolerance * scale or tensor.error > USELESS * scale
     ) and scale > 0
 
 
@@ -146,7 +149,6 @@ class Details(TypedDict, total=False):
     step: int
     rows: list[int]
     gates: list[str]
-    states: list[str]
     slope: float
     every: int
     order: str

@@ -27,16 +27,14 @@ class SlopeAtZero(Excuse):
 
 @dataclass(frozen=True)
 class Narrowed(Excuse):
-    """Autocast or TF32 was seen to be on, and the difference goes once it is switched off."""
+    """Autocast or TF32 was seen to be on, and the difference goes once it is switched off.
+
+    No flag switches off the TF32 of a compiled Triton kernel, so there its size has to tell.
+    """
 
     cause = "reduced-precision"
     format: Format
     fits_format: bool  # the error is within that format's rounding
-
-
-@dataclass(frozen=True)
-class KernelTf32(Narrowed):
-    """A compiled Triton kernel holds products in TF32, which no flag of torch switches off."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ class Broken:
 class Raised:
     reason: str
     absent: bool = False  # it says that a device, a dtype or an API is missing
-    silent: bool = False  # the code returned, and rnnbench found the wrong shape
+    silent: bool = False  # no refusal: it returned the wrong shape, or went outside its memory
 
 
 @dataclass(frozen=True)

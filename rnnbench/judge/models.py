@@ -10,6 +10,7 @@ from rnnbench import checks
 from rnnbench.cases.formats import format_of, narrowest
 from rnnbench.checks import Budget, Names, Scope
 from rnnbench.errors import UsageError
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.answers.shared import Shared
 from rnnbench.judge.cases import without_gradients
 from rnnbench.judge.evidence import NotTried, UnclearError
@@ -25,7 +26,6 @@ from rnnbench.judge.subjects.torch.devices import describe_environment
 from rnnbench.judge.subjects.torch.nests import (
     Function,
     arguments_for,
-    is_inexact,
     name_of,
     named_tensors,
     with_tensors_for_arrays,
@@ -131,7 +131,7 @@ def _pair_of(
     pair = Pair(theirs, None, device, None, home if ours.parameters and home != device else None)
     if checks.VALUES in scope.skip:
         return pair
-    coarse = quantised_format(theirs.module)
+    coarse = quantised_format(theirs.module, ours.module)
     if coarse or not holds_same_weights(ours, theirs, modules):
         coarse = coarse or rounded_format(theirs.module, ours.module)
         if coarse or checks.GRADIENTS in scope.skip or scope.budget is not None:

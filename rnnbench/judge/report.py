@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rnnbench.cases.case import Case
-from rnnbench.judge.discrepancy import HUGE, Details, Discrepancy
+from rnnbench.cases.series import HUGE
+from rnnbench.judge.discrepancy import Details, Discrepancy
 from rnnbench.store.entries import Environment
 from rnnbench.verdicts import PASSING, Cause, Verdict, with_cause
 
@@ -28,15 +29,8 @@ class Where(dict[str, int | str | None]):
     width = property(lambda self: self["width"])
 
     @classmethod
-    def of(
-        cls,
-        seq_len: int | None = None,
-        tensor: str | None = None,
-        step: int | None = None,
-        row: int | None = None,
-        width: int | None = None,
-    ) -> "Where":
-        return cls(seq_len=seq_len, tensor=tensor, step=step, row=row, width=width)
+    def of(cls, seq_len: int | None = None, width: int | None = None) -> "Where":
+        return cls(seq_len=seq_len, tensor=None, step=None, row=None, width=width)
 
     def __str__(self) -> str:
         words = {"tensor": "{}", "step": "time step {}", "row": "row {}", "seq_len": "length {}"}

@@ -5,13 +5,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnbench.cases.case import Case
 from rnnbench.cases.formats import format_of
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.cases import case_inputs
 from rnnbench.judge.subjects.draws import Size
 from rnnbench.judge.subjects.inputs import LOSS, Arguments
@@ -21,9 +23,9 @@ from rnnbench.judge.subjects.torch.cell import CellCode, case_how, packed
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.drawing import Drawing
 from rnnbench.judge.subjects.torch.isolation import isolated
-from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.nests import mapped, named_tensors
 from rnnbench.judge.subjects.torch.subject import NO_BACKWARD_IN_EVALUATION, TorchSubject
-from rnnbench.judge.subjects.torch.tensors import converted, laid_out, to_tensor
+from rnnbench.judge.subjects.torch.tensors import converted, laid_out, placed, to_tensor
 from rnnbench.measure.native import native_step
 from rnnbench.recurrences.recurrence import Recurrence
 from rnnbench.variants.switches import without_cudnn
@@ -32,6 +34,7 @@ from rnnbench.variants.variant import as_tuple
 Step = Callable[[], object]
 # Given True, a forward and backward pass, which frees the gradients again. Given False, a forward
 # pass in evaluation mode, with no dropout and no graph.
+_refused = WeakKeyDictionary[nn.Module, bool]()
 Steps = Callable[[bool], AbstractContextManager[Step]]
 
 
@@ -76,7 +79,7 @@ def timed_call(
 ) -> tuple[FunctionCode, Arguments]:
     """With the inputs that `check_at` judges. A module is cast and moved in place."""
     code = FunctionCode(impl)
-    code.module._apply(lambda t: converted(t, device, dtype))  # `to` would make complex real
+    placed(code.module, device, dtype)
     with isolated(device):
         given = Drawing.of(recurrence, code, device, dtype).arguments(size)
 
@@ -110,8 +113,7 @@ def function_step(code: FunctionCode, given: Arguments, training: bool) -> Itera
             *filter(is_inexact, named_tensors(given.values).values()),
         ]
         with ExitStack() as stack:
-            is_on_gpu = any(leaf.is_cuda for leaf in leaves)
-            if is_on_gpu and not all(mode for _, mode in modes) and _refused_by_cudnn(train):
+            if any(leaf.is_cuda for leaf in leaves) and _refused_by_cudnn(code.module, train):
                 stack.enter_context(without_cudnn())
             yield train
         return
@@ -123,12 +125,18 @@ def function_step(code: FunctionCode, given: Arguments, training: bool) -> Itera
             part.training = mode
 
 
-def _refused_by_cudnn(train: Step) -> bool:
-    try:
-        train()
-    except RuntimeError as error:  # any other will come again
-        return NO_BACKWARD_IN_EVALUATION in str(error)
-    return False
+def _refused_by_cudnn(module: nn.Module, train: Step) -> bool:
+    """It is tried once for each layer, since trying takes a length's first call away."""
+    layers = [part for part in module.modules() if isinstance(part, nn.RNNBase)]
+    if not (evaluating := next((layer for layer in layers if not layer.training), None)):
+        return False
+    if evaluating not in _refused:
+        try:
+            train()
+            _refused[evaluating] = False
+        except RuntimeError as error:  # any other will come again
+            _refused[evaluating] = NO_BACKWARD_IN_EVALUATION in str(error)
+    return _refused[evaluating]
 
 
 def _backward(outputs: list[Tensor], cotangents: list[Tensor], leaves: Sequence[Tensor]) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.model_variants import MODEL_VARIANTS
 from rnnbench.cases.series import FIRST_CALL, METRICS, MODEL_CELL, Metric, Series
-from rnnbench.cases.variant_names import COMPILING
+from rnnbench.cases.variant_names import BASELINES, COMPILING
 from rnnbench.cases.workloads import NAMED_WORKLOADS
 from rnnbench.checks import Scope
 from rnnbench.errors import require_choice
@@ -20,7 +20,7 @@ from rnnbench.store.entries import Shape
 # Raise it when a case's numbers, the floor or the way of timing changes: results of different
 # methods are never joined or compared.
 _METHOD = "1"
-_OWN_METHODS = {"inference_time": "2"}  # raised alone: method 1 timed it in training mode
+_OWN_METHODS = {"inference_time": "2"}  # raised alone
 # The method of a whole model's errors. It stands as their shape: asv has one version a metric.
 MODEL_CHECK = "check-2"
 ROUNDS = 5  # of timing, at the least
@@ -28,7 +28,6 @@ MOST_ROUNDS = 10  # for a time that keeps being disturbed
 QUIET = 1.25  # the machine is at its best while its pace is within this factor of its best
 SLOW_SECONDS = 0.1  # a call this long averages over short disturbances by itself
 TIMEOUT = 120.0  # seconds for one measurement
-BASELINES = FUSED, REFERENCE = "fused", "reference"  # beside a cell's target, and a recurrence's
 
 Places = Sequence[str]  # where one thing has lain over time. The first that a commit has serves.
 _Value = TypeVar("_Value")

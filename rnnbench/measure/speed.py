@@ -2,6 +2,7 @@
 
 import torch
 
+from rnnbench.cases.variant_names import FUSED
 from rnnbench.judge.report import Report
 from rnnbench.judge.subjects.torch.binding import Impl
 from rnnbench.judge.subjects.torch.failures import outcome_of
@@ -21,7 +22,7 @@ def speed_beside_fused(impl: Impl, report: Report) -> str:
     best = [float("inf")] * 2
     try:
         for _ in range(_ROUNDS):
-            for index, one in enumerate([impl, "fused"]):
+            for index, one in enumerate([impl, FUSED]):
                 with layer_step(one, case, device, getattr(torch, report.dtype), True) as train:
                     samples = timing.time_round(train, timing.synchroniser(device)).samples
                 best[index] = min(best[index], *samples)

@@ -11,8 +11,9 @@ import torch
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.formats import format_of
 from rnnbench.cases.series import DTYPES, MODEL_CELL, Series
+from rnnbench.cases.variant_names import REFERENCE
 from rnnbench.cases.workloads import TIMED_WIDTH, fingerprint, workload_case
-from rnnbench.checks import Scope
+from rnnbench.checks import GRADIENTS, Scope
 from rnnbench.judge.cases import judge_case
 from rnnbench.judge.models import code_of, judge_model
 from rnnbench.judge.report import Report
@@ -24,13 +25,14 @@ from rnnbench.judge.subjects.torch.cell import CellCode
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, named_tensors
 from rnnbench.judge.subjects.torch.placing import moved
+from rnnbench.judge.subjects.torch.tensors import placed
 from rnnbench.judge.subjects.triton.switch import interpret_triton
 from rnnbench.measure.models.example import Example
 from rnnbench.measure.models.sizes import sizes_of
 from rnnbench.measure.models.variant import ModelVariant
 from rnnbench.measure.other_sizes import check_cell, check_over_lengths
 from rnnbench.measure.passes import Steps, function_step, layer_step, timed_call
-from rnnbench.measure.plan import REFERENCE, Plan, Project
+from rnnbench.measure.plan import Plan, Project
 from rnnbench.measure.targets import for_recurrence, instantiate, load_recurrence, load_target
 from rnnbench.measure.tracked import recurrence_sizes
 from rnnbench.recurrences.built_in import FORMS, built_in
@@ -182,7 +184,7 @@ def _size_to_judge(sizes: Mapping[str, int]) -> Size:
 
 
 def _placed(example: Example, device: torch.device, dtype: torch.dtype | None) -> Example:
-    module = example.model.to(device, dtype)
+    module = placed(example.model, device, dtype)
     given = arguments_for(module, example.inputs, {})
     given = moved(code_of(module, given, example.loss), given, device, dtype)
     return replace(example, inputs=tuple(given.values.values()))
@@ -203,7 +205,7 @@ def _model(function: Any, device: torch.device, dtype: torch.dtype, scope: Scope
         lambda: series_check(*judge_model(module, given, example.loss, scope)),
         partial(function_step, code, given),
         module=module,
-        twin=lambda: Example.made_by(function).model.to(dtype),
+        twin=lambda: placed(Example.made_by(function).model, None, dtype),
         at_length=at_length,
     )
 
@@ -221,4 +223,5 @@ def _model_variant(
         check_other_sizes=own.check_other_sizes,
         at_length=own.at_length,
         weights_size=own.weights_size,
+        trains=variant != "onnxruntime" and GRADIENTS not in scope.skip,
     )

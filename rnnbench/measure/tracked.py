@@ -13,6 +13,7 @@ from typing import cast
 from rnnbench.cases.case import CELLS, Case, whole
 from rnnbench.cases.model_variants import EAGER, MODEL_VARIANTS, dtype_for, runs_on
 from rnnbench.cases.series import DTYPES, MODEL_CELL, OWN_INPUTS, Series, require_device_name
+from rnnbench.cases.variant_names import FUSED, REFERENCE
 from rnnbench.cases.workloads import (
     BUILT_IN_SIZES,
     DEFAULT_LENGTH,
@@ -25,8 +26,6 @@ from rnnbench.cases.workloads import (
 from rnnbench.checks import Budget, Names, Scope, as_budget, as_names
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.measure.plan import (
-    FUSED,
-    REFERENCE,
     Places,
     Plan,
     cell_name,

@@ -100,7 +100,9 @@ class Worker:
         match request:
             case Start():
                 methods = {metric: method_of(metric) for metric in METRICS}
-                return Started(describe_environment(self.device), methods, absence(self.device))
+                if not (absent := absence(self.device)) and self.device.type == "cuda":
+                    torch.cuda.set_device(self.device.index or 0)  # Triton launches on that one
+                return Started(describe_environment(self.device), methods, absent)
             case requests.Locate():
                 return locate(self.plan, self.project, self.series, self.device)
             case requests.Judge():

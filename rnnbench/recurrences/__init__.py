@@ -1,1 +1,1 @@
-"""What to compute. A built-in recurrence is one file here, and is listed nowhere else."""
+"""What to compute. A built-in recurrence is one file here, and is found without a list."""

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from rnnbench.errors import UsageError, require_choice
 
@@ -74,7 +74,7 @@ class Recurrence:
                 f"regimes must map names to functions of the inputs, got {self.regimes!r}"
             )
         if self.padding is not None:
-            require_choice("padding", self.padding, ("right", "left", "packed"))
+            require_choice("padding", self.padding, get_args(Padding))
         if self.seq_lens is not None:
             lengths = tuple(self.seq_lens)
             if not lengths or not all(

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 
 from rnnbench import hardware
 from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, METRICS, ROUND_METRICS, Metric, Series
-from rnnbench.cases.variant_names import OF_FRAMEWORKS, XLA
+from rnnbench.cases.variant_names import OF_FRAMEWORKS, REFERENCE, XLA
 from rnnbench.cases.workloads import fingerprint
 from rnnbench.measure import requests
-from rnnbench.measure.plan import REFERENCE, Plan, method_of
+from rnnbench.measure.plan import Plan, method_of
 from rnnbench.measure.requests import Failure
 from rnnbench.runner.builds.build import Build
 from rnnbench.runner.imported import Imported
@@ -85,13 +85,14 @@ class Bench(ExitStack):
     @contextmanager
     def kept(self, series: str) -> Iterator[Worker]:
         """Inside, one process serves all that is asked of the series, which is so built once."""
-        before = self._kept
+        is_outermost = series not in self._kept
         with self.worker(series) as worker:
-            self._kept = before | {series: worker}
+            self._kept[series] = worker
             try:
                 yield worker
             finally:
-                self._kept = before
+                if is_outermost:
+                    self._kept.pop(series, None)
 
     @contextmanager
     def _process(self, series: str) -> Iterator[tuple[Worker, requests.Started]]:
@@ -290,6 +291,8 @@ class Bench(ExitStack):
             self._note_packages(series, profiled.modules)
         except FailedError as error:
             self._fail(series, ["memory"], error.failure)
+            if error.failure.fatal and series in self._kept:
+                self._kept.pop(series).end()
 
     def _noted(self, series: str, failure: Failure) -> Failure:
         if failure.fatal:

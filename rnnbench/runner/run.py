@@ -121,15 +121,18 @@ def _missing(stored: Record, plan: Plan, settings: Settings) -> Wanted:
 
 
 def _is_of(entry: Entry, plan: Plan, settings: Settings) -> bool:
-    """Whether its series' name stood for the same code, sizes, budget and threads then."""
+    """Whether its series' name stood for the same code, sizes, checks and threads then."""
     series = Series.parse(entry["series"])
-    places = {own for own in (entry.get("target", ""), entry.get("recurrence", "")) if ":" in own}
+    named = entry.get("target", ""), entry.get("recurrence", ""), entry.get("variant", "")
+    places = {place for place in named if ":" in place}
     shapes = (own or {} for own in (entry.get("case", plan.shape(series)), plan.shape(series)))
     is_alike = places <= set(plan.places_of(series)) and len(set(map(fingerprint, shapes))) == 1
     budgets = {
         str(own).rpartition(":")[2] for own in (entry.get("budget"), plan.budget(str(series)))
     }
     is_alike &= len(budgets) == 1 and entry.get("seq_lens", []) == list(plan.lengths(str(series)))
+    scope, stored = plan.scope(series), (entry.get("skip", []), entry.get("also", []))
+    is_alike &= list(map(set, stored)) == [set(scope.skip), set(scope.also)]
     return is_alike and entry["environment"].get("threads", 1) == settings.threads
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.model_variants import runs_on
 from rnnbench.cases.series import DTYPES, METRICS, Filters, Series, require_device_name
-from rnnbench.cases.variant_names import applies, forms_of
+from rnnbench.cases.variant_names import REFERENCE, applies, forms_of
 from rnnbench.cases.workloads import NAMED_WORKLOADS, RECURRENCE_WORKLOADS, WORKLOADS
 from rnnbench.errors import UsageError, one_line, require_choice
-from rnnbench.measure.plan import REFERENCE, Places, Plan, name_in, names_file, target_file
+from rnnbench.measure.plan import Places, Plan, name_in, names_file, target_file
 from rnnbench.measure.tracked import in_dtypes
 from rnnbench.recurrences import cells
 from rnnbench.recurrences.built_in import FORMS

@@ -1,6 +1,6 @@
 """Times two builds in turns, step by step, so that whatever the machine does, it does to both.
 
-Recording, the gate and `bisect` all use this, and differ only in when they have seen enough.
+Recording, the gate, `bisect` and `variants` all use this, each with an `Effort` of its own.
 """
 
 import math
@@ -80,6 +80,7 @@ def in_turns(
             except FailedError:
                 failed.add(series)
         keys = [key for key in keys if key in taken and is_open(key, estimate(taken[key]), stage)]
+    taken = {key: pairs for key, pairs in taken.items() if key[0] not in failed}
     passes = {
         key: len(own) // effort.restarts if effort.new_servers else 1 for key, own in taken.items()
     }

@@ -63,6 +63,10 @@ def push(results: Path, remote: str, name: str) -> Merged:
             branch = _Branch(remote, name, Path(scratch))
             tip = branch.check_out()
             merged = merge([results], branch.tree, keep_newest=True, intact_only=True)
+            if not (
+                branch.tree / "benchmarks.json"
+            ).exists():  # no later push would take the branch
+                raise UsageError(f"{results} has no benchmarks.json that can be read; run again")
             commit = branch.commit(tip)
             try:
                 branch.git("push", "--quiet", branch.remote, f"{commit}:{branch.ref}")

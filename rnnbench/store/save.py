@@ -30,6 +30,11 @@ class Source:
     depth: int | None = None  # its first parents, which order it where git is not at hand
 
 
+def result_name(commit: str, environment: str) -> str:
+    """That of its files, without their ending."""
+    return f"{commit[:8]}-{environment}"
+
+
 @dataclass(frozen=True)
 class Run:
     """What one result file is about."""
@@ -44,7 +49,11 @@ class Run:
     follows: Mapping[str, str] = field(default_factory=dict)  # the release before a requirement's
 
     def path(self, folder: Path) -> Path:
-        return folder / self.params["machine"] / f"{self.source.commit[:8]}-{self.environment}.json"
+        return (
+            folder
+            / self.params["machine"]
+            / f"{result_name(self.source.commit, self.environment)}.json"
+        )
 
 
 def save(

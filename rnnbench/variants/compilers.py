@@ -1,8 +1,5 @@
 """Variants that go through one of torch's compilers."""
 
-import os
-import shutil
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +10,7 @@ from torch import Tensor
 
 from rnnbench import versions
 from rnnbench.cases.case import Case
+from rnnbench.recurrences.parts.compiling import require_compiler
 from rnnbench.variants import scriptable
 from rnnbench.variants.equations import plain_step
 from rnnbench.variants.modules import torch_layer
@@ -47,11 +45,10 @@ def tracing_rnns(device: torch.device) -> Iterator[None]:
         yield
 
 
-def counting_inductor() -> tuple[Callable[[Any, Any], Any], list[Any]]:
+def counting_inductor(device: torch.device) -> tuple[Callable[[Any, Any], Any], list[Any]]:
     """torch.compile's default back end, and the list of the graphs that it goes on to build."""
-    compiler, graphs = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"), []
-    if not shutil.which(compiler):
-        raise NotImplementedError(f"inductor needs a C++ compiler, and {compiler} is not on PATH")
+    require_compiler(device)
+    graphs = []
 
     def inductor(graph: Any, inputs: Any) -> Any:
         built = versions.require("torch._inductor.compile_fx", "compile_fx")(graph, inputs)
@@ -63,7 +60,10 @@ def counting_inductor() -> tuple[Callable[[Any, Any], Any], list[Any]]:
 
 def compiled(case: Case, weights: Weights) -> Forward:
     _require_dense(case)
-    (inductor, graphs), layer = counting_inductor(), torch_layer(case, weights)
+    (inductor, graphs), layer = (
+        counting_inductor(weights["weight_ih_l0"].device),
+        torch_layer(case, weights),
+    )
 
     def call(x: Tensor, state: Any) -> Any:
         return layer(x, state)

@@ -9,7 +9,7 @@ from rnnbench.cli import main
 from tests.shell import ROOT, rnnbench, run
 
 TARGETS = """
-import ctypes, dataclasses, os, sys, time, torch
+import ctypes, dataclasses, os, sys, time, torch, traceback
 from tests.corpus import FAULTS, lstm
 from tests.recurrences import FAULTS as MODERN, SCAN, scan_parallel
 print("a target may print")
@@ -19,6 +19,9 @@ def one_row(x, state, w): return lstm()(x * (1 + (x.shape[1] == 1)), state, w)
 def exits(x, state, w): sys.exit(0)
 def vanishes(x, state, w): os._exit(0)
 def crashes(x, state, w): ctypes.string_at(0)
+def crashes_when_timed(x, state, w):
+    timed = any(frame.name == "time_round" for frame in traceback.extract_stack())
+    return ctypes.string_at(0) if timed else lstm()(x, state, w)
 def hangs(x, state, w): time.sleep(600)
 def prints(x, state, w): return ctypes.CDLL(None).puts(b"from C") and lstm()(x, state, w)
 short = dataclasses.replace(SCAN, seq_lens=[1, 4, 5])
@@ -140,3 +143,9 @@ def test_the_readme_shows_the_report_that_its_lines_print(capsys):
         re.sub(r"(drift|error) \S+", "", text) for text in (capsys.readouterr().out, shown)
     )
     assert printed.startswith(shown.removesuffix("  …\n"))
+
+
+def test_the_json_tells_of_a_crash_that_came_after_the_verdict(capsys):
+    target = "mine.py:crashes_when_timed"
+    assert main(["check", target, "--cell", "lstm", "--seq-len", "2", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["verdict"] == "error"

@@ -30,6 +30,8 @@ def raising(model, x):
     raise KeyError("<b>|no way")
 def crashing(model, x):
     return lambda x: os._exit(9)
+def unprofiled(model, x):
+    return lambda x: os._exit(9) if torch.autograd._profiler_enabled() else model(x)
 def hanging(model, x):
     return lambda x: time.sleep(999)
 """
@@ -102,6 +104,15 @@ def test_the_example_projects_commands_run_as_written(tmp_path):
     ]
     assert len(said) == 2 and all("baseline" in own for own in said)
     assert "within-budget" in said[1] and (project / "variants.html").stat().st_size > 1e6
+
+
+@pytest.mark.builds
+def test_a_crash_in_the_profiler_costs_a_variant_only_its_memory(folder):
+    done = rnnbench(*VARIANTS, *named("model.py:unprofiled"), "--inference", "--json", cwd=folder)
+    (row,) = (row for row in json.loads(done.stdout) if row["variant"] == "unprofiled")
+    assert row["memory"] is None and row["inference_time"] > 0 and 0.5 < row["speedup"] < 2
+    (record,) = folder.glob(".asv/results/*/*.jsonl")
+    assert "--inference" in record.read_text()  # so it ends no line of training
 
 
 @pytest.mark.builds

@@ -7,7 +7,7 @@ from html import unescape
 
 import pytest
 from rnnbench.dashboard.address import Address
-from rnnbench.dashboard.live import Snapshot
+from rnnbench.dashboard.live import Live, Snapshot
 from rnnbench.dashboard.pages import VIEWS
 from rnnbench.dashboard.static import markup
 from rnnbench.dashboard.views import data, tradeoff, trends
@@ -19,6 +19,7 @@ from rnnbench.units import in_scale
 from tests.dashboard.stories import NEW, OLD, store_commit
 from tests.histories import beside, commit_id, entry, store, store_lengths
 from tests.history.models import GOOD, measured
+from tests.shell import commit
 
 
 def snapshot(folder):
@@ -221,3 +222,18 @@ def test_a_decimal_comma_in_a_filter_is_not_read_as_thousands(tmp_path):
     address = Address(f"metric=train_time&where={where}")
     assert not len(data.selected(snapshot(tmp_path), address))
     assert "Write the filter" in address.notices()[0]
+
+
+def test_of_one_commit_in_two_environments_the_later_run_counts_and_both_compare(tmp_path):
+    store(tmp_path, 0, [lstm("fused", at=1), lstm("loop", at=1)], environment="z")
+    store(tmp_path, 0, [lstm("fused", verdict="wrong", at=2)], environment="a")
+    assert set(snapshot(tmp_path).current.query("variant == 'fused'")["verdict"]) == {"wrong"}
+    said = words(tmp_path, "compare", "base=environment%3Da&head=environment%3Dz")
+    assert "lstm/fused/tiny" in said
+
+
+def test_a_folder_that_git_refuses_is_still_shown(tmp_path, monkeypatch):
+    commit(tmp_path, "Start")
+    store(tmp_path, 0, [lstm("fused")])
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert len(Live(tmp_path).snapshot().rows)

@@ -147,6 +147,12 @@ def test_the_wide_table_sorts_versions_and_has_ratios_to_fused(tmp_path):
     assert table["torch 2.9.0 / fused"]["loop", "train_time"] == 3.0
 
 
+def test_the_wide_table_has_the_latest_commit_whenever_that_was_measured(tmp_path):
+    store(tmp_path, 1, [entry(verdict="wrong")])
+    store(tmp_path, 0, [entry(at=9)])
+    assert set(wide_table(load_results(tmp_path))["torch 2.13.0+cpu verdict"]) == {"wrong"}
+
+
 def test_a_recurrences_ratios_are_to_stepwise_and_a_users_to_the_reference(tmp_path):
     times = {"stepwise": 8.0, "chunked": 2.0, "reference": 10.0}
     entries = [entry(f"gla/{name}/length-64/float32/cpu", time) for name, time in times.items()]

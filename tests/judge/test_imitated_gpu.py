@@ -12,19 +12,22 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rnnbench import Recurrence, check, check_model, compare_models, versions
+from rnnbench import Recurrence, built_in, check, check_model, compare_models, versions
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.workloads import WORKLOADS, workload_case
 from rnnbench.checks import PATHS
-from rnnbench.judge.subjects.torch import devices, isolation, placing
+from rnnbench.judge.subjects.protocol import Seen
+from rnnbench.judge.subjects.torch import devices, isolation, placing, subject
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.nests import arguments_for, map_named
+from rnnbench.judge.subjects.torch.operators import IndexesOnHost
 from rnnbench.measure.plan import Plan
 from tests import shell
 from tests.corpus import FAULTS, Classifier, regrad, small_case
 from tests.measuring import judged, measured
 
 aten = torch.ops.aten
+SCAN = replace(built_in("linear_scan", 4), seq_lens=[1, 5], regimes={})
 FUNCTIONAL = pytest.mark.skipif(
     not hasattr(torch, "func"), reason="before torch 2, functional_call leaves an RNN its weights"
 )
@@ -391,3 +394,76 @@ def test_a_gpu_that_is_here_and_fails_is_an_error(monkeypatch, available, count)
     report = check("fused", small_case(), device="cuda")
     assert report.verdict == "error" and str(caught.value)[:30] in report.reason
     assert judged(Plan([]), "gru/fused/tiny/float32/cuda")["fatal"]
+
+
+def test_a_crash_of_the_gpu_on_an_optional_path_is_no_refusal():
+    def failing(message):
+        def scan(x, g, initial_state=None):
+            if not x.is_contiguous():
+                raise RuntimeError(message)
+            return SCAN.reference(x, g, initial_state)
+
+        return check(scan, SCAN)
+
+    assert failing("x must be contiguous").verdict == "ok"
+    assert failing("CUDA error: an illegal memory access was encountered").verdict == "error"
+
+
+def test_tf32s_flag_leaves_sums_in_any_order_their_room(ampere):
+    calls = itertools.count()
+
+    def scan(x, g, initial_state=None):
+        y, h = SCAN.reference(x, g, initial_state)
+        jitter = 50 * torch.finfo(x.dtype).eps * (next(calls) % 2)
+        return y * (1 + jitter), h
+
+    with versions.tf32_forced(True):
+        assert check(scan, SCAN).cause != "nondeterministic"
+
+
+@FUNCTIONAL
+def test_tf32s_flag_hides_no_wrong_tangent(ampere):
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda x: 2 * x)
+        setup_context = staticmethod(lambda *_: None)
+        backward = staticmethod(lambda _, cotangent: 2 * cotangent)
+        jvp = staticmethod(lambda _, tangent: (2.4 if tangent.dtype == x.dtype else 2) * tangent)
+
+    x = torch.randn(5, 3, 4, generator=torch.Generator().manual_seed(0))
+    with versions.tf32_forced(True):
+        report = compare_models(lambda x: 2 * x, Doubled.apply, x, also=["forward mode"])
+    assert (report.verdict, report.cause) == ("wrong", "backward-mismatch"), report
+
+
+@pytest.mark.parametrize("detaches", [False, True])
+def test_gradients_in_evaluation_mode_are_judged_beside_cudnn(cudnn, monkeypatch, detaches):
+    class Tagger(nn.Module):
+        def __init__(self, detaches):
+            super().__init__()
+            torch.manual_seed(0)
+            self.rnn, self.out, self.detaches = nn.LSTM(4, 6), nn.Linear(6, 3), detaches
+
+        def forward(self, x):
+            y = self.rnn(x)[0]
+            return self.out(y.detach() if self.detaches and not self.training else y)
+
+    monkeypatch.setattr(subject, "cudnn_allowed", lambda device: torch.backends.cudnn.enabled)
+    report = compare_models(Tagger(False), Tagger(detaches), torch.randn(5, 3, 4))
+    assert report.cause == ("mode-mismatch" if detaches else None), report
+    assert "without cuDNN" not in report.reason
+
+
+def test_an_index_is_tried_on_the_host_before_a_device_gets_it():
+    table, reached = nn.Embedding(4, 3), []
+
+    class Device(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            reached.extend([func] if args and args[0] is table.weight else [])
+            return func(*args, **kwargs or {})
+
+    with torch.no_grad(), Device(), IndexesOnHost(Seen()):
+        with pytest.raises(IndexError):
+            table(torch.tensor([4]))
+        assert not reached
+        rows = table(torch.tensor([3, 0]))[torch.tensor([1]), :]
+    assert reached and rows.equal(table.weight[:1])

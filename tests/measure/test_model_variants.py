@@ -5,10 +5,15 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from rnnbench import compare_models
 from rnnbench.checks import Scope
+from rnnbench.judge.subjects.torch.tensors import placed
 from rnnbench.measure.models.example import Example
 from rnnbench.measure.models.sizes import sizes_of
 from rnnbench.measure.models.variant import ModelVariant
+from rnnbench.measure.plan import Plan
+from tests import measuring
+from tests.shell import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 tracing = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch can't trace")
@@ -318,3 +323,44 @@ def test_the_width_of_packed_rows_is_never_taken_for_time():
 def test_lengths_follow_the_steps_where_the_longest_row_is_padded_too():
     sizes = sizes_of(Example(Packing().eval(), (torch.randn(3, 7, 4), torch.tensor([6, 4, 2]))))
     assert sizes.at_length(14)[1].tolist() == [12, 8, 4]
+
+
+class Masked(nn.Module):
+    """It has complex weights, and a mask of bytes."""
+
+    def __init__(self, detaches=False):
+        super().__init__()
+        torch.manual_seed(0)
+        self.out, self.detaches = nn.Linear(4, 4), detaches
+        self.turn = nn.Parameter(torch.randn(4, dtype=torch.complex64))
+        self.register_buffer("mask", torch.ones(4, 4, dtype=torch.int8).tril())
+
+    def forward(self, x):
+        y = self.out((x * self.turn).imag @ self.mask.to(x.dtype))
+        return y + (y.detach() if self.detaches else y)
+
+
+def test_a_mask_of_bytes_makes_no_model_a_quantised_one():
+    x = torch.randn(5, 2, 4)
+    assert compare_models(Masked(), Masked(), x).verdict == "ok"
+    assert compare_models(Masked(), Masked(detaches=True), x).verdict == "wrong"
+
+
+def masked():
+    return Masked(), torch.randn(5, 2, 4)
+
+
+def test_a_tracked_model_keeps_its_complex_weights():
+    plan = Plan([], {"masked": [f"{__file__}:masked"]})
+    entry = measuring.judged(plan, "model/masked/own/float32/cpu")
+    assert entry["verdict"] == "ok", entry
+    assert placed(Masked(), None, torch.float64).turn.dtype == torch.complex128
+
+
+def test_a_variant_without_gradients_has_a_compile_time(tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")  # so that it is put back
+    plan = Plan([], {"speller": [f"{ROOT}/examples/speller/model.py:example"]})
+    timed = measuring.measured(plan, "compile_time", "model/onnxruntime/speller/float32/cpu")
+    assert timed["value"] >= 0

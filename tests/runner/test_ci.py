@@ -44,6 +44,9 @@ def test_a_push_spreads_neither_a_failure_nor_a_cut_record(tmp_path):
     for name, measured in (("good", entry()), ("failed", entry(verdict="error", at=1))):
         store(clone / name, 0, [measured])
         (clone / name / "benchmarks.json").write_text('{"version": 2}')
+    store(clone / "unlisted", 0, [entry()])
+    done = rnnbench("branch", "push", "--results", "unlisted", cwd=clone, status=2)
+    assert "benchmarks.json" in done.stderr and not git(tmp_path / "remote.git", "branch")
     record = next(shutil.copytree(clone / "good", clone / "cut").glob("box/*.jsonl"))
     record.write_bytes(record.read_bytes()[:250])
     assert "damaged" in rnnbench("branch", "push", "--results", "cut", cwd=clone, status=1).stderr
@@ -123,11 +126,11 @@ def test_the_workflows_jobs_fill_the_branch_with_nothing_missing_or_doubled(tmp_
 
 
 def test_this_repository_uses_the_workflow_that_it_generates():
-    assert (ROOT / WORKFLOW).read_text() == workflow(".")
+    assert (ROOT / WORKFLOW).read_text() == workflow(".", ".asv/results", "3.11")
 
 
 def test_only_one_job_writes_and_no_shell_line_is_templated():
-    content = yaml.safe_load(workflow(""))
+    content = yaml.safe_load(workflow("", "results", "3.11"))
     assert content["permissions"] == {"contents": "read"}
     assert [name for name, job in content["jobs"].items() if "permissions" in job] == ["keep"]
     assert not [

@@ -27,6 +27,13 @@ import fcntl
 held = open({lock!r}, "w")
 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
 """
+DYING = """
+import os, traceback
+if any(frame.name == "_turn" for frame in traceback.extract_stack()):
+    print(end="x", file=open({log!r}, "a"), flush=True)
+    if os.path.getsize({log!r}) > 2:
+        os._exit(9)
+"""
 COMPILING = """
 import time, torch
 def slow_backend(graph, inputs):
@@ -48,6 +55,15 @@ def test_builds_that_cannot_run_together_take_turns_by_process(tmp_path):
     done = rnnbench(*gate, cwd=project, status=1)
     assert "slower" in done.stdout and "inf" not in done.stdout.replace("inference", "")
     assert "one process at a time" in done.stderr
+
+
+@pytest.mark.builds
+def test_a_side_that_dies_in_a_later_turn_passes_no_gate(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "adapter.py").write_text(LAYER + DYING.format(log=str(tmp_path / "turns")))
+    commit(project, "Start")
+    gate = ("compare", "HEAD", "HEAD", "--measure", "--target", *TARGET, *TIME)
+    assert "died or hung" in rnnbench(*gate, cwd=project, status=3).stdout
 
 
 @pytest.mark.builds
@@ -115,6 +131,8 @@ def test_what_failed_or_was_cut_short_is_measured_again_and_the_rest_on_request(
     assert "1 ok" in rnnbench(*command, cwd=project).stdout
     assert "measured already" in rnnbench(*command, cwd=project).stdout
     assert "1 ok" in rnnbench(*command, "--again", cwd=project).stdout
+    for skipped in (["--skip", "strides"], []):  # each asks another question than the last
+        assert "1 ok" in rnnbench(*command, *skipped, cwd=project).stdout
     assert "1 ok" in rnnbench(*command, cwd=project, RNNBENCH_THREADS="2").stdout
     assert "measured already" in rnnbench(*command, cwd=project).stdout  # two replaced nothing
     (path,) = (p for p in project.glob(".asv/results/*/*.jsonl") if "threads" not in p.name)

@@ -16,6 +16,7 @@ from rnnbench.history.table.lines import (
     TRACK,
     numbered,
     split_lines,
+    uncommitted,
     verdicts,
     version_key,
 )
@@ -34,7 +35,7 @@ class Current:
         self.line = numbered(rows, TRACK + SERIES)
         self.on_host = numbered(rows, HOST + SERIES)
         self._dates, self._dropped = rows["date"].array.asi8, set[int]()
-        runs = ~rows["commit"].duplicated() & ~rows["source"].isin(["dirty", "none"])
+        runs = ~rows["commit"].duplicated() & ~uncommitted(rows)
         self._commit_dates = np.sort(self._dates[runs.to_numpy()])
         self._last_dates = pd.Series(self._dates).groupby(self.line).max().to_numpy()
 
@@ -111,12 +112,6 @@ def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     is_earlier = rows["position"] < code.map(last["position"])
     faulty_at = code.map(last["commit"].astype(object)).where(is_earlier)
     return rows.assign(faulty_at=faulty_at, is_sound=rows["verdict"].isin(PASSING) & ~is_earlier)
-
-
-def latest_of(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """For each combination of `keys`, the row of the latest commit, whenever that was measured."""
-    ordered = rows.sort_values(["position", "measured_at"], kind="stable")
-    return ordered.drop_duplicates(keys, keep="last")
 
 
 def has_recovered(

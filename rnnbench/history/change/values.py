@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.series import ERROR_METRICS, FIRST_CALL, ROUND_METRICS
 from rnnbench.history.change.kinds import THRESHOLD, WORSE, move
 from rnnbench.history.change.noise import margins
 from rnnbench.history.table.lines import HOST, METHOD, SERIES, label, verdicts
 from rnnbench.verdicts import OF_PRECISION, PASSING
 
-# Right kernels that only sum in another order are up to 3.3 times apart in the recorded example.
+# Right kernels that only sum in another order were seen up to 3.3 times apart.
 ERROR_GROWTH = 4.0
-_GROSS = 1.5  # in the recorded example, a slowdown of 31% along versions did not repeat
-_ONE_ROUNDING = {"float64": 2**-54, "float32": 2**-25, "float16": 2**-12, "bfloat16": 2**-9}
+_GROSS = 1.5  # a slowdown of 31% along versions was seen not to repeat
+_ONE_ROUNDING = {name: precision.roundoff / 2 for name, precision in FORMATS.items()}
 _USUAL_DRIFT = 2.0
 _OF_FIRST_CALLS = 0.5
 
@@ -109,11 +110,12 @@ def judge_pairs(
         margin=np.expm1(margin),
         threshold=limits,
         outcome=outcome,
-        way=[
-            "worse" if own in WORSE else "same" if own in ("same", "changed") else "better"
-            for own in outcome
-        ],
+        way=list(map(way_of_outcome, outcome)),
     )
+
+
+def way_of_outcome(outcome: str) -> str:
+    return "worse" if outcome in WORSE else "same" if outcome in ("same", "changed") else "better"
 
 
 def along_versions(pairs: pd.DataFrame) -> pd.DataFrame:

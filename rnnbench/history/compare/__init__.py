@@ -1,1 +1,1 @@
-"""Two sides of the results, row by row: commits, versions, devices, machines or environments."""
+"""Two sides of the results, row by row: two commits, versions, devices, variants and so on."""

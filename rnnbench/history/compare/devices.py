@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rnnbench.history.change.current import latest_of
+from rnnbench.history.change.kinds import ANSWER
 from rnnbench.history.compare.compare import compare_stored
 from rnnbench.history.compare.comparison import ValuePair
 from rnnbench.history.table.lines import (
@@ -17,6 +17,7 @@ from rnnbench.history.table.lines import (
     among,
     label,
     lacks_reference,
+    latest_of,
     series_verdicts,
 )
 from rnnbench.units import counted
@@ -102,7 +103,7 @@ def across_devices(folder: Path, rows: pd.DataFrame, gpu: str) -> list[DevicePai
             series,
             sides["cpu", *work][1] if ("cpu", *work) in sides else None,
             own,
-            values.get((series, "answer")),
+            values.get((series, ANSWER)),
             values.get((series, "train_time")) or values.get((series, "inference_time")),
         )
         for (device, *work), (series, own) in sides.items()

@@ -97,6 +97,10 @@ def is_unpaired(value: ValuePair) -> bool:
     return value.metric in ROUND_METRICS and not value.paired
 
 
+def outcome_words(value: ValuePair) -> str:
+    return f"{value.outcome}, unpaired" if is_unpaired(value) else value.outcome
+
+
 def place_words(comparison: Comparison, place: Place | StillWrong) -> str:
     return series_words(place.series, comparison.shapes) + f" ({place.where})" * bool(place.where)
 
@@ -192,9 +196,8 @@ def _cells(row: VerdictChange | ValuePair) -> list[str]:
     marks += f" (also {row.place.also})" if row.place.also else ""
     if isinstance(row, VerdictChange):
         return ["verdict", "", "", "", row.outcome + marks]
-    outcome = f"{row.outcome}, unpaired" if is_unpaired(row) else row.outcome
     marks += f" ({said})" if (said := measured_words(row)) else ""
-    return [row.metric, *value_words(row), ratio_words(row), outcome + marks]
+    return [row.metric, *value_words(row), ratio_words(row), outcome_words(row) + marks]
 
 
 def comparison_json(comparison: Comparison) -> str:

@@ -17,6 +17,7 @@ from rnnbench.history.table.lines import (
     numbered,
     passed_over,
     split_lines,
+    uncommitted,
     untimed,
     verdicts,
 )
@@ -34,7 +35,7 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
     position, asked = rows["position"].to_numpy(), rows["asked"].cat.codes.to_numpy()
     selections = [*rows["asked"].cat.categories, ""]  # no selection has the code -1
     # A run of an uncommitted tree is often filtered, so its gaps mean nothing.
-    whole = ~rows["source"].isin(["dirty", "none"]).to_numpy()
+    whole = ~uncommitted(rows).to_numpy()
     starts = pd.Series(numbered(rows, [*TRACK, "commit"])).drop_duplicates().index.to_numpy()
     runs = {own: starts[(track[starts] == own) & whole[starts]] for own in np.unique(track[starts])}
     for line in split_lines(rows, np.ones(len(rows), bool), TRACK + SERIES):

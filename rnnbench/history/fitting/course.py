@@ -47,7 +47,6 @@ class Change(NamedTuple):
 class Course:
     jumps: Sequence[Change] = ()
     creeps: Sequence[Change] = ()
-    pieces: Sequence[Piece] = ()
     noise: float = math.nan
 
 
@@ -103,7 +102,7 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
     if jumps and line.sigma is None:  # times in turns don't depend on the runner
         jumps = _of_the_code(Levels(x, float(np.median(sigma)), pieces), pieces, jumps)
     creeps = [creep for creep in creeps if _is_borne_out(x, creep, jumps)]
-    return Course(jumps, creeps, pieces, float(np.median(sigma)))
+    return Course(jumps, creeps, float(np.median(sigma)))
 
 
 def _of_the_code(levels: Levels, pieces: list[Piece], jumps: list[Change]) -> list[Change]:

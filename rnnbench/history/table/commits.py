@@ -1,4 +1,4 @@
-"""The order, subject and link of commits: from git where it knows them, else from their dates."""
+"""The order, subject and link of commits: from git, or else from stored depths and dates."""
 
 import math
 from pathlib import Path
@@ -7,6 +7,7 @@ import pandas as pd
 
 from rnnbench.git import commit_url
 from rnnbench.history.table.ancestry import Ancestry
+from rnnbench.history.table.lines import uncommitted
 
 
 def describe_commits(folder: Path, files: pd.DataFrame) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def _rising_dates(git: Ancestry, known: list[str], dates: dict[str, float]) -> l
 
 def _overtaken_first(commits: pd.DataFrame, last_measured: pd.Series) -> pd.DataFrame:
     """A run of uncommitted changes or of another branch isn't the latest once the tip had one."""
-    loose = commits["source"].isin(["dirty", "none"])
+    loose = uncommitted(commits)
     if not len(main := commits.index[commits["mainline"] & ~loose]):
         return commits
     tip, last_measured = commits.index.get_loc(main[-1]), last_measured.loc[commits.index]

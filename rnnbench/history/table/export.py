@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from rnnbench.history.table.lines import baselines, newest, sorted_versions, verdicts
+from rnnbench.cases.variant_names import FUSED
+from rnnbench.history.table.lines import baselines, latest_of, sorted_versions, verdicts
 from rnnbench.history.table.setups import with_setup
 from rnnbench.history.table.shown import is_paired
 
@@ -51,7 +52,7 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
         "unit",
     ]
     keys = [*case[:3], "variant", *case[3:]] if ours else ["machine", "benchmark", "params", "unit"]
-    latest = newest(rows[rows["metric"].notna()] if ours else rows, [*keys, "setup"])
+    latest = latest_of(rows[rows["metric"].notna()] if ours else rows, [*keys, "setup"])
     latest = latest.assign(verdict=verdicts(latest), baseline=baselines(latest))
     table = latest[keys].drop_duplicates().sort_values(keys)
     for setup in sorted_versions(latest["setup"]):
@@ -60,7 +61,7 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
         if latest["paired"].any():
             columns[f"{name} paired"] = own["paired"]
         compared = set(latest["baseline"]) & set(latest["variant"])
-        for baseline in sorted({"fused", *compared}) if ours else ():
+        for baseline in sorted({FUSED, *compared}) if ours else ():
             theirs = own[case].merge(own[own["variant"] == baseline], "left", case)["value"]
             applies = (theirs.to_numpy() > 0) & (own["baseline"] == baseline)
             columns[f"{name} / {baseline}"] = (own["value"] / theirs.to_numpy()).where(applies)

@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 from rnnbench.cases.case import CELLS
 from rnnbench.cases.model_variants import EAGER
 from rnnbench.cases.series import ERROR_METRICS, MODEL_CELL, OWN_INPUTS, STORED_FILTERS, Filters
+from rnnbench.cases.variant_names import FUSED, REFERENCE
 from rnnbench.errors import UsageError, require_choice
 from rnnbench.verdicts import FAULTY, PASSING, STORED_VERDICTS, UNKNOWN, Verdict, with_cause
 
@@ -105,6 +106,12 @@ def newest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     )
 
 
+def latest_of(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """For each combination of `keys`, the row of the latest commit, whenever that was measured."""
+    ordered = rows.sort_values(["position", "measured_at"], kind="stable")
+    return ordered.drop_duplicates(keys, keep="last")
+
+
 def version_key(version: str) -> tuple[Version, list[Any]]:
     """Also for a setup's name, in which other packages may follow torch's version."""
     try:
@@ -173,17 +180,24 @@ def passed_over(rows: pd.DataFrame, judged: tuple[str, ...] = (*PASSING, *FAULTY
 
 def lacks_reference(rows: pd.DataFrame) -> np.ndarray:
     """Which rows stand for the reference of a recurrence that has none."""
-    return ((rows["variant"] == "reference") & (rows["status"] == "skipped")).to_numpy()
+    return ((rows["variant"] == REFERENCE) & (rows["status"] == "skipped")).to_numpy()
+
+
+def of_model_variants(rows: pd.DataFrame) -> pd.Series:
+    return (rows["cell"] == MODEL_CELL) & (rows["workload"] != OWN_INPUTS)
+
+
+def uncommitted(rows: pd.DataFrame) -> pd.Series:
+    """Which rows are of a run whose code is in no commit."""
+    return rows["source"].isin(["dirty", "none"])
 
 
 def baselines(rows: pd.DataFrame) -> pd.Series:
     """For each row, the variant to which its ratios refer."""
-    own = rows["target"].notna() | (rows["variant"] == "reference")
-    of_recurrence = np.where(own, "reference", "stepwise")
-    of_others = np.where(
-        (rows["cell"] == MODEL_CELL) & (rows["workload"] != OWN_INPUTS), EAGER, of_recurrence
-    )
-    return pd.Series(np.where(rows["cell"].isin(CELLS), "fused", of_others), rows.index)
+    own = rows["target"].notna() | (rows["variant"] == REFERENCE)
+    of_recurrence = np.where(own, REFERENCE, "stepwise")
+    of_others = np.where(of_model_variants(rows), EAGER, of_recurrence)
+    return pd.Series(np.where(rows["cell"].isin(CELLS), FUSED, of_others), rows.index)
 
 
 def verdicts(rows: pd.DataFrame) -> pd.Series:

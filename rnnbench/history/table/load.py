@@ -14,6 +14,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from rnnbench.cases.series import BENCHMARK_PREFIX
 from rnnbench.errors import one_line
 from rnnbench.history.table.asked import asked_text
 from rnnbench.history.table.baselines import with_baselines
@@ -176,7 +177,7 @@ class _Reader:
         }
         facts["last_measured"] = facts["measured_at"]
         file = _File(facts, self.catalogue.read(results))
-        if "rnn.track_" in "".join(results):
+        if BENCHMARK_PREFIX in "".join(results):
             self._annotate(file, path, text(params.get("torch")) or None)
         return file
 

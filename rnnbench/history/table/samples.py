@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
+from rnnbench.cases.series import BENCHMARK_PREFIX
 from rnnbench.history.table.result_file import Catalogue, as_format_2
 from rnnbench.store.entries import Entry, Operators
 from rnnbench.store.records import Record, parse_record
@@ -28,7 +29,7 @@ def with_samples(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
         cells = dict(_cells(folder / str(name), catalogue, set(own["benchmark"].unique())))
         for entry in read_entries(folder / str(name)):
             for metric, measured in entry["metrics"].items():
-                key = f"rnn.track_{metric}", f"series={entry['series']}", entry["method"]
+                key = BENCHMARK_PREFIX + metric, f"series={entry['series']}", entry["method"]
                 if key in cells and "rounds" in measured:
                     cells[key]["samples"] = [s for samples in measured["rounds"] for s in samples]
         for index, *names in own[["benchmark", "params", "version"]].itertuples():

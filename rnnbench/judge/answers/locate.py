@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from rnnbench.cases.series import HUGE
 from rnnbench.judge.answers.oracle import time_major
 from rnnbench.judge.answers.oracle_fit import OracleFit
-from rnnbench.judge.discrepancy import HUGE, Details
+from rnnbench.judge.discrepancy import Details
 
 _MOST_POINTS = 16
 

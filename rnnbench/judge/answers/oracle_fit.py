@@ -13,6 +13,8 @@ from rnnbench.judge.answers import oracle
 from rnnbench.judge.answers.arithmetic import NarrowSums, Noisy
 from rnnbench.judge.answers.kinks import Kinks, find_kinks, settle
 from rnnbench.judge.discrepancy import (
+    LOST,
+    TELLING,
     Discrepancy,
     Results,
     beyond,
@@ -26,7 +28,6 @@ _DRAWS_BEFORE_ACCUSING = 5
 # Up to here, a 16-bit sum over time loses too little to be told from other rounding.
 LONGEST_EXCUSED_SUM = 128
 _SUMMED_NARROW = ("float16", "bfloat16")
-_FEW = 16  # with fewer elements, one draw of noise or one lucky cancellation can mislead
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class OracleFit:
         self._moves = dict.fromkeys(got, 0.0)
         self._draws = 0
         self._add_draws(
-            1 if problem.case.batch * problem.case.output_size >= _FEW else _USUAL_DRAWS
+            1 if problem.case.batch * problem.case.output_size >= TELLING else _USUAL_DRAWS
         )
         if beyond(self.tensors, self.limit / 2):
             self._add_draws(_DRAWS_BEFORE_ACCUSING)
@@ -170,7 +171,7 @@ class OracleFit:
     def chaotic(self) -> list[str]:
         """The tensors that rounding moves so far that their floor is no bound any more."""
         lost = [
-            name for name in self._telling() if self.tensors[name].floor > 0.1 * self._scale(name)
+            name for name in self._telling() if self.tensors[name].floor > LOST * self._scale(name)
         ]
         if any(not is_gradient(name) for name in lost):
             return list(self.tensors)  # with the trajectory, everything is lost
@@ -190,5 +191,5 @@ class OracleFit:
     def _telling(self) -> list[str]:
         """The tensors whose size means something, unlike that of a few sums that cancel."""
         names = [name for name in self.tensors if self._scale(name) > 0]
-        many = [name for name in names if np.count_nonzero(self.exact[name]) >= _FEW]
+        many = [name for name in names if np.count_nonzero(self.exact[name]) >= TELLING]
         return many if any(is_gradient(name) for name in many) else names

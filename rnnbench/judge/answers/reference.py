@@ -8,10 +8,13 @@ import numpy as np
 
 from rnnbench.cases.formats import Format
 from rnnbench.cases.gradient import is_gradient, tensor_of
+from rnnbench.cases.series import HUGE
 from rnnbench.errors import UsageError
 from rnnbench.judge.answers.answer import DRAWS_BEFORE_ACCUSING
 from rnnbench.judge.discrepancy import (
-    HUGE,
+    LOST,
+    TELLING,
+    USELESS,
     Discrepancy,
     Figures,
     Fit,
@@ -212,7 +215,7 @@ class Solved:
     def _lost(self, precision: Format) -> list[str]:
         """The tensors that rounding moves so far that their floor is no bound any more."""
         floors = self._floors[precision]
-        lost = [n for n in floors if floors[n] > 0.1 * self._scales[n] + precision.smallest]
+        lost = [n for n in floors if floors[n] > LOST * self._scales[n] + precision.smallest]
         return lost if all(map(is_gradient, lost)) else list(floors)  # all goes with the trajectory
 
     def _doubt(
@@ -222,10 +225,10 @@ class Solved:
 
         def is_vague(name: str) -> bool:
             if same:
-                return tensors[name].error > 0.15 * sizes[name] > 0
+                return tensors[name].error > USELESS * sizes[name] > 0
             return is_blurred(tensors[name], sizes[name], precision)
 
-        telling = [name for name in tensors if or_zero(self._exact[name]).size >= 16]
+        telling = [name for name in tensors if or_zero(self._exact[name]).size >= TELLING]
         if not (vague := [*off, *filter(is_vague, telling or tensors)]):
             return ""
         return (

@@ -13,10 +13,11 @@ from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import Fit, Results, or_zero
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import How
+from rnnbench.recurrences.cells import CELLS
 
 _MOST_BIASES, _MOST_IN_PARTS = 64, 12
 _OF_LAYER = re.compile(r"_l\d+(_reverse)?$")
-_GATES = {3: ("r", "z", "n"), 4: ("i", "f", "g", "o")}  # in torch's order
+_GATES = {len(cell.gates): cell.gates for cell in CELLS.values() if len(cell.gates) > 1}
 _IN_RESET = "which belongs inside the reset product"
 
 Groups = Mapping[str, Sequence[str]]  # biases that go missing together, by what they are called

@@ -15,7 +15,7 @@ from rnnbench.judge.answers.reference import Reference
 from rnnbench.judge.comparing.biases import missing_bias
 from rnnbench.judge.comparing.budgets import relative_errors
 from rnnbench.judge.comparing.judged import Judged
-from rnnbench.judge.discrepancy import Discrepancy, Fit, Results, finite, largest, or_zero
+from rnnbench.judge.discrepancy import USELESS, Discrepancy, Fit, Results, finite, largest, or_zero
 from rnnbench.judge.evidence import Broken, Coarse, Unclear
 from rnnbench.judge.subjects.inputs import Inputs
 from rnnbench.judge.subjects.protocol import INT8, How, Path
@@ -25,7 +25,6 @@ _USUAL = 1.2  # times the expected error: up to here nothing more is tried
 _HOPELESS = 20.0
 _DRAWS, _SECONDS = 8, 20.0  # at the most. After two draws, the time ends them too.
 _FEW = 64  # elements, whose error is much a matter of luck
-_USELESS = 0.15  # as a relative error
 _TELLING = 8  # elements. A single logit may be near 0, and so far off by any measure.
 
 
@@ -55,7 +54,7 @@ def explained(
     if not passes(excused):
         return replace(broken, reason=f"{said}, {times:.2g} times what {name} explains.")
     figures = replace(fit.figures, tensors=_with_floors(fit, errors, expected))
-    if errors[worst] > _USELESS and or_zero(fit.exact[worst]).size >= _TELLING:
+    if errors[worst] > USELESS and or_zero(fit.exact[worst]).size >= _TELLING:
         return Unclear(f"In {name} alone, {said}: a fault would pass unseen.", figures=figures)
     return replace(excused, figures=figures)
 

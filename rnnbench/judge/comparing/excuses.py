@@ -27,7 +27,6 @@ from rnnbench.judge.evidence import (
     Cudnn,
     Excuse,
     Held,
-    KernelTf32,
     Lossy,
     Narrowed,
     NearKink,
@@ -179,7 +178,7 @@ def _tf32(difference: _Difference) -> Broken | None:
     if "tf32" in seen.kernel_formats:
         reason = "The result is as accurate as TF32, which tl.dot uses here, not as float32."
         return replace(
-            difference.broken, excuses=(KernelTf32(reason, 1, TF32, difference.fits(TF32)),)
+            difference.broken, excuses=(Narrowed(reason, 1, TF32, difference.fits(TF32)),)
         )
     if not seen.tf32_allowed:
         return None

@@ -26,7 +26,7 @@ def equal_calls(caller: Caller, inputs: Inputs, how: How, thorough: bool) -> lis
     if any(differing(results, first.results, 0.0) for _, results in changes):
         thorough = True
         narrowest = caller.run(inputs, replace(how, watched=True)).seen.narrowest
-        room = 2 if narrowest.narrow or first.seen.tf32_allowed else 32
+        room = 2 if narrowest.narrow else 32
         precision = narrowest if narrowest.narrow else inputs.precision
         if broken := _broken(caller, changes, first, room, precision):
             return [broken, *gaps]

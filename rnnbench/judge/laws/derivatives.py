@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rnnbench.cases.formats import FORMATS
 from rnnbench.cases.gradient import Gradient
 from rnnbench.judge.comparing.judged import Judged
 from rnnbench.judge.discrepancy import not_finite, or_zero
@@ -16,9 +17,12 @@ from rnnbench.judge.subjects.protocol import How, Path
 def forward_mode(judged: Judged, inputs: Inputs, how: How) -> Outcome:
     """For any tangent t and cotangent c, c·(Jt) by forward mode is (Jᵀc)·t by the backward pass."""
     caller, how = judged.caller, replace(how, path=Path())
-    runs = [(how, 512 * inputs.precision.roundoff if not inputs.precision.narrow else 0.25)]
-    if caller.watched.narrowest.narrow or caller.watched.tf32_allowed:
+    if inputs.precision.narrow or caller.watched.narrowest.narrow:
         runs = [(how, 0.25)]
+    elif inputs.precision == FLOAT32 and caller.watched.tf32_allowed:
+        runs = [(how, 32 * FORMATS["tf32"].roundoff)]
+    else:
+        runs = [(how, 512 * inputs.precision.roundoff)]
     if caller.is_exact:
         runs.append((caller.widened(how, careful=True), 32 * FLOAT32.roundoff))
     for own, share in runs:

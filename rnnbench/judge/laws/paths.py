@@ -70,8 +70,12 @@ def as_flipped(judged: Judged, inputs: Inputs, usual: How) -> Outcome | None:
     if reference.run(inputs, reference.caller.widened(replace(how, backward=False))).seen.drawn:
         return None
     if own.training and own.cudnn_allowed:  # which has no backward pass in evaluation
-        how = replace(how, backward=False)
-    outcome = compare(judged.anew(), inputs, how)
+        outcome = compare(judged.anew(), inputs, replace(how, backward=False))
+        if passes(outcome) and how.backward:
+            path = replace(how.path, off=how.path.off | {"cudnn"})
+            outcome = compare(judged.anew(), inputs, replace(how, path=path))
+    else:
+        outcome = compare(judged.anew(), inputs, how)
     if not isinstance(outcome, Broken) or passes(outcome):
         return outcome
     reason = f"In {'evaluation' if own.training else 'training'} mode alone: {outcome.reason}"

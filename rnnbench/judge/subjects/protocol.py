@@ -93,8 +93,8 @@ class Seen:
     training: bool | None = None  # None where it has no such modes
     drawn: int = 0  # differs with what was drawn from the random sources; 0 for nothing
     updated: frozenset[str] = frozenset()  # the parts whose registered buffers changed
-    why_calls_differ: str = ""  # where its framework says so
     statistics: bool = False  # one of those holds more than a count
+    why_calls_differ: str = ""  # where its framework says so
     unjudged: tuple[str, ...] = ()  # the outputs that hold whole numbers
     closes_over: bool = False  # a tensor that is neither an input nor a weight needs a gradient
     tangents: tuple[str, ...] = ()  # the inputs and weights that got one
@@ -148,6 +148,10 @@ class WrongReturnError(Exception):
 
 class WrongShapeError(WrongReturnError):
     """It ran without a word, so this is no refusal."""
+
+
+class StrayStoreError(IndexError):
+    """A kernel wrote outside its tensors, which on a GPU it would do without a word."""
 
 
 class NoStateError(Exception):

@@ -91,10 +91,10 @@ def report_of(judgement: Judgement, about: About, among: Sequence[Record] | None
     )
 
 
-def failure_report(error: BaseException, about: About | None = None) -> Report:
+def failure_report(error: BaseException) -> Report:
     """For an exception from outside any trial."""
     judgement = Judgement([Record(None, Evidence(outcome_of(error)))])
-    return report_of(judgement, about or About("", FLOAT32, "", {}))
+    return report_of(judgement, About("", FLOAT32, "", {}))
 
 
 def deciding(records: Sequence[Record], checked: frozenset[str]) -> tuple[Verdict, Record]:

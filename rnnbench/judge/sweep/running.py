@@ -1,4 +1,4 @@
-"""The one loop: tries each trial, and stops at the first fault."""
+"""Tries one trial, and finds the fault among its records."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -51,5 +51,5 @@ def with_parts(sweep: Sweep, trial: Trial) -> Iterator[Record]:
         yield from records
 
 
-def gap(not_tried: NotTried, trial: Trial | None = None) -> Record:
-    return Record(trial, Evidence(not_tried))
+def gap(not_tried: NotTried) -> Record:
+    return Record(None, Evidence(not_tried))

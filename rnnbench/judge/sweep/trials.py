@@ -7,7 +7,7 @@ from functools import partial
 from rnnbench import checks
 from rnnbench.judge.answers.reference import Reference
 from rnnbench.judge.evidence import Demand, NotTried
-from rnnbench.judge.laws.sequences import LAWS
+from rnnbench.judge.laws.sequences import HANDOFF, LAWS
 from rnnbench.judge.subjects.draws import Draws, Size
 from rnnbench.judge.sweep import tests
 from rnnbench.judge.sweep.paths import Paths
@@ -83,7 +83,7 @@ def _plain(sweep: Sweep, size: Size, label: str = "") -> Trial:
 def _of_usual_size(sweep: Sweep, size: Size) -> Iterator[Trial]:
     yield from _in_own_mode(sweep, size)
     unseen = sweep.parts and sweep.judged.is_alone and not sweep.parts.draws.causal
-    if unseen and sweep.inputs(size).state_names and "state-handoff" not in sweep.scope.skip:
+    if unseen and sweep.inputs(size).state_names and HANDOFF not in sweep.scope.skip:
         yield Trial("", "a zero state", tests.starts_from_state, size, sweep.how)
     yield from _step_by_step(sweep, size)
     yield from Paths(sweep, size).on_request()

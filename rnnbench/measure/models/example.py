@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
@@ -11,17 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from rnnbench.errors import UsageError, one_line
+from rnnbench.frameworks.foreign import is_inexact
+from rnnbench.judge.subjects.protocol import Seen
 from rnnbench.judge.subjects.torch.code import Loss
 from rnnbench.judge.subjects.torch.isolation import isolated, random_mark, replay
 from rnnbench.judge.subjects.torch.nests import (
     children,
     copy_of_cache,
-    is_inexact,
     is_opaque,
     map_named,
     named_tensors,
     tensors_within,
 )
+from rnnbench.judge.subjects.torch.operators import IndexesOnHost
 from rnnbench.judge.subjects.torch.tensors import converted
 
 Given = tuple[Any, ...]  # a call's arguments, as the user's model takes them
@@ -75,7 +78,11 @@ class Example:
     def copy(self) -> nn.Module:
         """Of the model. What weight normalisation keeps has a graph, which can't be copied."""
         kept = (tensor for tensor in tensors_within(self.model) if not tensor.is_leaf)
-        return copy.deepcopy(self.model, {id(tensor): tensor.detach().clone() for tensor in kept})
+        model = copy.deepcopy(self.model, {id(tensor): tensor.detach().clone() for tensor in kept})
+        for part in model.modules():
+            if isinstance(part, nn.RNNBase):  # or cuDNN would gather its weights in every call
+                part.flatten_parameters()
+        return model
 
     def returned(self, inputs: Given, model: nn.Module | None = None) -> Any:
         """It changes neither the model nor the inputs."""
@@ -86,7 +93,8 @@ class Example:
     def refusal(self, inputs: Given) -> str:
         """Why the model doesn't take these, or ""."""
         try:
-            outputs = tensors_of(self.returned(inputs))
+            with nullcontext() if self.device.type == "cpu" else IndexesOnHost(Seen()):
+                outputs = tensors_of(self.returned(inputs))
         except Exception as error:
             return f"the model itself raises {one_line(error)}"
         return "the model itself gives NaN" if any(own.isnan().any() for own in outputs) else ""

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from rnnbench.judge.subjects.torch.nests import is_inexact, map_named, named_tensors
+from rnnbench.frameworks.foreign import is_inexact
+from rnnbench.judge.subjects.torch.nests import map_named, named_tensors
 from rnnbench.measure.models.example import Example, Given, tensors_of
 from rnnbench.variants.switches import native_kernels
 

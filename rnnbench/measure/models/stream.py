@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from rnnbench.judge.subjects.torch.nests import is_inexact, named_tensors
+from rnnbench.frameworks.foreign import is_inexact
+from rnnbench.judge.subjects.torch.nests import named_tensors
 from rnnbench.measure.models.example import Example, Given, tensors_of, with_tensors
 from rnnbench.measure.models.sizes import Sizes
 

@@ -18,6 +18,7 @@ from rnnbench.judge.subjects.torch.borrow import borrowed
 from rnnbench.judge.subjects.torch.coarseness import quantised_format, rounded_format
 from rnnbench.judge.subjects.torch.code import module_of
 from rnnbench.judge.subjects.torch.operators import WatchedOperators
+from rnnbench.judge.subjects.torch.tensors import placed
 from rnnbench.measure.models.example import Example, fresh
 from rnnbench.variants.compilers import counting_inductor
 from rnnbench.variants.switches import autocast_dtype, native_kernels
@@ -46,7 +47,7 @@ def native(example: Example) -> Way:
 
 def compiled(example: Example) -> Way:
     """As a user would call torch.compile, which leaves torch's recurrent layers as they are."""
-    model, (backend, graphs) = example.copy(), counting_inductor()
+    model, (backend, graphs) = example.copy(), counting_inductor(example.device)
     run = versions.require("torch", "compile")(model, backend=backend)
     with borrowed(model, None, None):  # which undoes a state that it keeps
         example.returned(example.inputs, run)
@@ -74,7 +75,7 @@ def autocast(example: Example) -> Way:
 def in_dtype(dtype: torch.dtype, example: Example) -> Way:
     if dtype == example.dtype:
         raise NotImplementedError(f"the model is in {format_of(dtype).name} already")
-    return Way(model := example.copy().to(dtype), model, dtype, format_of(dtype).name)
+    return Way(model := placed(example.copy(), None, dtype), model, dtype, format_of(dtype).name)
 
 
 def int8(example: Example) -> Way:
@@ -85,7 +86,8 @@ def int8(example: Example) -> Way:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # deprecated before it is removed
         versions.require("torch.ao.quantization", "quantize_dynamic")(holder, inplace=True)
-    if quantised_format(model := holder[0]) != INT8 or quantised_format(example.model):
+    model = holder[0]
+    if quantised_format(model, example.model) != INT8 or quantised_format(example.model, model):
         raise NotImplementedError(
             "it quantised nothing: torch takes nn.Linear, nn.LSTM, nn.GRU and the cells, but none "
             "of their subclasses"
@@ -109,5 +111,5 @@ def of_user(function: Callable[..., Any], example: Example) -> Way:
         require_choice("precision", declared, _DECLARED)
     narrow = {format_of(p.dtype) for p in module.parameters() if p.is_floating_point()}
     narrow = {own for own in narrow if own.digits < min(24, format_of(example.dtype).digits)}
-    shown = quantised_format(module) or rounded_format(module, example.model)
+    shown = quantised_format(module, example.model) or rounded_format(module, example.model)
     return Way(call, module, coarse=declared or shown or min((f.name for f in narrow), default=""))

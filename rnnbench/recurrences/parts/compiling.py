@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import sys
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ def in_compiled_blocks(
 ) -> tuple[Tensor, Any]:
     """What is left after the last whole block takes a graph of one step."""
     first = next(iter(sequences.values()))
-    _require_compiler(first.device)
+    require_compiler(first.device)
     blocks, left = divmod(first.shape[1], BLOCK)
     sizes, outputs = [BLOCK] * blocks + [1] * left, []
     for pieces in zip(*(sequence.split(sizes, 1) for sequence in sequences.values())):
@@ -44,8 +45,9 @@ def _compiled(reference: Form, *_kind_of_inputs: object) -> Form:
     return graphs
 
 
-def _require_compiler(device: torch.device) -> None:
+def require_compiler(device: torch.device) -> None:
+    """For a GPU, inductor writes Triton."""
     versions.require("torch", "compile")
-    compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if device.type == "cpu" and not shutil.which(compiler):
         raise NotImplementedError(f"inductor needs a C++ compiler, and {compiler} is not on PATH")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rnnbench
 from rnnbench.measure.plan import Plan, Project
-from rnnbench.store.save import Source
+from rnnbench.store.save import Source, result_name
 
 PACKAGE = Path(rnnbench.__file__).resolve().parent
 Packages = Mapping[str, str]  # the version of each. Without torch, the one at hand serves.
@@ -68,4 +68,4 @@ class Build:
     @property
     def name(self) -> str:
         """That of its result file."""
-        return f"{self.source.commit[:8]}-{self.env.name}"
+        return result_name(self.source.commit, self.env.name)

@@ -18,10 +18,11 @@ from rnnbench.runner.builds.environments import TorchEnvironment
 from rnnbench.runner.builds.installer import InstallError
 from rnnbench.runner.builds.lending import lend
 from rnnbench.runner.builds.packages import first_in_matrix
-from rnnbench.runner.builds.source import commit_source, relative_target
+from rnnbench.runner.builds.source import commit_source, is_of_rnnbench, relative_target
 from rnnbench.runner.builds.working import asv_config, current_environment, torch_environment
 from rnnbench.store.files import locked
 from rnnbench.store.location import read_config
+from rnnbench.store.save import result_name
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Commits:
         return top_of(self.root) or self.root
 
     def require_subject(self, plan: Plan) -> None:
-        if not plan.targets and not (self.top / "rnnbench/cases").is_dir():
+        if not plan.targets and not is_of_rnnbench(self.top):
             raise UsageError(
                 "nothing here says what to measure; go to the folder that has asv.conf.json, "
                 "pass --target and --cell, or run `rnnbench init`"
@@ -71,7 +72,7 @@ class Unbuilt:
 
     @property
     def name(self) -> str:
-        return f"{self.commit[:8]}-{name_on(self.env.name, self.commits.threads)}"
+        return result_name(self.commit, name_on(self.env.name, self.commits.threads))
 
     @contextmanager
     def built(self, preferred: Packages | None = None) -> Iterator[Build]:

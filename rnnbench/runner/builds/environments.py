@@ -24,7 +24,7 @@ from rnnbench.store.files import locked
 RUNNER = "asv_runner==0.3.2"
 # What plain `asv run` installs for a suite, unless asv.conf.json's matrix has another version.
 # asv takes its plugin from the checkout, where the suites are no part of the package.
-_OF_SUITE = {
+OF_SUITE = {
     "frameworks": {
         "jax": "0.10.2",
         "flax": "0.12.8",
@@ -59,7 +59,7 @@ class TorchEnvironment(AsvEnvironment):
         self._own_commits = conf.project == "rnnbench"
         suite = os.environ.get("RNNBENCH_SUITE", "") if self._own_commits else ""
         super().__init__(
-            conf, python, {**_OF_SUITE.get(suite, {}), **requirements, "torch": torch}, tagged
+            conf, python, {**OF_SUITE.get(suite, {}), **requirements, "torch": torch}, tagged
         )
         self.pins = {name.removeprefix("pip+"): v for name, v in self.requirements.items()}
         self.build_failure = ""

@@ -29,6 +29,10 @@ def fresh_source(kind: SourceKind, subject: str = "") -> Source:
     return Source(kind, secrets.token_hex(20), time.time_ns() // 10**6, subject)
 
 
+def is_of_rnnbench(checkout: Path) -> bool:
+    return (checkout / "rnnbench/cases").is_dir()
+
+
 def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
     """The working tree at `root`. What lies under `outputs` does not make it dirty."""
     if not plan.targets and (PACKAGE / "bundled.json").exists():  # see scripts/bundle.py
@@ -37,7 +41,7 @@ def working_source(root: Path, plan: Plan, outputs: Sequence[Path]) -> Source:
     if top is None or head is None:
         return fresh_source("none")
     files = [first_file(root, places) for places in plan.lists_of_places]
-    if not files and not (top / "rnnbench/cases").is_dir():
+    if not files and not is_of_rnnbench(top):
         return fresh_source("none")
     if not all(path and path.resolve().is_relative_to(top) for path in files):
         return fresh_source("none")

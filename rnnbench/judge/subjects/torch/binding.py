@@ -14,10 +14,10 @@ from rnnbench.cases.case import Case
 from rnnbench.cases.variant_names import PORTS
 from rnnbench.checks import BadArgumentError
 from rnnbench.errors import one_line
-from rnnbench.frameworks.foreign import Foreign
+from rnnbench.frameworks.foreign import Foreign, is_inexact
 from rnnbench.judge.subjects.torch.borrow import borrowed
 from rnnbench.judge.subjects.torch.code import Gradients, take_gradients
-from rnnbench.judge.subjects.torch.nests import Function, is_inexact, name_of, parameters_of
+from rnnbench.judge.subjects.torch.nests import Function, name_of, parameters_of
 from rnnbench.variants.modules import unroll_cell
 from rnnbench.variants.ports.port import Port
 from rnnbench.variants.registry import variant_for

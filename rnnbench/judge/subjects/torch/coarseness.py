@@ -10,19 +10,23 @@ _SIXTEEN_BITS = {"bfloat16": torch.bfloat16, "float16": torch.float16}  # the co
 _MATRIX = 1024  # elements, of which 256 would hardly be all the values by chance
 
 
-def quantised_format(module: nn.Module) -> str:
-    """The format of torch's quantised layers in it, or of matrices of bytes; else ""."""
+def quantised_format(module: nn.Module, original: nn.Module) -> str:
+    """The format of its quantised layers, or of bytes that the original lacks; else ""."""
     for part in module.modules():
         if isinstance(part, Foreign) and part.coarse:
             return part.coarse
     layers = [part for part in module.modules() if ".quantized." in type(part).__module__]
     kinds = {getattr(part, "dtype", None) for part in layers} - {None}
-    tensors = (*module.parameters(), *module.buffers())
-    if any(t.dim() > 1 and (t.is_quantized or t.dtype == torch.int8) for t in tensors):
+    if _byte_matrices(module) > _byte_matrices(original):  # a mask may be of bytes too
         return INT8
     names = (name for name, _ in module.named_modules())
     is_traced = any(name.endswith(("_packed_params", "_all_weight_values")) for name in names)
     return "float16" if kinds == {torch.float16} else INT8 if layers or is_traced else ""
+
+
+def _byte_matrices(module: nn.Module) -> int:
+    tensors = (*module.parameters(), *module.buffers())
+    return sum(t.dim() > 1 and (t.is_quantized or t.dtype == torch.int8) for t in tensors)
 
 
 def rounded_format(module: nn.Module, original: nn.Module) -> str:

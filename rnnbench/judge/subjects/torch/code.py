@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from rnnbench.cases.formats import FORMATS, Format, format_of, narrowest
 from rnnbench.checks import BadArgumentError
 from rnnbench.frameworks import keras
-from rnnbench.frameworks.foreign import Foreign
+from rnnbench.frameworks.foreign import Foreign, is_inexact
 from rnnbench.judge.subjects.inputs import LOSS, Arguments, Inputs
 from rnnbench.judge.subjects.protocol import How
 from rnnbench.judge.subjects.torch.borrow import borrowed
 from rnnbench.judge.subjects.torch.functions import StandIns
-from rnnbench.judge.subjects.torch.nests import Function, is_inexact, named_tensors
+from rnnbench.judge.subjects.torch.nests import Function, named_tensors
 from rnnbench.judge.subjects.torch.tensors import cast, to_tensor
 
 Loss = Callable[[Any], Tensor]

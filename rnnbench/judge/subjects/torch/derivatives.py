@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from rnnbench import versions
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.inputs import Inputs, drawn_cotangents
-from rnnbench.judge.subjects.torch.nests import is_inexact
 from rnnbench.judge.subjects.torch.tensors import to_tensor
 
 Tensors = Mapping[str, Tensor]

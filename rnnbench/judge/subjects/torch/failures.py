@@ -9,13 +9,17 @@ import torch
 
 from rnnbench.errors import UsageError, one_line, root_cause
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
-from rnnbench.judge.subjects.protocol import WrongReturnError, WrongShapeError
+from rnnbench.judge.subjects.protocol import StrayStoreError, WrongReturnError, WrongShapeError
 from rnnbench.judge.subjects.torch.devices import DeviceError
 from rnnbench.judge.subjects.triton.switch import INSTALL, is_interpreting
 
 # How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
 _ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
 _NO_LSTM = re.compile("could not create a primitive descriptor for (the|an) LSTM")
+# After these, every later call on that GPU fails too.
+_CRASHED = re.compile(
+    "illegal memory access|illegal instruction|misaligned address|device-side assert|launch failure"
+)
 # How Triton, and torch, say that code wants a GPU.
 _KERNEL_ON_CPU = re.compile(r"\b0 active drivers|cannot be accessed from Triton")
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|Expected a cuda device")
@@ -43,6 +47,8 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
         return Raised(f"It called sys.exit({error.code!r}){_place(error)}.")
     if isinstance(error, (WrongReturnError, DeviceError, UsageError)):
         return Raised(str(error), silent=isinstance(error, WrongShapeError))
+    if isinstance(root_cause(error), StrayStoreError) or _CRASHED.search(str(error)):
+        return Raised(one_line(error) + _place(error), silent=True)
     if reason := _without_triton(error) or _without_bfloat16(error):
         return Raised(reason, absent=True)
     if isinstance(error, NotImplementedError) or _ABSENT.search(str(error)):

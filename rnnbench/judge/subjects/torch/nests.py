@@ -90,10 +90,6 @@ def tensors_within(value: object, seen: set[int] | None = None) -> list[Tensor]:
     return [tensor for child in inside.values() for tensor in tensors_within(child, seen)]
 
 
-def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def arguments_for(
     function: Function, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Arguments:

@@ -27,6 +27,7 @@ _EXACT = (
 _SHIFTS = 32749  # a prime, so that no tensor's rows line up with it
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "dot")
 _FIRST_FACTOR = {"mm": 0, "bmm": 0, "convolution": 0, "addmm": 1, "baddbmm": 1, "mv": 1}
+_INDEXING = ("embedding", "gather", "index", "nll_loss", "scatter", "take")
 _CLAMPS = ("clamp", "clip", "clamp_min", "clamp_max", "hardtanh")
 
 # What the user's code passes to an operator.
@@ -197,6 +198,26 @@ class Poisoned(OperatorMode):
         if fresh and (result.is_floating_point() or result.is_complex()):
             result.fill_(math.nan)
         return result
+
+
+class IndexesOnHost(OperatorMode):
+    """Tries indices on the CPU first, which raises where a GPU would fail for good."""
+
+    def call(self, func: OpOverload, operator: _Operator, args: Args, kwargs: Kwargs) -> object:
+        if operator.name.startswith(_INDEXING):
+            func(*map(_on_host, args), **{name: _on_host(v) for name, v in kwargs.items()})
+        return func(*args, **kwargs)
+
+
+def _on_host(value: object) -> object:
+    """Only whole numbers keep their values."""
+    if isinstance(value, (list, tuple)):
+        return list(map(_on_host, value))
+    if not isinstance(value, Tensor):
+        return value
+    if value.is_floating_point():
+        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
+    return value.to("cpu", copy=True)
 
 
 class Sloped(OperatorMode):

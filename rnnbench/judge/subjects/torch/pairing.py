@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from rnnbench.checks import BadArgumentError
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.evidence import UnclearError
 from rnnbench.judge.subjects.torch.code import FunctionCode
-from rnnbench.judge.subjects.torch.nests import is_inexact
 from rnnbench.judge.subjects.torch.tensors import converted, to_array
 
 Weights = Mapping[str, torch.Tensor]

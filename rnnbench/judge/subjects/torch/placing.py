@@ -6,11 +6,12 @@ from itertools import combinations, islice
 import torch
 from torch import Tensor
 
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import How
 from rnnbench.judge.subjects.torch.code import FunctionCode
 from rnnbench.judge.subjects.torch.isolation import isolated
-from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.nests import mapped, named_tensors
 from rnnbench.judge.subjects.torch.subject import TorchSubject
 from rnnbench.judge.subjects.torch.tensors import converted, inputs_of
 

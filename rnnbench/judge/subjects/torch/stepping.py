@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rnnbench.checks import BadArgumentError
 from rnnbench.errors import UsageError, one_line
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.draws import Axes
 from rnnbench.judge.subjects.inputs import Arguments
 from rnnbench.judge.subjects.protocol import WrongReturnError
@@ -18,7 +19,6 @@ from rnnbench.judge.subjects.torch.code import FunctionCode, module_of
 from rnnbench.judge.subjects.torch.nests import (
     Function,
     arguments_for,
-    is_inexact,
     map_named,
     mapped,
     named_tensors,

@@ -16,6 +16,7 @@ from rnnbench.cases.formats import narrowest
 from rnnbench.cases.gradient import Gradient
 from rnnbench.cases.series import DTYPES
 from rnnbench.frameworks import foreign, keras
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.discrepancy import Results
 from rnnbench.judge.subjects.inputs import Inputs, piece_name
 from rnnbench.judge.subjects.protocol import (
@@ -39,7 +40,6 @@ from rnnbench.judge.subjects.torch.devices import (
 from rnnbench.judge.subjects.torch.isolation import random_mark, replay
 from rnnbench.judge.subjects.torch.nests import (
     copy_of_cache,
-    is_inexact,
     is_opaque,
     map_named,
     named_tensors,
@@ -273,7 +273,7 @@ class _Pass:
             self._seen,
             kernel=launches.kernel or self._seen.kernel,
             kernel_formats=set(launches.formats),
-            untuned=bool(launches.untuned),
+            untuned=launches.untuned,
             overreading=set(launches.overreading),
             mutated=[name for name, pair in self._watched.items() if not _equal(*pair)],
         )

@@ -5,13 +5,14 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rnnbench.cases.arrays import Arrays
 from rnnbench.cases.formats import format_of, narrowest
+from rnnbench.frameworks.foreign import is_inexact
 from rnnbench.judge.subjects.inputs import Arguments, Inputs, Slot
 from rnnbench.judge.subjects.protocol import Layout
-from rnnbench.judge.subjects.torch.nests import is_inexact, mapped, named_tensors
+from rnnbench.judge.subjects.torch.nests import mapped, named_tensors
 
 _BETWEEN = 7  # fills the gaps of a strided tensor. NaN would accuse a harmless load from there.
 
@@ -26,6 +27,12 @@ def cast(own: torch.dtype, dtype: torch.dtype | None) -> torch.dtype:
 def converted(tensor: Tensor, device: torch.device | None, dtype: torch.dtype | None) -> Tensor:
     """A copy without history."""
     return tensor.detach().to(device or tensor.device, cast(tensor.dtype, dtype), copy=True)
+
+
+def placed(module: nn.Module, device: torch.device | None, dtype: torch.dtype | None) -> nn.Module:
+    """Moves and casts it in place. `Module.to` would make complex weights real."""
+    module._apply(lambda tensor: tensor.to(device or tensor.device, cast(tensor.dtype, dtype)))
+    return module
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

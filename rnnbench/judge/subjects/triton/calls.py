@@ -75,7 +75,7 @@ def _first_configuration(
     every, tuner.nargs = tuner.configs, dict(zip(tuner.arg_names, args))
     allowed = tuner.prune_configs(kwargs) if len(every) > 1 else every
     for launches in watchers if len(allowed) > 1 else ():
-        launches.untuned.add(tuner.base_fn.__name__)
+        launches.untuned = True
     try:
         for config in allowed:
             tuner.configs = [config]

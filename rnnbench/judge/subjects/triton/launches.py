@@ -10,7 +10,7 @@ FORMAT_NAMES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32", "tf32": 
 class Launches:
     kernel: str = ""  # INTERPRETED or COMPILED, after the first
     formats: set[str] = field(default_factory=set)  # in which they compute
-    untuned: set[str] = field(default_factory=set)  # those run in one configuration of several
+    untuned: bool = False  # one ran in one configuration of several
     overreading: set[str] = field(default_factory=set)  # those that read outside their tensors
 
 

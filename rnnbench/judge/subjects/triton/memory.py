@@ -8,6 +8,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from rnnbench.judge.subjects.protocol import StrayStoreError
 from rnnbench.judge.subjects.triton.launches import around, under_way, watchers
 
 Operation = Callable[..., TensorHandle]
@@ -67,7 +68,7 @@ def _load(
 
 def _require_inside(pointers: TensorHandle, mask: Mask) -> TensorHandle:
     if _outside(pointers, flags := _flags(pointers, mask)) is not None:
-        raise IndexError(f"{under_way.kernel_name} writes outside its tensors; mask the store")
+        raise StrayStoreError(f"{under_way.kernel_name} writes outside its tensors; mask the store")
     return TensorHandle(flags, tl.int1)
 
 
