@@ -57,7 +57,9 @@ class Address:
 
 
 def query(**values: object) -> str:
-    return urlencode({key: own for key, own in values.items() if isinstance(own, str) and own})
+    return urlencode(
+        {key: value for key, value in values.items() if isinstance(value, str) and value}
+    )
 
 
 def link(view: str, /, **values: object) -> str:
@@ -87,10 +89,12 @@ def trend_link(
     row: pd.Series, setup: Setup, along: str, parameters: dict[str, str], mark: str = ""
 ) -> str:
     """Trends with this row's series in it. `parameters` are those of another project's row."""
-    chosen = {version_name(name): own for name, own in setup.versions.items() if name != along}
+    chosen = {
+        version_name(name): version for name, version in setup.versions.items() if name != along
+    }
     if pd.notna(row["metric"]):
         chosen |= {name: row[name] for name in ("cell", "workload", "dtype", "device")}
-        chosen |= {"set": "rnn", "metric": row["metric"] * (row["metric"] != "drift")}
+        chosen |= {"set": "rnn", "metric": "" if row["metric"] == "drift" else row["metric"]}
     else:
         chosen = {"setup": setup.name} if along == "commit" else chosen
         chosen |= {"set": "other", "benchmark": row["benchmark"]}

@@ -23,7 +23,7 @@ def split(rows: pd.DataFrame, keys: Iterable[pd.Series]) -> list[Line]:
         codes, values = pd.factorize(key, use_na_sentinel=False)
         group = pd.factorize(group * len(values) + codes)[0]
     places = (np.flatnonzero(group == number) for number in np.unique(group))
-    return [{name: column[own] for name, column in columns.items()} for own in places]
+    return [{name: column[place] for name, column in columns.items()} for place in places]
 
 
 def band_factors(whole: Line, drawn: Line, history: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -44,10 +44,10 @@ def band_factors(whole: Line, drawn: Line, history: bool) -> tuple[np.ndarray, n
 
 def dashes_of(groups: list[Line], logarithmic: bool, near: float) -> list[str]:
     """Each line's dashes. Where lines mostly coincide, the upper ones let the lower show."""
-    places = np.unique(np.concatenate([[], *(own["x"] for own in groups)]))
+    places = np.unique(np.concatenate([[], *(line["x"] for line in groups)]))
     table = np.full((len(groups), len(places)), np.nan)
-    for heights, own in zip(table, groups):
-        heights[places.searchsorted(own["x"])] = own["height"]
+    for heights, line_points in zip(table, groups):
+        heights[places.searchsorted(line_points["x"])] = line_points["height"]
     table = np.log(table) if logarithmic else table
     bundles: dict[int, list[int]] = {}
     for line, heights in enumerate(table):

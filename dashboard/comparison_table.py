@@ -50,7 +50,7 @@ def _line(
     found: Comparison, row: Row, reach: float, href: str, faults: Mapping[tuple[str, str], State]
 ) -> list[Any]:
     place = row.place
-    said = [place.where, f"also {place.also}" * bool(place.also), *row.details]
+    said = [place.where, f"also {place.also}" if place.also else "", *row.details]
     if isinstance(row, VerdictChange):
         base = parts.badge(*row.base) if row.base else "absent"
         cells = ["verdict", base, parts.badge(*row.head), "", ""]
@@ -91,7 +91,9 @@ def _detail_links(heads: pd.DataFrame, snapshot: Snapshot, rows: Sequence[Row]) 
 
     def likeness(point: pd.Series, row: Row) -> tuple[int, bool]:
         setup, named = snapshot.setups[point["setup"]], row.place.where.split(", ")
-        facts = [f"{name} {own}" for name, own in {**setup.versions, **setup.others}.items()]
+        facts = [
+            f"{name} {version}" for name, version in {**setup.versions, **setup.others}.items()
+        ]
         metric = row.metric if isinstance(row, ValuePair) and row.metric != ANSWER else "drift"
         return sum(fact in named for fact in facts), point["metric"] == metric
 

@@ -89,8 +89,10 @@ class Controls:
             w=min(_WIDEST, max(96, 48 + 7.4 * max(len(label), len(shown)))),
             maw="100%",
         )
-        own = terms.name_meaning(name, value, self.shapes) or terms.meaning(shown)
-        tip = "\n".join(filter(None, [terms.meaning(label), f"{shown}: {own}" * bool(own)]))
+        meaning = terms.name_meaning(name, value, self.shapes) or terms.meaning(shown)
+        tip = "\n".join(
+            filter(None, [terms.meaning(label), f"{shown}: {meaning}" if meaning else ""])
+        )
         facts = parts.attributes(data_tip=tip, data_focus=f"param-{name}", data_shown=shown)
         # An input can only lose its end, which is where names differ. A hash comes first.
         is_long = len(shown) > _LONG and name not in ("base", "head")
@@ -150,7 +152,11 @@ class Controls:
 
     def axes(self) -> dict[str, str]:
         """The packages along which there is something to chart. torch is always offered."""
-        varying = [name for name, own in self.packages().items() if len(own) > 1 or name == "torch"]
+        varying = [
+            name
+            for name, versions in self.packages().items()
+            if len(versions) > 1 or name == "torch"
+        ]
         return {name: f"{name} versions" for name in varying}
 
     def along(self, package: str) -> None:
@@ -167,21 +173,26 @@ class Controls:
         for package in [name for name in self.packages() if name != axis]:
             versions, steps = self._versions(package), self._versions(axis)
             present = sorted_versions(versions.unique())
-            whole = [own for own in present if steps[versions == own].nunique() == steps.nunique()]
+            whole = [
+                version
+                for version in present
+                if steps[versions == version].nunique() == steps.nunique()
+            ]
             if axis != "commit":
                 whole.sort(key=set(self._richest(versions)).__contains__)
             elif len(whole) > 1:
                 most = self.rows[["position", "runs"]].groupby(versions, observed=True).max()
                 whole.sort(key=lambda version: (most["runs"][version] > 1, *most.loc[version]))
-            names = [ANY] * ((len(present) > 1 and optional) or not whole) + present
+            names = [ANY, *present] if (len(present) > 1 and optional) or not whole else present
             options, default = {name: name for name in names}, ANY if ANY in names else whole[-1]
             value = self.option(version_name(package), package, options, default)
             if value in present:
                 self.keep("setup", self.rows["setup"][versions == value].unique().tolist())
-                self.named += [(f"{package} {value}", "")] * (value != ABSENT)
+                if value != ABSENT:
+                    self.named.append((f"{package} {value}", ""))
 
     def _versions(self, package: str) -> pd.Series:
-        known = {name: own.versions.get(package, ABSENT) for name, own in self._setups.items()}
+        known = {name: setup.versions.get(package, ABSENT) for name, setup in self._setups.items()}
         return by_setup(self.rows, known)
 
     def keep(self, column: str, values: list[str]) -> None:

@@ -8,6 +8,7 @@ from dash import dcc, html
 
 from rnnbench.history.accepted import FILE_NAME
 from rnnbench.history.commands import Command, accept_command
+from rnnbench.history.compare.neighbours import like_for_like
 from rnnbench.history.findings.finding import Finding, Member
 from rnnbench.history.table.lines import TRACK, among, label, parameters_of
 from rnnbench.history.table.setups import setups_of, upgrade_paths
@@ -15,7 +16,7 @@ from rnnbench.history.table.setups import setups_of, upgrade_paths
 from . import parts, terms, theme
 from .address import finding_link, point_link, trend_link
 from .live import Snapshot, remembered
-from .trend_chart import answers_along, like_for_like, limit_of, trend_chart
+from .trend_chart import answers_along, limit_of, trend_chart
 
 _UNDO = f"To undo that, delete its entries from {FILE_NAME}."
 
@@ -44,7 +45,7 @@ def finding_card(
     if finding.bisect:
         sought = "commit" if "code" in finding.changed and finding.axis == "commit" else "release"
         words.append(parts.command(Command(finding.bisect), f"This finds the {sought}."))
-    purpose = "This shows it again." * bool(finding.bisect)
+    purpose = "This shows it again." if finding.bisect else ""
     words.append(
         parts.command(Command(finding.command), f"{purpose} {finding.command_note}".strip())
     )
@@ -96,9 +97,8 @@ def trends_of(snapshot: Snapshot, finding: Finding) -> str:
 
 def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
     figure, along = _chart_of(snapshot, finding)
-    where = (
-        snapshot.places.of(row) if along == "commit" else row["machine"] * snapshot.many_machines
-    )
+    machine = row["machine"] if snapshot.many_machines else ""
+    where = snapshot.places.of(row) if along == "commit" else machine
     name = parts.series_name(label(row), snapshot.shapes, point_link(row))
     links = [
         parts.go("Trends", trends_of(snapshot, finding)),
@@ -107,7 +107,10 @@ def _evidence(snapshot: Snapshot, finding: Finding, row: pd.Series) -> Any:
             finding_link(finding.id),
         ),
     ]
-    caption = [html.Span([name, f" · {where}" * bool(where)]), html.Span(links, className="links")]
+    caption = [
+        html.Span([name, f" · {where}" if where else ""]),
+        html.Span(links, className="links"),
+    ]
     return html.Div(
         [html.Div(caption, className="caption"), parts.graph(figure, f"finding-{finding.id}")]
     )
@@ -124,9 +127,9 @@ def _chart(
 ) -> tuple[theme.Figure, str]:
     """Of one row's series, and along what it runs."""
     row = snapshot.rows.loc[index]
-    own = snapshot.rows[snapshot.rows["params"] == row["params"]]
-    own = own[own["benchmark"] == row["benchmark"]]
-    here = own[own["machine"] == row["machine"]]
+    of_series = snapshot.rows[snapshot.rows["params"] == row["params"]]
+    of_series = of_series[of_series["benchmark"] == row["benchmark"]]
+    here = of_series[of_series["machine"] == row["machine"]]
     line = here[here["setup"] == row["setup"]]
     if not start and here["torch"].nunique() > line["commit"].nunique():
         axis = "torch"
@@ -136,9 +139,11 @@ def _chart(
         path = next((names for names in names if row["setup"] in names), [row["setup"]])
         line = like_for_like(here[here["setup"].isin(path)], axis)
     elif previous and not (line["commit"] == previous).any():  # the machine or a package changed
-        before = own[own["commit"] == previous].tail(1)
-        alike = own["machine"].isin(before["machine"]) & own["setup"].isin(before["setup"])
-        line = own[alike | own.index.isin(line.index)]
+        before = of_series[of_series["commit"] == previous].tail(1)
+        alike = of_series["machine"].isin(before["machine"]) & of_series["setup"].isin(
+            before["setup"]
+        )
+        line = of_series[alike | of_series.index.isin(line.index)]
     limit = limit_of(snapshot, line[line["metric"] == "drift"])
     lines = "variant" if pd.notna(row["metric"]) else "params"
     answers = answers_along(snapshot, line, axis, lines) if of_answer else None
@@ -171,9 +176,11 @@ def related_findings(snapshot: Snapshot, rows: pd.DataFrame) -> Any:
     told = told[told["metric"].notna() | told["benchmark"].isin(rows["benchmark"].unique())]
     told = told[among(told, rows, [*TRACK, "params"])]
     items = []
-    for number, own in told.groupby("finding"):
+    for number, members in told.groupby("finding"):
         one = (snapshot.findings or [])[number]
-        names = dict.fromkeys(member.series for member in one.members if member.row in own.index)
+        names = dict.fromkeys(
+            member.series for member in one.members if member.row in members.index
+        )
         here = html.Small(f"Of its {one.count:,} series, here: {', '.join(names)}")
         marks = [f" ({mark})" for mark in one.marks]
         title = parts.go(one.title, finding_link(one.id))

@@ -151,7 +151,7 @@ def captions(rows: pd.DataFrame) -> list[str]:
         rows[name].astype(object).fillna("").tolist() for name in ("commit", "source", "subject")
     )
     return [
-        f"{commit[:8]}{marks.get(source, '')} · {date}{f' · {subject[:70]}' * bool(subject)}"
+        " · ".join(filter(None, [commit[:8] + marks.get(source, ""), date, subject[:70]]))
         for commit, source, subject, date in zip(*columns, dates.tolist())
     ]
 

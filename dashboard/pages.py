@@ -147,7 +147,7 @@ def _tabs(snapshot: Snapshot, visited: list[str]) -> list[Any]:
     here = visited[-1] if visited else ""
     hidden = {"detail"} - {*visited} | (set() if snapshot.gpus else {"devices"} - {here})
     return [
-        parts.back(view.title, name, className="here" * (name in (here, _tab_of(here))))
+        parts.back(view.title, name, className="here" if name in (here, _tab_of(here)) else "")
         for name, view in VIEWS.items()
         if _applies(snapshot, view) and not view.tab and name not in hidden
     ]

@@ -138,7 +138,7 @@ def _entry(trace: Mapping[str, Any], hidden: list[str], address: Address | None)
     swatch = html.I(className=f"swatch {look['symbol']}", style={"color": look["color"]})
     tip = attributes(data_tip=terms.VARIANTS.get(name) or terms.meaning(name))
     if address is None or "meta" not in trace:
-        return html.Span([swatch, name], **tip, **attributes(tabIndex="0" * bool(tip)))
+        return html.Span([swatch, name], **tip, **attributes(tabIndex="0" if tip else ""))
     others = sorted({*hidden} ^ {name})
     change = json.dumps({"hide": json.dumps(others) if others else ""})
     pressed = str(name not in hidden).lower()
@@ -166,8 +166,8 @@ def badge(verdict: str, cause: object = "", focus: bool = True) -> Any:
         html.Span(theme.MARKS.get(verdict, "")),
         html.Span(with_cause(verdict, cause), className="word"),
     ]
-    tip = " ".join(filter(None, map(terms.meaning, (verdict, cause)))) * focus
-    return term(words, tip, f"badge {verdict * (verdict in theme.MARKS)}")
+    tip = " ".join(filter(None, map(terms.meaning, (verdict, cause)))) if focus else ""
+    return term(words, tip, f"badge {verdict}" if verdict in theme.MARKS else "badge")
 
 
 def table(headers: Sequence[Any], rows: Sequence[Sequence[Any]], name: str = "") -> Any:

@@ -76,14 +76,21 @@ def markup(part: Any) -> str:
         )
     if props.get("className") in ("links", "accepting", "controls"):
         return ""
-    own = {_WRITTEN[name]: props[name] for name in _WRITTEN.keys() & props.keys()}
-    own |= {name: value for name, value in props.items() if name.startswith(("data-", "aria-"))}
-    own |= {"open": ""} if props.get("open") else {}
+    written_props = {_WRITTEN[name]: props[name] for name in _WRITTEN.keys() & props.keys()}
+    written_props |= {
+        name: value for name, value in props.items() if name.startswith(("data-", "aria-"))
+    }
+    written_props |= {"open": ""} if props.get("open") else {}
     if style := props.get("style"):
-        own["style"] = "; ".join(f"{name}: {value}" for name, value in style.items())
+        written_props["style"] = "; ".join(f"{name}: {value}" for name, value in style.items())
     if tag == "a" and "target" not in props:
-        tag, own = "span", own | ({"tabindex": 0} if "data-tip" in own else {})
+        tag, written_props = (
+            "span",
+            written_props | ({"tabindex": 0} if "data-tip" in written_props else {}),
+        )
     elif tag == "a":
-        own["href"] = props["href"]
-    written = "".join(f' {name}="{escape(str(own[name]))}"' for name in sorted(own))
+        written_props["href"] = props["href"]
+    written = "".join(
+        f' {name}="{escape(str(written_props[name]))}"' for name in sorted(written_props)
+    )
     return f"<{tag}{written}>{markup(props.get('children'))}</{tag}>"

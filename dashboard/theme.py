@@ -71,8 +71,8 @@ def variant_numbers(names: Iterable[str]) -> dict[str, int]:
     """Each variant's place for `marker`. One whose colour is taken gets a free one, if any is."""
     size, numbers = len(PALETTE), dict[str, int]()
     for name in sorted(set(names), key=lambda name: (_PLACES.get(name, len(_ORDER)), name)):
-        own = _PLACES.get(name, 3 * size + zlib.crc32(name.encode()) % size)
-        near = [own // size * size + (own + step) % size for step in range(size)]
+        preferred = _PLACES.get(name, 3 * size + zlib.crc32(name.encode()) % size)
+        near = [preferred // size * size + (preferred + step) % size for step in range(size)]
         used = Counter(number % size for number in numbers.values())
         numbers[name] = min(near, key=lambda number: used[number % size])
     return numbers

@@ -26,9 +26,9 @@ def fitted(text: str) -> str:
     return "<br>".join(map(theme.plain, textwrap.wrap(text, _TIP_WIDTH)))
 
 
-def value_words(own: Line, scale: tuple[float, str], history: bool) -> list[str]:
-    numbers = zip(*(own[n].tolist() for n in ("shown", "value", "relative", "relative_noise")))
-    is_timed, said = history and own["unit"][0] == "seconds", []
+def value_words(line: Line, scale: tuple[float, str], history: bool) -> list[str]:
+    numbers = zip(*(line[n].tolist() for n in ("shown", "value", "relative", "relative_noise")))
+    is_timed, said = history and line["unit"][0] == "seconds", []
     for shown, measured, ratio, error in numbers:
         text = "" if math.isnan(shown) else time_words(shown, measured, scale)
         if is_timed and ratio > 0:
@@ -36,7 +36,7 @@ def value_words(own: Line, scale: tuple[float, str], history: bool) -> list[str]
         elif is_timed and text:
             text += ", unpaired"
         said.append(text)
-    for place in np.flatnonzero(own["verdict"] != "ok"):
-        state = State.of(own["verdict"][place], own["cause"][place])
+    for place in np.flatnonzero(line["verdict"] != "ok"):
+        state = State.of(line["verdict"][place], line["cause"][place])
         said[place] = "<br>".join(filter(None, [said[place], theme.plain(state)]))
     return said

@@ -27,23 +27,6 @@ _OF_DRIFT = ("file", "params", "version", "metric", "judged")
 _OF_ANSWER = ["metric", "unit", "value", "shown", "has_moved"]
 
 
-def like_for_like(rows: pd.DataFrame, along: str) -> pd.DataFrame:
-    """Along versions: the newest commit that has all of them, or else each version's newest.
-
-    Along commits: the main line, and what has been measured since its last commit.
-    """
-    if along == "commit":
-        if rows["mainline"].all():
-            return rows
-        last = rows["position"][rows["mainline"]].max() if rows["mainline"].any() else -1
-        return rows[rows["mainline"] | (rows["position"] > last)]
-    versions = versions_of(rows, along)
-    spans = versions.groupby(rows["position"]).nunique()
-    if len(whole := spans.index[spans == versions.nunique()]):
-        return rows[rows["position"] == whole.max()]
-    return rows[rows["position"] == rows["position"].groupby(versions).transform("max")]
-
-
 def limit_of(snapshot: Snapshot, rows: pd.DataFrame) -> float:
     """The drift above which these series are wrong, as their newest run has it."""
     judged = rows["params"][(rows["metric"] == "drift") & (rows["status"] == "ok")]
@@ -84,7 +67,7 @@ def trend_chart(
     by_commit, small = along == "commit", height < _SMALL
     rows = rows[list(dict.fromkeys([*_CHARTED, lines]))]  # each step below copies every column
     rows = rows.assign(place=rows["commit"] if by_commit else versions_of(rows, along))
-    breaks = ["machine", "hardware", *METHOD] + ["setup"] * by_commit
+    breaks = ["machine", "hardware", *METHOD] + (["setup"] if by_commit else [])
     rows = newest(rows, ["place", lines, "benchmark", "params", *breaks])
     places = rows["place"].iloc[rows["position"].argsort()].unique().tolist()
     places = places if by_commit else sorted_versions(places)
@@ -133,7 +116,7 @@ def trend_chart(
 def _line_names(rows: pd.DataFrame, lines: str, by_commit: bool) -> pd.Series:
     """A line that was measured in several places becomes a line for each, named after it."""
     names = rows[lines].astype(object).replace("", rows["benchmark"].iloc[0])
-    for column in ["machine", "hardware"] + ["setup"] * by_commit:
+    for column in ["machine", "hardware"] + (["setup"] if by_commit else []):
         if rows[column].nunique() > 1 and rows[column].groupby(names).nunique().max() > 1:
             names = names + ", " + rows[column].astype(object).fillna("")
     return names
@@ -149,13 +132,14 @@ def _panels(
 ) -> dict[str, Any]:
     """Adds the traces, and returns the y axes: a metric, drift, answers, and a strip of gaps."""
     drift, measured = rows["metric"] == "drift", rows["status"] == "ok"
-    panels = [rows[own] for own in (~drift, drift) if (own & measured).any()]
+    panels = [rows[chosen] for chosen in (~drift, drift) if (chosen & measured).any()]
     of_drift = len(panels) - 1
     if len(moves):  # a small chart has room only for what it is there to show
         panels = [moves] if height < _SMALL else [*panels, moves]
     absent = rows[~measured].drop_duplicates(["x", "line"])
     levels = [status for status in ("skipped", "failed") if (absent["status"] == status).any()]
-    strip = min(0.3, (12 + 16 * len(levels)) / height) * bool(levels) if panels else 1.0
+    strip = min(0.3, (12 + 16 * len(levels)) / height) if levels else 0.0
+    strip = strip if panels else 1.0
     spans = {
         2: [(0.44, 1.0), (strip, 0.37)],
         3: [(0.6, 1.0), (0.31 + strip / 2, 0.55), (strip, 0.26 + strip / 2)],
@@ -204,14 +188,16 @@ def _labels(rows: pd.DataFrame, places: list[str], along: str) -> list[str]:
         dates = np.datetime_as_string(last["date"].to_numpy("datetime64[D]"))
         return [f"{theme.plain(place[:7])}<br>{date}" for place, date in zip(places, dates)]
     setups = setups_of(rows)
-    own = [setups[name] for name in last["setup"]]
-    others = sorted({name for setup in own for name in own[0].upgrades(setup)} - {along})
+    of_places = [setups[name] for name in last["setup"]]
+    others = sorted(
+        {name for setup in of_places for name in of_places[0].upgrades(setup)} - {along}
+    )
     short = [release(place) for place in places]
     names = short if len(set(short)) == len(short) else places
     labels = (
         [name, *(f"{other} {setup.versions.get(other, '–')}" for other in others)]
-        + [f"at {commit[:7]}"] * (rows["commit"].nunique() > 1)
-        for name, setup, commit in zip(names, own, last["commit"])
+        + ([f"at {commit[:7]}"] if rows["commit"].nunique() > 1 else [])
+        for name, setup, commit in zip(names, of_places, last["commit"])
     )
     return ["<br>".join(map(theme.plain, lines)) for lines in labels]
 
@@ -225,7 +211,7 @@ def _x_axis(labels: list[str], along: str, small: bool) -> dict[str, Any]:
         aliases = {str(x): label for x, label in enumerate(labels + beyond)}
         ticks = {"labelalias": aliases, "tickformat": "d", "tickmode": "auto", "nticks": most}
     return theme.axis(
-        f"{theme.plain(along)} version" * (along != "commit"),
+        "" if along == "commit" else f"{theme.plain(along)} version",
         autorangeoptions={"minallowed": -pad, "maxallowed": len(labels) - 1 + pad},
         showgrid=False,
         anchor="free",

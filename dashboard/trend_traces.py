@@ -39,7 +39,9 @@ class Traces:
         self._commits = pd.Index(commits["commit"].array.codes)
         self._words = {
             "caption": np.array([*map(fitted, captions(commits))], object),
-            "query": np.array([f"commit={own[:12]}" for own in commits["commit"].tolist()], object),
+            "query": np.array(
+                [f"commit={commit[:12]}" for commit in commits["commit"].tolist()], object
+            ),
         }
         self.numbers, self._scale = numbers, (1.0, "")  # that of the panel that is being drawn
         self.breaks = breaks  # a line is never drawn across a change in one of these
@@ -63,8 +65,8 @@ class Traces:
             return self._error_panel(rows, y, str(metric))
         rows = rows.assign(height=values / divisor)
         groups = self._groups(rows)
-        for own in groups:
-            self._band(own, y)
+        for line in groups:
+            self._band(line, y)
         logarithmic = values.min() > 0 and (values.max() > 8 * values.min() or not self.history)
         span = np.ptp(np.log([values.min(), values.max()])) if logarithmic else rows["height"].max()
         timed = self.history and unit == "seconds"
@@ -84,7 +86,7 @@ class Traces:
         """A log axis has no place for 0 or for infinity, so each gets a labelled row of its own."""
         is_drift = metric == "drift"
         usual = rows["value"][(rows["value"] > 0) & (rows["value"] < HUGE)].unique().tolist()
-        usual = usual + [0.5, 20] * is_drift or [1e-7]
+        usual = usual + ([0.5, 20] if is_drift else []) or [1e-7]
         low, high = math.floor(math.log10(min(usual))), math.ceil(math.log10(max(usual)))
         stride = max(1, math.ceil((high - low) / 4))
         ticks = {
@@ -125,14 +127,16 @@ class Traces:
         words = {"text": "rounding floor ", "font": {"size": 11, "color": theme.CALM}}
         self.notes.append({**place, **corner, **words, "showarrow": False})
 
-    def _thinned(self, own: Line) -> Line:
-        drawn = drawn_points(own["x"], own["height"], own["verdict"], self._places, self._zoom)
-        return {name: column[drawn] for name, column in own.items()}
+    def _thinned(self, line: Line) -> Line:
+        drawn = drawn_points(line["x"], line["height"], line["verdict"], self._places, self._zoom)
+        return {name: column[drawn] for name, column in line.items()}
 
     def _told(self, rows: pd.DataFrame) -> pd.DataFrame:
         """With each row's commit in words, and as a part of a link."""
         at = self._commits.get_indexer(rows["commit"].array.codes)
-        told = {name: pd.Series(own[at], rows.index, object) for name, own in self._words.items()}
+        told = {
+            name: pd.Series(words[at], rows.index, object) for name, words in self._words.items()
+        }
         return rows.assign(**told)
 
     def _groups(self, rows: pd.DataFrame) -> list[Line]:
@@ -141,30 +145,33 @@ class Traces:
         for name in {"shape", "baseline"} & {*self.breaks} if failed.any() else ():
             keys[name] = rows[name].cat.codes.mask(failed).groupby(rows["line"]).ffill().bfill()
         groups = [
-            own
-            for own in split(self._told(rows), keys.values())
-            if not np.isnan(own["height"]).all()
+            line
+            for line in split(self._told(rows), keys.values())
+            if not np.isnan(line["height"]).all()
         ]
-        return sorted(groups, key=lambda own: self.numbers[own["line"][0]])
+        return sorted(groups, key=lambda line: self.numbers[line["line"][0]])
 
-    def _points(self, own: Line) -> dict[str, Any]:
+    def _points(self, line: Line) -> dict[str, Any]:
         """Text that differs between points is kept short: a line may have thousands."""
-        first = {name: column[0] for name, column in own.items()}
+        first = {name: column[0] for name, column in line.items()}
         name, look = first["line"], theme.marker(self.numbers[first["line"]])
         texts = [
             f"{value}<br>{c}"
-            for value, c in zip(value_words(own, self._scale, self.history), own["caption"])
+            for value, c in zip(value_words(line, self._scale, self.history), line["caption"])
         ]
-        queries, shared = own["query"].tolist(), query(setup=first["setup"], params=first["params"])
-        if len({*own["setup"]}) > 1 or len({*own["params"]}) > 1:
-            places, shared = list(zip(own["setup"], own["params"])), ""
+        queries, shared = (
+            line["query"].tolist(),
+            query(setup=first["setup"], params=first["params"]),
+        )
+        if len({*line["setup"]}) > 1 or len({*line["params"]}) > 1:
+            places, shared = list(zip(line["setup"], line["params"])), ""
             queries = [f"{q}&{query(setup=s, params=p)}" for q, (s, p) in zip(queries, places)]
-            texts = [f"{text}<br>{fitted(setup)}" for text, setup in zip(texts, own["setup"])]
+            texts = [f"{text}<br>{fitted(setup)}" for text, setup in zip(texts, line["setup"])]
         listed, self._listed = name not in self._listed, self._listed | {name}
         title = fitted(name).replace("%", "&#37;")  # or plotly would read it as a template
         return {
             "type": "scatter",
-            "x": own["x"] + self._aside[name],
+            "x": line["x"] + self._aside[name],
             "name": theme.plain(name),
             "legendgroup": name,
             "swatch": look.copy() if listed else None,
@@ -180,26 +187,26 @@ class Traces:
     ) -> None:
         """`span` is the panel's height. Unpaired times are hollow, and dotted beside paired."""
         colours: dict[str, str] = {}
-        any_paired = any(own["paired"].any() for own in groups)
+        any_paired = any(line["paired"].any() for line in groups)
         for whole, stripes in zip(groups, dashes_of(groups, logarithmic, _TOUCHING * span)):
-            own = self._thinned(whole)
-            trace, unpaired = self._points(own), timed and not own["paired"].any()
+            line = self._thinned(whole)
+            trace, unpaired = self._points(line), timed and not line["paired"].any()
             look, few = trace["marker"], len(whole["x"]) <= _MARKED
-            colour, symbol = look["color"], look["symbol"] + "-open" * unpaired
+            colour, symbol = look["color"], look["symbol"] + ("-open" if unpaired else "")
             reused = colours.setdefault(colour, trace["name"]) != trace["name"]
             dash = "dot" if unpaired and any_paired else "dashdot" if reused else stripes
             if reused and trace["swatch"]:
                 trace["swatch"]["symbol"] = "dashed"
-            look |= {"symbol": symbol, "size": 7 if len(own["x"]) < 40 else 5, "opacity": 1}
-            if own["is_older"].any():
-                look["opacity"] = np.where(own["is_older"], 0.35, 1)
-            if (wrong := own["verdict"] == "wrong").any():
+            look |= {"symbol": symbol, "size": 7 if len(line["x"]) < 40 else 5, "opacity": 1}
+            if line["is_older"].any():
+                look["opacity"] = np.where(line["is_older"], 0.35, 1)
+            if (wrong := line["verdict"] == "wrong").any():
                 look["symbol"] = np.where(wrong, "x", symbol)
                 look["color"] = np.where(wrong, theme.ALERT, colour)
-                look["size"] = np.where(wrong, 10 if few else 5, look["size"] * few)
+                look["size"] = np.where(wrong, 10 if few else 5, look["size"] if few else 0)
                 look["line"] = {"width": np.where(wrong | (not unpaired), 0, 1)}
             drawn = {
-                "y": own["height"].astype(np.float32),
+                "y": line["height"].astype(np.float32),
                 "yaxis": y,
                 "mode": "lines+markers" if few or wrong.any() else "lines",
                 "line": {"color": colour, "width": 2 if few else 1.4, "dash": dash},
@@ -209,10 +216,10 @@ class Traces:
                 self._key("unpaired", {"symbol": "circle-open", "color": theme.MUTED}, [], [], y)
 
     def _band(self, whole: Line, y: str) -> None:
-        own = self._thinned(whole)
-        known, name = ~np.isnan(own["height"]), own["line"][0]
-        heights, (low, high) = own["height"][known], band_factors(whole, own, self.history)
-        x = own["x"][known] + self._aside[name]
+        line = self._thinned(whole)
+        known, name = ~np.isnan(line["height"]), line["line"][0]
+        heights, (low, high) = line["height"][known], band_factors(whole, line, self.history)
+        x = line["x"][known] + self._aside[name]
         outline = {
             "x": np.append(x, x[::-1]),
             "y": np.append(heights * high, (heights * low)[::-1]).astype(np.float32),
@@ -237,14 +244,13 @@ class Traces:
             "legendgroup": name,
             "swatch": look | {"symbol": "circle hollow"} if listed else None,
         }
-        self.traces += [{"type": "scatter", "hoverinfo": "skip", **points, **entry}] * (
-            listed or bool(x)
-        )
+        if listed or x:
+            self.traces.append({"type": "scatter", "hoverinfo": "skip", **points, **entry})
 
     def absences(self, rows: pd.DataFrame, y: str, levels: Sequence[str]) -> None:
         """The points that have no value, on a strip with a row for each of `levels`."""
-        for own in split(self._told(rows).assign(height=np.nan), [rows["line"]]):
-            trace, failed = self._points(own), own["status"] == "failed"
+        for line in split(self._told(rows).assign(height=np.nan), [rows["line"]]):
+            trace, failed = self._points(line), line["status"] == "failed"
             trace["marker"]["symbol"] = np.where(failed, "x", "line-ew-open")
             trace["marker"]["size"] = 10 if len(failed) <= _MARKED else 5
             if len(self.numbers) == 1:

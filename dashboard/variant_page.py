@@ -14,7 +14,7 @@ _LEAST = 1e-9  # where an error of 0 is drawn
 
 def variant_page(target: str, table: VariantTable) -> str:
     cells = table.cells
-    listed = parts.table(list(cells[0]), [list(own.values()) for own in cells], "list")
+    listed = parts.table(list(cells[0]), [list(row.values()) for row in cells], "list")
     notes = html.Ul([html.Li(note) for note in table.notes])
     charts = {
         "Speed against error": (_speed_chart(table), "Down and to the right is better."),
@@ -78,7 +78,10 @@ def _stream_chart(table: VariantTable) -> theme.Figure:
             row,
             mode="lines+markers",
             x=list(range(1, len(row.stream_errors) + 1)),
-            y=[own if own is None else min(10, max(_LEAST, own)) for own in row.stream_errors],
+            y=[
+                error if error is None else min(10, max(_LEAST, error))
+                for error in row.stream_errors
+            ],
         )
         for row in table.rows
         if row.stream_errors

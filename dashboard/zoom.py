@@ -41,6 +41,6 @@ def _axis(axis: dict[str, Any], low: float, high: float) -> dict[str, Any]:
     if fixed >= _FEW_DECADES:
         return axis
     free = {
-        name: own for name, own in axis.items() if name not in ("tickvals", "ticktext", "dtick")
+        name: value for name, value in axis.items() if name not in ("tickvals", "ticktext", "dtick")
     }
     return free | {"tickformat": ".3~g" if low < -3 else ",~g", "minorloglabels": "complete"}

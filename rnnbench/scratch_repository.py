@@ -30,22 +30,28 @@ class ScratchRepository:
         self.source, self.folder = source.resolve(), folder.resolve()
         facts = run_git(source, "rev-parse", "--show-object-format", "--git-common-dir")
         hashing, _, common = facts.partition("\n")
-        self.source_git, own = (source / common).resolve(), self.folder / ".git"
+        self.source_git, git_folder = (source / common).resolve(), self.folder / ".git"
         # Named outright, so that git never looks for a repository in the folders above.
-        self._places = {"GIT_DIR": str(own), "GIT_WORK_TREE": str(self.folder)}
-        self._settings = [*self._settings_of_source(), ("core.hooksPath", f"{own}/hooks")]
+        self._places = {"GIT_DIR": str(git_folder), "GIT_WORK_TREE": str(self.folder)}
+        self._settings = [*self._settings_of_source(), ("core.hooksPath", f"{git_folder}/hooks")]
         self.folder.mkdir(parents=True, exist_ok=True)
         self.git("init", "--quiet", "--template=", f"--object-format={hashing}")
-        (own / "objects/info/alternates").write_bytes(os.fsencode(self.source_git / "objects"))
+        (git_folder / "objects/info/alternates").write_bytes(
+            os.fsencode(self.source_git / "objects")
+        )
         if (self.source_git / "shallow").exists():
-            shutil.copy(self.source_git / "shallow", own)
+            shutil.copy(self.source_git / "shallow", git_folder)
         tags = run_git(source, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-        (own / "packed-refs").write_text(f"{tags}\n" if tags else "")  # for versions from tags
+        (git_folder / "packed-refs").write_text(
+            f"{tags}\n" if tags else ""
+        )  # for versions from tags
 
     def git(self, *arguments: str, with_remotes: bool = True) -> str:
         """A git that enters a submodule must go without, or it would take them for that one's."""
         settings = [
-            own for own in self._settings if with_remotes or not own[0].startswith("remote.")
+            setting
+            for setting in self._settings
+            if with_remotes or not setting[0].startswith("remote.")
         ]
         return run_git(self.folder, *arguments, variables=self._places | _as_variables(settings))
 

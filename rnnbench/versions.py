@@ -115,12 +115,12 @@ def _own_precisions() -> list[str]:
     cuda.fp32_precision = _INHERITS
     alone = [leaf.fp32_precision for leaf in leaves]
     cuda.fp32_precision = "ieee"
-    own = [
+    specific = [
         _DEFAULT if value == "tf32" and leaf.fp32_precision == "ieee" else value
         for leaf, value in zip(leaves, alone)
     ]
     top.fp32_precision, cuda.fp32_precision = first, second
-    return [first, second, *own]
+    return [first, second, *specific]
 
 
 def _old_flags() -> tuple[bool, str]:
@@ -197,7 +197,7 @@ def operator_events(call: Callable[[], Any]) -> list[tuple[int, int, str]]:
 
 def import_lazy_parts(with_dynamo: bool) -> None:
     """Import now what torch would import on first use, and so again in every forked process."""
-    parts = ["torch.fx.experimental.symbolic_shapes"] + ["torch._dynamo"] * with_dynamo
+    parts = ["torch.fx.experimental.symbolic_shapes"] + (["torch._dynamo"] if with_dynamo else [])
     for part in parts:
         with suppress(ImportError):
             import_module(part)

@@ -131,7 +131,7 @@ def _searches(view: str) -> list[str]:
 
 def _in_browser(page: Page) -> None:
     for view in ("trends", "compare"):
-        ending = f"&base={commit_id(0)[:12]}" * (view == "compare")
+        ending = f"&base={commit_id(0)[:12]}" if view == "compare" else ""
         first, *others = (link + ending for link in _searches(view))
         visit(page, first)
         times = [page.evaluate(TIMED, link) for link in others]

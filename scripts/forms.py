@@ -35,7 +35,7 @@ def peers(cell: str) -> dict[str, Callable[..., Any]]:
     if package is None or find_spec(package) is None:
         return {}
     kinds = {"stepwise": STEPWISE, "chunked": CHUNKED}
-    return {f"{package} {kind}": own[cell] for kind, own in kinds.items() if cell in own}
+    return {f"{package} {kind}": forms[cell] for kind, forms in kinds.items() if cell in forms}
 
 
 def measured(cell: str, forms: dict[str, Any], rounds: int) -> dict[str, tuple[float, float]]:
@@ -53,8 +53,8 @@ def measured(cell: str, forms: dict[str, Any], rounds: int) -> dict[str, tuple[f
     with ExitStack() as stack:
         for name, impl in forms.items():
             code, given = timed_call(impl, recurrence, size, CPU, None)
-            own = results(code, given, How())
-            found = (Discrepancy.between(own[n], exact[n], 1.0) for n in exact)
+            got = results(code, given, How())
+            found = (Discrepancy.between(got[n], exact[n], 1.0) for n in exact)
             errors[name] = max(tensor.relative_error for tensor in found)
             steps[name] = stack.enter_context(function_step(code, given, True))
         for _ in range(rounds):
@@ -87,8 +87,8 @@ def main() -> None:
         if found["stepwise"][0] < TIMES_FASTER * seconds:
             misses.append(f"{cell} is not {TIMES_FASTER} times faster than stepwise")
         for name in peers(cell):
-            misses += [f"{cell} is slower than {name}"] * (seconds > found[name][0])
-            misses += [f"{cell} has a larger error than {name}"] * (error > found[name][1])
+            misses += [f"{cell} is slower than {name}"] if seconds > found[name][0] else []
+            misses += [f"{cell} has a larger error than {name}"] if error > found[name][1] else []
     raise SystemExit("\n".join(misses) or 0)
 
 

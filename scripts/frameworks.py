@@ -34,8 +34,8 @@ def drawn(*shape: int) -> np.ndarray:
 def in_jax(function: Callable[..., Any], *given: Any) -> Steps:
     import jax
 
-    def loss(*own: Any) -> Any:
-        return sum(leaf.sum() for leaf in jax.tree.leaves(function(*own)))
+    def loss(*arrays: Any) -> Any:
+        return sum(leaf.sum() for leaf in jax.tree.leaves(function(*arrays)))
 
     given = jax.device_put(given)
     infer, train = jax.jit(function), jax.jit(jax.value_and_grad(loss, range(len(given))))
@@ -56,8 +56,8 @@ def flax(steps: int, rows: int, inputs: int, units: int, layers: int) -> Steps:
 
     def function(params: list[Any], x: Any, states: list[Any]) -> Any:
         finals = []
-        for own, state in zip(params, states):
-            final, x = rnn.apply(own, x, initial_carry=state)
+        for layer, state in zip(params, states):
+            final, x = rnn.apply(layer, x, initial_carry=state)
             finals.append(final)
         return x, finals
 
@@ -77,10 +77,10 @@ def keras_on(backend: str, steps: int, rows: int, inputs: int, units: int, layer
 
     def function(values: list[Any], x: Any, states: list[Any]) -> list[Any]:
         finals = []
-        for layer, own, state in zip(stack, values, states):
+        for layer, weights, state in zip(stack, values, states):
             if backend == "jax":
                 fixed = [variable.value for variable in layer.non_trainable_variables]
-                (x, *final), _ = layer.stateless_call(own, fixed, x, initial_state=state)
+                (x, *final), _ = layer.stateless_call(weights, fixed, x, initial_state=state)
             else:
                 x, *final = layer(x, initial_state=state)
             finals += final
@@ -91,12 +91,12 @@ def keras_on(backend: str, steps: int, rows: int, inputs: int, units: int, layer
     if backend == "jax":
         return in_jax(function, values, x, states)
     given = torch.tensor(x, requires_grad=True)
-    states = [[torch.tensor(part, requires_grad=True) for part in own] for own in states]
-    leaves = [given, *(leaf for own in (*values, *states) for leaf in own)]
+    states = [[torch.tensor(part, requires_grad=True) for part in state] for state in states]
+    leaves = [given, *(leaf for group in (*values, *states) for leaf in group)]
     return {
         "inference_time": torch.no_grad()(lambda: function(values, given, states)),
         "train_time": lambda: torch.autograd.grad(
-            sum(own.sum() for own in function(values, given, states)), leaves
+            sum(output.sum() for output in function(values, given, states)), leaves
         ),
     }
 
@@ -168,7 +168,7 @@ def times() -> None:
             again = sys.executable, "-m", "scripts.frameworks", "plain", variant, workload
             theirs = [json.loads(run(*again, OMP_NUM_THREADS="1").stdout) for _ in range(2)]
             for metric in theirs[0]:
-                best = min(own[metric] for own in theirs)
+                best = min(times[metric] for times in theirs)
                 print(f"{variant}, {workload}, {metric}: {ours[metric] / best:.2f} of {best:.3g} s")
 
 

@@ -153,8 +153,10 @@ def steps(real: Path | None, with_asv: bool) -> None:
         random = np.random.RandomState(7)
         series = [stepped_series(random, 1 + number % 3) for number in range(600)]
         found = [detect(values) for values, _ in series]
-        right = sum(hits(own, planted) for own, (_, planted) in zip(found, series))
-        f1 = 2 * right / sum(len(own) + len(planted) for own, (_, planted) in zip(found, series))
+        right = sum(hits(steps, planted) for steps, (_, planted) in zip(found, series))
+        f1 = (
+            2 * right / sum(len(steps) + len(planted) for steps, (_, planted) in zip(found, series))
+        )
         false = np.mean([len(detect(stepped_series(random, 0)[0])) for _ in range(600)])
         print(f"{name}: F1 {f1:.3f}, {false:.3f} false steps per flat series")
         for shape in SHAPES:
@@ -168,7 +170,7 @@ def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
     rows, random = with_setup(load_results(real)), np.random.RandomState(7)
     values = rows["value"].to_numpy()
     lines = [
-        own for own in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(own) >= 40
+        line for line in split_lines(rows, values > 0, TRACK + SERIES + METHOD) if len(line) >= 40
     ]
     for sizes in ((1.05, 1.2), (1.2, 1.5)):
         planted, known = [], []
@@ -179,7 +181,7 @@ def _planted_in(real: Path, detect: Callable[[np.ndarray], list[int]]) -> None:
             known.append([index, *detect(values[line])])
         print(f"  factors of {sizes} in {len(lines)} real series: {_scored(planted, detect)}")
         found = [detect(series) for series, _ in planted]
-        false = sum(len(own) - hits(told, own) for own, told in zip(found, known))
+        false = sum(len(steps) - hits(told, steps) for steps, told in zip(found, known))
         print(f"    {false / len(planted):.3f} each that it doesn't find in the series as it is")
 
 
@@ -188,7 +190,7 @@ def _scored(
 ) -> str:
     """Each has one step."""
     found = [detect(values) for values, _ in series]
-    right = sum(hits(own, planted) for own, (_, planted) in zip(found, series))
+    right = sum(hits(steps, planted) for steps, (_, planted) in zip(found, series))
     extra = sum(map(len, found)) - right
     return f"{right / len(series):.1%} found, {extra / len(series):.3f} extra each"
 

@@ -45,13 +45,13 @@ def sources() -> list[Source]:
     def fla(cell: str, operator: str, name: str) -> Source:
         def adapted(function: Function) -> Function:
             return lambda **own: function(
-                *(own[n] for n in own if n != "initial_state"),
-                initial_state=own["initial_state"],
+                *(given_values[n] for n in given_values if n != "initial_state"),
+                initial_state=given_values["initial_state"],
                 output_final_state=True,
             )
 
         def by_keyword(function: Function) -> Function:
-            return lambda **own: function(**own, output_final_state=True)
+            return lambda **own: function(**given_values, output_final_state=True)
 
         function = public_forms.fla(operator, name)
         return Source(
@@ -67,14 +67,16 @@ def sources() -> list[Source]:
 
     theirs = import_module("transformers.models.mamba.modeling_mamba").mamba_selective_scan
     theirs = inspect.getclosurevars(theirs.forward).nonlocals["func"]  # from inside a module
-    own = [(module, "reference") for module in (linear_scan, selective_scan, gla, gated_delta)]
-    own += [(module, "chunked") for module in (gla, gated_delta, mlstm)]
+    given_values = [
+        (module, "reference") for module in (linear_scan, selective_scan, gla, gated_delta)
+    ]
+    given_values += [(module, "chunked") for module in (gla, gated_delta, mlstm)]
     return [
         *(
             Source(
                 f"{m.__name__.rpartition('.')[2]} {n}", m.__name__.rpartition(".")[2], getattr(m, n)
             )
-            for m, n in own
+            for m, n in given_values
         ),
         fla("linear_scan", "hgrn", "naive_recurrent_hgrn"),
         fla("gla", "gla", "naive_recurrent_gla"),

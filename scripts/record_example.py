@@ -36,7 +36,7 @@ OF_VERSIONS = (
 PARTS = {
     "commits": [f"run HEAD~40..HEAD --steps 12 {OF_COMMITS} {USUAL}"],
     "model": ["variants examples/speller/model.py:example --budget 0.01"],
-    "versions": [f"run --suite standard {own} {VERSIONS}" for own in OF_VERSIONS],
+    "versions": [f"run --suite standard {selection} {VERSIONS}" for selection in OF_VERSIONS],
     "lengths": [f"run --suite standard {each('cell', 'linear_scan gla')} --dtype float32 {USUAL}"],
     "frameworks": [f"run --suite frameworks {NEWEST} {USUAL}"],
 }

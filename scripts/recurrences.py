@@ -56,9 +56,9 @@ def gradcheck_passes(impl: Any, recurrence: Recurrence, length: int) -> bool:
     ]
 
     def call(*values: torch.Tensor) -> Any:
-        own = dict(zip(given, values))
+        by_name = dict(zip(given, values))
         with Widened(Seen()):  # or it would fail all code that calls .float()
-            return mapped(inputs, lambda name, t: own.get(name, t).clone()).passed_to(impl)
+            return mapped(inputs, lambda name, t: by_name.get(name, t).clone()).passed_to(impl)
 
     return torch.autograd.gradcheck(call, wide, fast_mode=True, raise_exception=False)
 
@@ -103,12 +103,14 @@ def main() -> None:
             )
         elif given.part == ("faults" if cause else "correct"):
             for seed in range(given.first_seed, given.first_seed + given.seeds):
-                own, start = (
+                tried, start = (
                     replace(reseeded(recurrence, seed), seq_lens=given.seq_lens),
                     time.process_time(),
                 )
-                report = check(impl, own, dtype=given.dtype)
-                counts.update([report.verdict, *["with its cause"] * ([report.cause] == cause)])
+                report = check(impl, tried, dtype=given.dtype)
+                counts.update(
+                    [report.verdict, *(["with its cause"] if [report.cause] == cause else [])]
+                )
                 if not given.seq_lens or report.verdict != ("wrong" if cause else "ok"):
                     seconds = time.process_time() - start
                     print(f"{seconds:5.1f} s  {name}, seed {seed}: {report.headline}", flush=True)

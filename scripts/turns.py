@@ -70,8 +70,8 @@ def load(on: bool) -> Iterator[None]:
 
 def spread(values: pd.Series, commits: list[str], changed: int) -> list[float]:
     """How far apart each two commits with identical code are."""
-    groups = (values.reindex(own).dropna() for own in (commits[:changed], commits[changed:]))
-    return [max(a / b, b / a) - 1 for own in groups for a, b in itertools.combinations(own, 2)]
+    groups = (values.reindex(part).dropna() for part in (commits[:changed], commits[changed:]))
+    return [max(a / b, b / a) - 1 for group in groups for a, b in itertools.combinations(group, 2)]
 
 
 def histories(scratch: Path, runs: int, asv_runs: int) -> None:
@@ -80,12 +80,12 @@ def histories(scratch: Path, runs: int, asv_runs: int) -> None:
         rng, project = random.Random(seed), scratch / f"history{seed}"
         commits = make_project(project, 12, changed := rng.randint(2, 10), "0.1")
         took = []
-        for own, loaded in zip(commits, rng.sample([True, False] * 6, 12)):
-            git(project, "checkout", "-q", own)
+        for current, loaded in zip(commits, rng.sample([True, False] * 6, 12)):
+            git(project, "checkout", "-q", current)
             with load(loaded):
                 start = time.perf_counter()
                 rnnbench("run", cwd=project)
-                took.append(f"{time.perf_counter() - start:.0f}{'*' * loaded}")
+                took.append(f"{time.perf_counter() - start:.0f}{'*' if loaded else ''}")
                 if seed < asv_runs:
                     asv("run", "--bench", "Plain", cwd=project)
         rows = load_results(project / ".asv/results")
@@ -106,9 +106,9 @@ def histories(scratch: Path, runs: int, asv_runs: int) -> None:
             f"seconds a run (* loaded; the first has no baseline) {' '.join(took)}",
             flush=True,
         )
-        for name, own in spreads.items():
-            if own:
-                median, tail = np.percentile(own, [50, 90])
+        for name, current in spreads.items():
+            if current:
+                median, tail = np.percentile(current, [50, 90])
                 print(f"  so far, {name} repeats within {median:.1%}, and {tail:.1%} at the 90th")
 
 

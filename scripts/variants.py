@@ -73,7 +73,7 @@ def speed() -> None:
                 for _ in range(20)
             ]
             for name, call in list(calls.items())[1:]:
-                ratio = statistics.median(own["eager"] / own[name] for own in turns)
+                ratio = statistics.median(turn["eager"] / turn[name] for turn in turns)
                 error = (torch.as_tensor(call()[0]) - exact).norm() / exact.norm()
                 row = rows[name]
                 print(
@@ -99,9 +99,9 @@ def judge() -> None:
         model = nn.Sequential((nn.LSTM, nn.GRU)[seed // 4 % 2](width, width, 1 + seed // 8 % 2))
         example = Example(model.eval(), (torch.randn(steps, rows, width),))
         for variant in ("int8", "bfloat16", "float16", "autocast", without_bias):
-            own = ModelVariant(example, variant, Scope())
-            report = own.judge().report
-            report = own.check_other_sizes() if report and variant != without_bias else report
+            subject = ModelVariant(example, variant, Scope())
+            report = subject.judge().report
+            report = subject.check_other_sizes() if report and variant != without_bias else report
             found[getattr(variant, "__name__", str(variant)), report.verdict] += 1
     for (variant, verdict), count in sorted(found.items()):
         print(f"{variant}: {verdict} in {count} of {MODELS}")

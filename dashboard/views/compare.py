@@ -46,7 +46,9 @@ def _sides(snapshot: Snapshot) -> dict[str, dict[str, str]]:
     kinds = {"commit": {commit[:12]: caption for commit, caption in captions.items()}}
     named = stored_versions(snapshot.setups.values())
     named |= {axis: choices(snapshot.current, axis) for axis in COLUMN_AXES if axis != "commit"}
-    kinds |= {kind: {f"{kind}={name}": name for name in own[::-1]} for kind, own in named.items()}
+    kinds |= {
+        kind: {f"{kind}={name}": name for name in values[::-1]} for kind, values in named.items()
+    }
     return {kind: sides for kind, sides in kinds.items() if len(sides) > 1}
 
 
@@ -67,7 +69,9 @@ def _pick_sides(snapshot: Snapshot, controls: Controls) -> tuple[str, str, str]:
     given, kinds = controls.address.given, _sides(snapshot)
     for name in {"base", "head"} & given.keys():
         hashes = [
-            own for own in kinds.get("commit", ()) if own.startswith(given[name][:12].lower())
+            commit
+            for commit in kinds.get("commit", ())
+            if commit.startswith(given[name][:12].lower())
         ]
         given[name] = hashes[0] if len(hashes) == 1 else given[name]
     implied = [k for k, sides in kinds.items() if {given.get("base"), given.get("head")} & {*sides}]
@@ -113,7 +117,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     command = compare_command(snapshot.folder, base, head, controls.kept, machine)
     return [
         controls.bar(),
-        html.H1(wording.conclusion(found), className="alarm" * (found.exit_status == 1)),
+        html.H1(wording.conclusion(found), className="alarm" if found.exit_status == 1 else ""),
         commit_line(snapshot, heads, "are among them") if kind != "commit" else None,
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
         parts.muted(" ".join(wording.answer_lines(found))),
@@ -130,7 +134,7 @@ def _listed(found: Comparison, controls: Controls) -> list[Row]:
     if controls.option("show", "Show", _SHOWN, fixed=True) != ANY:
         rows = [row for row in rows if isinstance(row, VerdictChange) or row.outcome != "same"]
     order = controls.option(
-        "sort", "Order", {key: own[0] for key, own in _ORDERS.items()}, fixed=True
+        "sort", "Order", {key: ordering[0] for key, ordering in _ORDERS.items()}, fixed=True
     )
     return sorted(sorted(rows, key=_gravity), key=_ORDERS[order][1])
 
@@ -167,7 +171,9 @@ def _compared(
     rows = snapshot.rows
     if "=" not in base and snapshot.current["metric"].notna().all():
         # Only another project's noise is told from the commits around these.
-        commits = [own for own in snapshot.commits.index.tolist() if own.startswith((base, head))]
+        commits = [
+            commit for commit in snapshot.commits.index.tolist() if commit.startswith((base, head))
+        ]
         rows = rows[rows["position"].isin(snapshot.commits["position"][commits])]
     rows = controls.apply(rows)
     found = compare_stored(snapshot.folder, rows, base, head, entries=snapshot.entries)
@@ -194,5 +200,5 @@ def _head_rows(snapshot: Snapshot, kind: str, head: str) -> pd.DataFrame:
         # Two environments may have one setup, of which only the newer row is current.
         rows = snapshot.rows if kind == "environment" else snapshot.current
         return rows_of(rows, kind, head, snapshot.folder)
-    commit = next(own for own in snapshot.commits.index.tolist() if own.startswith(head))
+    commit = next(commit for commit in snapshot.commits.index.tolist() if commit.startswith(head))
     return snapshot.rows[snapshot.rows["commit"] == commit]

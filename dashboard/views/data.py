@@ -61,7 +61,11 @@ def _controls(snapshot: Snapshot, address: Address) -> Controls:
     controls = Controls(snapshot, address)
     of_rnns = ("cell", "variant", "workload", "dtype", "device", "metric", "torch")
     foreign = bool(snapshot.current["metric"].isna().any())
-    for column in ("machine", *of_rnns * snapshot.has_rnns, *["benchmark"] * foreign):
+    for column in (
+        "machine",
+        *(of_rnns if snapshot.has_rnns else ()),
+        *(["benchmark"] if foreign else []),
+    ):
         controls.narrow(column, optional=True)
     return controls
 
@@ -69,7 +73,7 @@ def _controls(snapshot: Snapshot, address: Address) -> Controls:
 def _columns(snapshot: Snapshot) -> list[str]:
     """Where the machine varies, it stands in front."""
     names = _RNN if snapshot.has_rnns else _OTHER
-    return list(dict.fromkeys(["commit", *["machine"] * snapshot.many_machines, *names]))
+    return list(dict.fromkeys(["commit", *(["machine"] if snapshot.many_machines else []), *names]))
 
 
 def _decoded(address: Address, key: str) -> dict[str, Any]:
@@ -152,7 +156,7 @@ def _numbers_matching(column: pd.Series, text: str) -> np.ndarray | None:
         if sign not in ("", "="):
             return np.asarray(_COMPARISONS[sign](column, float(number)))
         is_near = np.isclose(column, float(number), rtol=0.01, atol=0)
-        is_near[is_near] = [_number(own) == _number(float(number)) for own in column[is_near]]
+        is_near[is_near] = [_number(value) == _number(float(number)) for value in column[is_near]]
         return is_near
     return None
 
@@ -171,16 +175,20 @@ def block(snapshot: Snapshot, address: Address, start: int) -> dict[str, Any]:
     )
     names, found = _columns(snapshot), []
     for row in rows.to_dict("records"):
-        own = {name: row[name] for name in names if pd.notna(row[name])}
-        own |= {name: _number(own[name]) for name in _NUMBERS if name in own}
-        tips = {name: terms.name_meaning(name, own[name], snapshot.shapes) for name in own}
-        if workload := own.get("workload"):
-            own["workload"] = workload_words(workload, snapshot.shapes)
-        own |= {"commit": row["commit"][:8], "date": f"{row['date']:%Y-%m-%d}"}
-        own |= {"shown": row["status"]} if row["status"] != "ok" else {}
-        tips |= {name: own[name] for name in (*_NAMES, "reason") if name in own and not tips[name]}
+        cells = {name: row[name] for name in names if pd.notna(row[name])}
+        cells |= {name: _number(cells[name]) for name in _NUMBERS if name in cells}
+        tips = {name: terms.name_meaning(name, cells[name], snapshot.shapes) for name in cells}
+        if workload := cells.get("workload"):
+            cells["workload"] = workload_words(workload, snapshot.shapes)
+        cells |= {"commit": row["commit"][:8], "date": f"{row['date']:%Y-%m-%d}"}
+        cells |= {"shown": row["status"]} if row["status"] != "ok" else {}
+        tips |= {
+            name: cells[name] for name in (*_NAMES, "reason") if name in cells and not tips[name]
+        }
         tips["commit"] = snapshot.commits["caption"][row["commit"]]
-        found.append(own | {"link": point_link(row), "tips": {k: v for k, v in tips.items() if v}})
+        found.append(
+            cells | {"link": point_link(row), "tips": {k: v for k, v in tips.items() if v}}
+        )
     return {"rowData": found, "rowCount": len(positions)}
 
 
@@ -212,7 +220,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
             "cellDataType": False,
             "cellRenderer": "Cut" if name in _NAMES else None,
             "suppressFloatingFilterButton": True,
-            "cellClass": "opens" if name == "commit" else "number" * (name in _NUMBERS),
+            "cellClass": "opens" if name == "commit" else "number" if name in _NUMBERS else "",
             "filter": name != "date" and "agTextColumnFilter",
             "filterParams": {
                 "filterOptions": ["contains", "equals"],

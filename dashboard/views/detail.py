@@ -7,8 +7,9 @@ import pandas as pd
 from dash import html
 
 from rnnbench.history.commands import point_command
+from rnnbench.history.compare.neighbours import point_before
 from rnnbench.history.compare.operators import operator_changes
-from rnnbench.history.table.lines import label, parameters_of, version_key
+from rnnbench.history.table.lines import label, parameters_of
 from rnnbench.history.table.samples import entry_of, with_samples
 from rnnbench.history.table.workloads import series_words
 from rnnbench.store.entries import Entry
@@ -32,7 +33,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         return [parts.card("No such point", html.P(["Click a point in ", trends, " to see it."]))]
     row = found.iloc[-1]
     address.settled["commit"] = row["commit"][:12]
-    entry, before = entry_of(snapshot.folder, row), _before(line, row)
+    entry, before = entry_of(snapshot.folder, row), point_before(line, row)
     siblings = kin[kin["file"] == row["file"]] if pd.notna(row["metric"]) else found.tail(1)
     drift = siblings[siblings["metric"] == "drift"]  # a metric with its own method has no report
     judged = (
@@ -41,7 +42,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     setup = snapshot.setups[row["setup"]]
     facts = [
         parts.commit_link(row["link"], snapshot.commits["caption"][row["commit"]]),
-        f" · {'torch ' * pd.notna(row['torch'])}{row['setup']} · {row['machine']}",
+        f" · {'torch ' if pd.notna(row['torch']) else ''}{row['setup']} · {row['machine']}",
     ]
     commits = int((line["setup"] == row["setup"]).sum())
     along = "torch" if line["torch"].nunique() > commits else "commit"
@@ -61,31 +62,13 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.H1(parts.explained(series_words(label(row), snapshot.shapes), names)),
         html.P(facts, className="muted"),
         html.P(links, className="links"),
-        html.Div([_tile(own) for own in siblings.to_dict("records")], className="tiles"),
+        html.Div([_tile(sibling) for sibling in siblings.to_dict("records")], className="tiles"),
         parts.card(
             "Report", *_report(row, judged), parts.command(command, "This measures it again.")
         ),
         related_findings(snapshot, found),
         html.Div([card for card in cards if card is not None], className="columns"),
     ]
-
-
-def _before(line: pd.DataFrame, row: pd.Series) -> Any:
-    """The point before: at an earlier commit, or at the same one under an earlier setup."""
-    near = line[line["position"] <= row["position"]]
-    near = near[near["position"] >= near["position"].drop_duplicates().nlargest(2).min()].to_dict(
-        "records"
-    )
-    earlier = [
-        p
-        for p in near
-        if p["position"] < row["position"] or version_key(p["setup"]) < version_key(row["setup"])
-    ]
-    return max(
-        earlier,
-        key=lambda p: (p["setup"] == row["setup"], p["position"], version_key(p["setup"])),
-        default=None,
-    )
 
 
 def _tile(row: pd.Series) -> Any:
@@ -105,7 +88,7 @@ def _tile(row: pd.Series) -> Any:
 
 def _report(row: pd.Series, entry: Entry) -> list[Any]:
     if pd.isna(row["verdict"]):
-        lost = " Its verdict is unknown: the record lacks it." * pd.notna(row["metric"])
+        lost = " Its verdict is unknown: the record lacks it." if pd.notna(row["metric"]) else ""
         return [html.P(f"Status: {row['status']}.{lost}")]
     kernel = f" Kernel: {row['kernel']}." if pd.notna(row["kernel"]) else ""
     badge = parts.badge(row["verdict"], row["cause"])

@@ -83,7 +83,7 @@ def _line(snapshot: Snapshot, rows: pd.DataFrame, pair: DevicePair) -> list[Any]
         speed = ["no clear difference" if time.outcome == "same" else gain, said]
     return [
         [name, html.Small(pair.standing)],
-        *(_side(rows, own) for own in (pair.cpu, pair.gpu)),
+        *(_side(rows, side) for side in (pair.cpu, pair.gpu)),
         answer,
         speed,
     ]

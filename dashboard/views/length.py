@@ -105,9 +105,9 @@ def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
     for one in crossings:
         winners[one.loser, one.behind_at, one.ahead_at, one.clear_at].append(one.winner)
     return [
-        f"{' and '.join(names)} overtake{'s' * (len(names) == 1)} {loser} "
+        f"{' and '.join(names)} overtake{'s' if len(names) == 1 else ''} {loser} "
         f"between {behind:,} and {ahead:,} steps"
-        f"{f', by more than noise from {clear:,}' * (clear > ahead)}."
+        f"{f', by more than noise from {clear:,}' if clear > ahead else ''}."
         for (loser, behind, ahead, clear), names in winners.items()
     ]
 
@@ -124,10 +124,10 @@ def _left_out(rows: pd.DataFrame) -> list[Any]:
         [
             parts.term(variant, terms.VARIANTS.get(variant, "")),
             parts.badge(verdict),
-            ", ".join(f"{length:,}" for length in own["length"].unique()),
-            html.Span(next(iter(own["reason"].dropna()), ""), className="reason"),
+            ", ".join(f"{length:,}" for length in group["length"].unique()),
+            html.Span(next(iter(group["reason"].dropna()), ""), className="reason"),
         ]
-        for (variant, verdict), own in groups
+        for (variant, verdict), group in groups
     ]
     table = parts.table(["variant", "verdict", "at these lengths", "first reason"], lines, "list")
-    return [parts.card("Left out of the ranking", table)] * bool(lines)
+    return [parts.card("Left out of the ranking", table)] if lines else []

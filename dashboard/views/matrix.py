@@ -40,12 +40,15 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     series = with_ages(newest_verdicts(controls.rows))
     series["column"] = series[across] if across in _COLUMNS else versions_of(series, across)
     cards = []
-    for machine, own in series.groupby("machine", observed=True):
+    for machine, of_machine in series.groupby("machine", observed=True):
         # Packages that only change along with the columns need no table of their own.
-        pooled = bool(own.groupby("column", observed=True)["setup"].nunique().max() > 1)
-        rest = {name: setup.apart_from(across) * pooled for name, setup in snapshot.setups.items()}
-        for others, part in own.groupby(by_setup(own, rest), observed=True):
-            title = ", ".join(filter(None, [machine * snapshot.many_machines, others]))
+        pooled = bool(of_machine.groupby("column", observed=True)["setup"].nunique().max() > 1)
+        rest = {
+            name: setup.apart_from(across) if pooled else ""
+            for name, setup in snapshot.setups.items()
+        }
+        for others, part in of_machine.groupby(by_setup(of_machine, rest), observed=True):
+            title = ", ".join(filter(None, [machine if snapshot.many_machines else "", others]))
             cards.append(
                 parts.card(title or "Verdicts", _table(snapshot, part, across, controls.kept))
             )
@@ -89,12 +92,14 @@ def _headers(
     """Under each stands all else in which its newest run differs from the other columns'."""
     last = series.sort_values("position").drop_duplicates("column", keep="last").set_index("column")
     setups = {column: snapshot.setups[last["setup"][column]] for column in columns}
-    varying = {n for own in setups.values() for n in own.differences(setups[columns[0]])} - {across}
+    varying = {n for setup in setups.values() for n in setup.differences(setups[columns[0]])} - {
+        across
+    }
     headers = []
     for column, setup in setups.items():
         facts = {**setup.versions, **setup.others}
         also = [f"{name} {facts[name]}" for name in sorted(varying & facts.keys())]
-        also += [f"at {last['commit'][column][:7]}"] * (last["commit"].nunique() > 1)
+        also += [f"at {last['commit'][column][:7]}"] if last["commit"].nunique() > 1 else []
         build = html.Span(column.removeprefix(release(column)), className="build")
         headers.append([release(column), build, html.Small(", ".join(also))])
     return headers
@@ -109,7 +114,7 @@ def _own(row: pd.Series, across: str) -> dict[str, str]:
 def _cell(
     snapshot: Snapshot, worst: pd.Series, count: int, total: int, shared: dict[str, str]
 ) -> Any:
-    cause = [worst["cause"]] * pd.notna(worst["cause"])
+    cause = [worst["cause"]] if pd.notna(worst["cause"]) else []
     share = f"{count} of {total}" if count < total else f"all {total}"
     notes = ", ".join([*cause, share] if total > 1 else cause)
     meaning = " ".join(map(terms.meaning, [worst["verdict"], *cause]))

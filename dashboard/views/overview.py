@@ -41,7 +41,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     if snapshot.findings and not chosen:
         cards = [parts.card("", html.P("No finding matches all of these choices."))]
     calm = is_calm(snapshot) and address.link() == "?"
-    count = f"{len(chosen):,} of " * (len(chosen) < len(snapshot.findings))
+    count = f"{len(chosen):,} of " if len(chosen) < len(snapshot.findings) else ""
     count += counted(len(snapshot.findings), "finding")
     bar = html.Div([controls.bar(), html.Span(count, className="muted")], className="filters")
     return [
@@ -84,7 +84,7 @@ def _questions(snapshot: Snapshot) -> Any:
         "Which framework?": link("tradeoff", among="frameworks"),
         "When did the answer move?": trends_of(snapshot, moved) if moved else link("trends"),
     }
-    return html.Div([parts.go(*own) for own in links.items()], className="questions")
+    return html.Div([parts.go(*question) for question in links.items()], className="questions")
 
 
 def heading(snapshot: Snapshot) -> Any:
@@ -122,7 +122,7 @@ def _headline(snapshot: Snapshot) -> tuple[str, str]:
     if snapshot.failure:
         return f"The findings could not be worked out: {snapshot.failure}", "alarm"
     if urgent := sum(finding.needs_attention for finding in snapshot.findings):
-        return f"{counted(urgent, 'finding')} need{'s' * (urgent == 1)} attention", "alarm"
+        return f"{counted(urgent, 'finding')} need{'s' if urgent == 1 else ''} attention", "alarm"
     unsure = int(snapshot.latest["verdict"].isin(["unknown", "inconclusive"]).sum())
     caveats = {
         f"only {snapshot.selection} was looked at": snapshot.selection,

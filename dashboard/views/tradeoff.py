@@ -105,7 +105,7 @@ def card(found: Tradeoff, address: Address | None = None, concluded: bool = Fals
     words = [metric_words(name) for name in (found.time, ERROR_OF[found.time])]
     headers = ["variant", "verdict", words[0], "baseline", words[1], "memory", ""]
     rows = zip(found.ranking.standings, times.to_dict("records"))
-    table = parts.table(headers, [_line(found.ranking, *own) for own in rows], "list")
+    table = parts.table(headers, [_line(found.ranking, *entry) for entry in rows], "list")
     note = "Down and to the left is better. A larger mark takes more memory."
     note += f" {terms.SHOWN_TIMES}" if times["paired"].any() else ""
     note += f" {_FROM_TURNS}" if found.ranking.is_from_turns else ""

@@ -9,6 +9,7 @@ import pandas as pd
 from dash import html
 
 from rnnbench.history.compare.answer_steps import NEWEST_STEPS
+from rnnbench.history.compare.neighbours import like_for_like
 from rnnbench.history.table.lines import SERIES, State, choices, numbered, parameters_of
 from rnnbench.history.table.setups import versions_of
 from rnnbench.units import counted
@@ -21,7 +22,7 @@ from ..controls import Controls
 from ..finding_card import related_findings
 from ..live import Snapshot, remembered
 from ..thinning import stretch_length
-from ..trend_chart import answers_along, like_for_like, limit_of, trend_chart
+from ..trend_chart import answers_along, limit_of, trend_chart
 from ..zoom import WHOLE, ranges_of
 
 _MOST_LINES = len(theme.PALETTE)
@@ -52,7 +53,7 @@ def choose(snapshot: Snapshot, address: Address, height: int = 540) -> Trend:
     sets |= {} if ours.all() else {"other": "the project's"}
     rnn = controls.option("set", "Benchmarks", sets, fixed=bool(ours.all())) == "rnn"
     controls.rows = controls.rows[ours == rnn]
-    controls.richness = np.maximum(*(_points(snapshot, own) for own in ("commit", "torch")))
+    controls.richness = np.maximum(*(_points(snapshot, axis) for axis in ("commit", "torch")))
     controls.narrow_machine()
     rows, along, lines = (_rnn if rnn else _other)(snapshot, controls)
     rows = like_for_like(rows, along)
@@ -174,10 +175,10 @@ def _passing_above_limit(trend: Trend) -> list[Any]:
     is_above = (rows["metric"] == "drift") & (rows["value"] > (trend.limit or np.inf))
     rows = rows[is_above & rows["verdict"].isin(PASSING)]
     said = []
-    for (verdict, cause), own in rows.groupby(["verdict", "cause"], observed=True, dropna=False):
+    for (verdict, cause), group in rows.groupby(["verdict", "cause"], observed=True, dropna=False):
         state = State.of(verdict, cause)
         why = terms.meaning(state.cause) or "Its own limit is higher."
-        names = ", ".join(choices(own, "variant"))
+        names = ", ".join(choices(group, "variant"))
         said.append(parts.muted(f"Above the limit and yet passing: {names}, as {state}. {why}"))
     return said
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from rnnbench.cli.arguments import parser
+from rnnbench.cli.commands import parser
 from rnnbench.errors import UsageError
 from rnnbench.git import forget_repository_variables
 

@@ -48,7 +48,7 @@ def _text(result: bisecting.Bisection, fixed: bool) -> str:
         return f"The first bad {kind} is {bad}\n\n{against}"
     ends = [bisecting.short(result.good), bisecting.short(result.left[-1].point)]
     lines = [f"Can't tell. What is left is {'..'.join(ends[::-1] if fixed else ends)}:"]
-    for decision in (own for own in result.left if own.why or own.state == "bad"):
+    for decision in (step for step in result.left if step.why or step.state == "bad"):
         lines.append(f"  {_named(decision.point)}: {printable(decision.why) or 'is bad'}")
     return "\n".join(lines)
 
@@ -72,7 +72,7 @@ def _json(result: bisecting.Bisection, fixed: bool) -> str:
         **({"last_bad": last_bad} if fixed else {}),
         "first_good" if fixed else "last_good": bare(result.good),
         "left": [
-            {kind: bare(own.point), "state": own.state, "why": own.why} for own in result.left
+            {kind: bare(step.point), "state": step.state, "why": step.why} for step in result.left
         ],
         "comparison": comparison and json.loads(comparison_json(comparison)),
     }

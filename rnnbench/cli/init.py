@@ -114,7 +114,9 @@ def _needed_settings(tracked: Tracked) -> dict[str, Any]:
     """A commit's environment has only what is listed. An empty version is the newest."""
     packages = {"torch": [torches.installed_torch()]}
     for name in ("onnx", "onnxruntime") if "onnxruntime" in tracked.model_variants else ():
-        packages[name] = [next((own.version for own in metadata.distributions(name=name)), "")]
+        packages[name] = [
+            next((distribution.version for distribution in metadata.distributions(name=name)), "")
+        ]
     return {
         "plugins": [PLUGIN],
         "environment_type": "rnnbench",
@@ -142,7 +144,7 @@ def _config(root: Path, needed: dict[str, Any]) -> str:
 
 
 def _benchmark_file(tracked: Tracked, options: Options) -> str:
-    given = tracked.arguments() | {name: own for name, own in vars(options).items() if own}
+    given = tracked.arguments() | {name: value for name, value in vars(options).items() if value}
     arguments = "".join(f"    {name}={value!r},\n" for name, value in given.items())
     return f"import rnnbench\n\nBenchmarks = rnnbench.track(\n{arguments})\n"
 
@@ -158,7 +160,7 @@ def install_source() -> str:
 
 def _python(root: Path) -> str:
     allowed = declared.pythons_for(root)
-    return own if (own := installer.current_python()) in allowed else allowed[0]
+    return current if (current := installer.current_python()) in allowed else allowed[0]
 
 
 def workflow(source: str, results: str, python: str) -> str:

@@ -46,27 +46,27 @@ def enter_project(arguments: Namespace) -> None:
 
 def plan_of(arguments: Namespace, tracked: Sequence[Plan | None] = ()) -> Plan:
     """`tracked` are the plans of commits, which add to the working tree's."""
-    filters, own = dict(filters_of(arguments)), None
+    filters, of_arguments = dict(filters_of(arguments)), None
     if arguments.target and arguments.suite:
         raise UsageError("give --target or --suite, not both")
     if arguments.target:
-        own = Tracked.of(arguments, Path.cwd()).plan()
+        of_arguments = Tracked.of(arguments, Path.cwd()).plan()
         try:  # it may be a tracked series, whose threshold is stored with it
             if project := selection.project_benchmarks(Path.cwd()):
-                own = replace(own, thresholds=project.thresholds)
+                of_arguments = replace(of_arguments, thresholds=project.thresholds)
         except UsageError as error:
             say_once(f"the project's own thresholds are not used: {error}")
         filters.pop("workload", None)
     elif case_options(arguments):
         raise UsageError("a shape goes with --target; for the built-in variants, use --workload")
     elif any(tracked):
-        own = joined([*tracked, selection.project_benchmarks(Path.cwd())])
+        of_arguments = joined([*tracked, selection.project_benchmarks(Path.cwd())])
     elif not arguments.suite:
-        own = selection.project_benchmarks(Path.cwd())
-    if arguments.seq_lens and not own:
+        of_arguments = selection.project_benchmarks(Path.cwd())
+    if arguments.seq_lens and not of_arguments:
         raise UsageError("--seq-lens goes with --target, or with what a project tracks")
-    own = own and with_seq_lens(own, arguments.seq_lens or ())
-    plan = selection.choose(Path.cwd(), arguments.suite, own, filters)
+    of_arguments = of_arguments and with_seq_lens(of_arguments, arguments.seq_lens or ())
+    plan = selection.choose(Path.cwd(), arguments.suite, of_arguments, filters)
     require_lengths(plan, Path.cwd())
     plan = with_budgets(with_scope(plan, arguments.skip, arguments.also), arguments.budget)
     return replace(plan, interpret_triton=plan.interpret_triton or arguments.interpret_triton)
@@ -79,7 +79,7 @@ def _asked(arguments: Namespace) -> str:
     words += [f"--{name.replace('_', '-')} {v}" for name in options for v in options[name]]
     if shard := getattr(arguments, "shard", None):
         words.append("--shard {}/{}".format(*shard))
-    return " ".join(words + ["--measure"] * hasattr(arguments, "base"))
+    return " ".join(words + (["--measure"] if hasattr(arguments, "base") else []))
 
 
 def settings_of(arguments: Namespace, plan: Plan) -> Settings:
@@ -137,7 +137,11 @@ def run(arguments: Namespace) -> int:
     if commits:
         say_if_dirty(settings.root)
         each = (replace(settings, threads=count) for count in threads)
-        coming = (one for own in each for one in run_commits(commits, plan, environments, own))
+        coming = (
+            one
+            for of_threads in each
+            for one in run_commits(commits, plan, environments, of_threads)
+        )
     outcomes = []
     for outcome in coming:
         _tell(outcome, len(environments) * len(threads) > 1)

@@ -40,8 +40,10 @@ class Tracked:
         if ":" in (target := places[0]):
             require_target(root, places)
         if arguments.cell in (None, [MODEL_CELL]) and ":" in target and not case_options(arguments):
-            variants = [own for own in arguments.variant or () if own != name_in(target)]
-            for variant in (own for own in variants if ":" in own):
+            variants = [
+                variant for variant in arguments.variant or () if variant != name_in(target)
+            ]
+            for variant in (variant for variant in variants if ":" in variant):
                 require_target(root, [variant])
             model = cls(name_in(target), places, None, {}, interpret, variants)
             model.import_trouble(root)
@@ -69,7 +71,7 @@ class Tracked:
     def in_any_checkout(self, root: Path) -> "Tracked":
         cell = self.cell and relative_target(root, self.cell)
         places, variants = (
-            [relative_target(root, own) for own in named]
+            [relative_target(root, place) for place in named]
             for named in (self.places, self.model_variants)
         )
         return replace(self, places=places, cell=cell, model_variants=variants)

@@ -57,7 +57,7 @@ def _plan_of(arguments: Namespace) -> Plan:
     """A variant that is named gets a row on each device that is, whether it runs there or not."""
     if ":" not in (target := arguments.target):
         raise UsageError(f"write the model's function as file.py:name, got {target!r}")
-    for place in (own for own in (target, *arguments.variant) if ":" in own):
+    for place in (place for place in (target, *arguments.variant) if ":" in place):
         require_target(Path.cwd(), [place])
     for device in (devices := list(dict.fromkeys(arguments.device or ["cpu", "cuda"]))):
         require_device_name(device)

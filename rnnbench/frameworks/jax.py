@@ -32,13 +32,13 @@ def from_jax(function: Callable[..., Any], params: object = None) -> Foreign:
         function, params = _with_own_weights(function, jax.tree.leaves(function))
     paths, structure = jax.tree.flatten_with_path(params)
     leaves = [as_tensor(leaf) for _, leaf in paths]
-    held = [None if _is_weight(own) else leaf for own, (_, leaf) in zip(leaves, paths)]
+    held = [None if _is_weight(tensor) else leaf for tensor, (_, leaf) in zip(leaves, paths)]
     code = _Code(function, name, None if params is None else structure, held)
     module = Foreign(name, signature, code.called)
-    for own, (path, _) in zip(leaves, paths):
-        if isinstance(own, Tensor) and _is_weight(own):
+    for tensor, (path, _) in zip(leaves, paths):
+        if isinstance(tensor, Tensor) and _is_weight(tensor):
             key = jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
-            module._parameters[key or "params"] = nn.Parameter(own.detach().clone())
+            module._parameters[key or "params"] = nn.Parameter(tensor.detach().clone())
     return module
 
 
@@ -51,13 +51,15 @@ def _with_own_weights(
     if not is_keras(layer := cast(Any, function)):
         return function, None
     require_built(layer)
-    if any(getattr(own, "stateful", False) for own in layer._flatten_layers()):
+    if any(getattr(part, "stateful", False) for part in layer._flatten_layers()):
         raise UsageError(f"{layer.name} can't be checked. {STATEFUL}")
     fixed = [variable.value for variable in layer.non_trainable_variables]
     paths = [variable.path for variable in layer.trainable_variables]
 
     def call(weights: Mapping[str, object], *inputs: object, **keywords: object) -> object:
-        return layer.stateless_call([weights[own] for own in paths], fixed, *inputs, **keywords)[0]
+        return layer.stateless_call([weights[path] for path in paths], fixed, *inputs, **keywords)[
+            0
+        ]
 
     return call, dict(zip(paths, layer.trainable_variables))
 
@@ -88,9 +90,9 @@ class _Code:
         from rnnbench.frameworks import jax_calls
 
         given, nest = jax.tree.flatten(jax.tree.map(as_tensor, (inputs, keywords)))
-        as_numbers = [_as_numbers(own) for own in given]
+        as_numbers = [_as_numbers(leaf) for leaf in given]
         for leaves, is_traceable in ((given, True), (as_numbers, True), (given, False)):
-            tensors = [*weights, *(own for own in leaves if isinstance(own, Tensor))]
+            tensors = [*weights, *(leaf for leaf in leaves if isinstance(leaf, Tensor))]
             key = self, nest, is_traceable, tuple(map(_kind, [*weights, *leaves]))
             call = watch.compiled.pop(key, None) or _Call(self, nest, leaves, is_traceable)
             watch.compiled[key] = call
@@ -110,7 +112,7 @@ class _Call:
         from rnnbench.frameworks.jax_programs import Program
 
         self._code, self._nest = code, nest
-        self._fixed = [None if isinstance(own, Tensor) else own for own in leaves]
+        self._fixed = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         self.program = Program(self._flat, code.name, is_traceable)
         self.returned: Any = None  # the structure of the results, once it has run
 
@@ -119,7 +121,7 @@ class _Call:
 
         code, left = self._code, iter(arrays)
         weights, leaves = (
-            [next(left) if own is None else own for own in fixed]
+            [next(left) if leaf is None else leaf for leaf in fixed]
             for fixed in (code.held, self._fixed)
         )
         inputs, keywords = jax.tree.unflatten(self._nest, leaves)
@@ -133,12 +135,12 @@ def _in_own_order(value: object) -> object:
     """JAX sorts the keys of a plain dict, and outputs may pair up by their order."""
     import jax
 
-    def kept(own: object) -> object:
-        if type(own) is not dict:
-            return own
-        return OrderedDict((key, _in_own_order(inner)) for key, inner in own.items())
+    def kept(node: object) -> object:
+        if type(node) is not dict:
+            return node
+        return OrderedDict((key, _in_own_order(inner)) for key, inner in node.items())
 
-    return jax.tree.map(kept, value, is_leaf=lambda own: type(own) is dict)
+    return jax.tree.map(kept, value, is_leaf=lambda node: type(node) is dict)
 
 
 def _as_numbers(leaf: object) -> object:

@@ -13,7 +13,7 @@ from rnnbench.frameworks.jax_programs import Program
 def applied(program: Program, watch: Watch, *tensors: Tensor) -> tuple[Tensor, ...]:
     if watch.only_shapes:
         return tuple(program.blank_results(watch, tensors))
-    learning = tuple(own.requires_grad and torch.is_grad_enabled() for own in tensors)
+    learning = tuple(tensor.requires_grad and torch.is_grad_enabled() for tensor in tensors)
     found: tuple[Tensor, ...] = _Call.apply(program, watch, learning, *tensors)
     return found
 
@@ -22,9 +22,9 @@ def native_step(program: Program, tensors: Sequence[Tensor], training: bool) -> 
     """In training, each tensor that needs a gradient gets one, from cotangents of ones."""
     if not training:
         return program.native_step(tensors)
-    if not any(learning := tuple(own.requires_grad for own in tensors)):
+    if not any(learning := tuple(tensor.requires_grad for tensor in tensors)):
         raise NotImplementedError("nothing in it needs a gradient")
-    ones = [own + 1 for own in _inexact(program.blank_results(Watch(), tensors))]
+    ones = [blank + 1 for blank in _inexact(program.blank_results(Watch(), tensors))]
     return program.with_gradients(learning).native_step([*tensors, *ones])
 
 
@@ -54,17 +54,24 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         """JAX's cotangents of complex numbers are the conjugates of torch's."""
-        given = (own.conj() for own, counts in zip(cotangents, ctx.is_inexact) if counts)
+        given = (
+            cotangent.conj() for cotangent, counts in zip(cotangents, ctx.is_inexact) if counts
+        )
         both = ctx.program.with_gradients(ctx.learning)
         found = iter(applied(both, ctx.watch, *ctx.saved_tensors, *given)[len(cotangents) :])
-        return None, None, None, *(next(found).conj() if own else None for own in ctx.learning)
+        return (
+            None,
+            None,
+            None,
+            *(next(found).conj() if learns else None for learns in ctx.learning),
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         moves = tuple(map(is_inexact, ctx.saved_tensors))
-        given = [own for own, is_moved in zip(tangents[3:], moves) if is_moved]
+        given = [tangent for tangent, is_moved in zip(tangents[3:], moves) if is_moved]
         found = iter(ctx.program.with_tangents(moves).run(ctx.watch, [*ctx.saved_tensors, *given]))
-        return tuple(next(found) if own else None for own in ctx.is_inexact)
+        return tuple(next(found) if has_tangent else None for has_tangent in ctx.is_inexact)
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], *inputs: Any) -> tuple[object, int]:

@@ -46,7 +46,7 @@ _UNTRACEABLE = "it reads its arrays' values in Python, so JAX can't trace it"
 
 def _precision(tensors: Sequence[Tensor], wide: bool = False) -> AbstractContextManager[object]:
     """Without x64, JAX makes float32 of float64 without a word."""
-    is_wide = wide or any(own.dtype in (torch.float64, torch.complex128) for own in tensors)
+    is_wide = wide or any(tensor.dtype in (torch.float64, torch.complex128) for tensor in tensors)
     return jax.enable_x64(True) if is_wide else nullcontext()
 
 
@@ -76,7 +76,7 @@ def _to_jax(tensor: Tensor) -> jax.Array:
 
 
 def _floats(arrays: Sequence[Any]) -> list[Any]:
-    return [own for own in arrays if jaxprs.format_of(own.dtype)]
+    return [array for array in arrays if jaxprs.format_of(array.dtype)]
 
 
 @dataclass(frozen=True)
@@ -122,10 +122,13 @@ class Program:
             along, moving = self._along(learning, arrays)
             try:
                 floats, pull_back, results = jax.vjp(
-                    lambda *own: (_floats(found := along(*own)), found), *moving, has_aux=True
+                    lambda *moved: (_floats(found := along(*moved)), found), *moving, has_aux=True
                 )
                 cotangents = zip(arrays[len(learning) :], floats)
-                return [*results, *pull_back([own.astype(to.dtype) for own, to in cotangents])]
+                return [
+                    *results,
+                    *pull_back([cotangent.astype(to.dtype) for cotangent, to in cotangents]),
+                ]
             except Exception as error:
                 along(*moving)  # which raises where the trouble is not with derivatives
                 raise UsageError(
@@ -141,7 +144,7 @@ class Program:
         def function(*arrays: Any) -> list[Any]:
             along, moving = self._along(moves, arrays)
             tangents = list(arrays[len(moves) :])
-            return list(jax.jvp(lambda *own: _floats(along(*own)), moving, tangents)[1])
+            return list(jax.jvp(lambda *moved: _floats(along(*moved)), moving, tangents)[1])
 
         return self._derived(("tangents", moves), function)
 
@@ -185,8 +188,10 @@ class Program:
         """Code that insists on float32 is traced in that. So is noise, which x64 would change."""
 
         def traced() -> ClosedJaxpr:
-            kinds = [jax.ShapeDtypeStruct(tuple(own.shape), _dtype_of(own)) for own in tensors]
-            return jax.make_jaxpr(lambda *own: self._function(*own))(*kinds)
+            kinds = [
+                jax.ShapeDtypeStruct(tuple(tensor.shape), _dtype_of(tensor)) for tensor in tensors
+            ]
+            return jax.make_jaxpr(lambda *given: self._function(*given))(*kinds)
 
         def in_some_format() -> ClosedJaxpr:
             with _precision(tensors, wide), suppress(Exception) if wide else nullcontext():
@@ -228,7 +233,7 @@ class Program:
 
         def compile_it() -> Any:
             with _precision(tensors):
-                return jax.jit(lambda *own: self._function(*own)).lower(*arrays).compile()
+                return jax.jit(lambda *given: self._function(*given)).lower(*arrays).compile()
 
         compiled = cache(partial(self._once, "native", compile_it))
 
@@ -239,7 +244,7 @@ class Program:
             sizes = compiled().memory_analysis()
             return int(sizes.temp_size_in_bytes + sizes.output_size_in_bytes)
 
-        is_wide = any(own.dtype in ("float64", "complex128") for own in arrays)
+        is_wide = any(array.dtype in ("float64", "complex128") for array in arrays)
         return NativeStep(
             jax.enable_x64(True)(call) if is_wide else call,
             memory,
@@ -249,13 +254,13 @@ class Program:
 
 def _described(run: Flat, program: ClosedJaxpr) -> _Ready:
     computed, constants = jaxprs.computed(program), jaxprs.constants(program)
-    formats = frozenset(filter(None, (jaxprs.format_of(own.dtype) for own in computed)))
-    rounded = filter(None, (jaxprs.format_of(own.dtype) for own in constants))
+    formats = frozenset(filter(None, (jaxprs.format_of(array.dtype) for array in computed)))
+    rounded = filter(None, (jaxprs.format_of(array.dtype) for array in constants))
     return _Ready(
         run,
         formats,
         narrowest(_FLOAT64, *formats),
         narrowest(_FLOAT64, *rounded),
-        max((own.size for own in computed), default=0),
-        any(own.size > 1 for own in constants),
+        max((array.size for array in computed), default=0),
+        any(array.size > 1 for array in constants),
     )

@@ -36,7 +36,7 @@ def format_of(dtype: Any) -> Format | None:
 
 def _bodies(equation: JaxprEqn) -> list[Any]:
     inside = jax.tree.leaves(equation.params)
-    return [own for own in inside if isinstance(own, (Jaxpr, ClosedJaxpr))]
+    return [part for part in inside if isinstance(part, (Jaxpr, ClosedJaxpr))]
 
 
 def equations(program: Any, times: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
@@ -58,28 +58,32 @@ def operator_counts(program: ClosedJaxpr) -> Counter[str]:
 
 def computed(program: ClosedJaxpr) -> list[Any]:
     """The types of the floating-point arrays that it makes."""
-    every = (own.aval for equation, _ in equations(program) for own in equation.outvars)
-    return [own for own in every if hasattr(own, "dtype") and format_of(own.dtype)]
+    every = (variable.aval for equation, _ in equations(program) for variable in equation.outvars)
+    return [kind for kind in every if hasattr(kind, "dtype") and format_of(kind.dtype)]
 
 
 def constants(program: ClosedJaxpr) -> list[np.ndarray]:
     """Those that rounding may have changed, each in its own dtype."""
-    given = (own for equation, _ in equations(program) for own in equation.invars)
-    found = [(own.val, own.aval.dtype) for own in given if isinstance(own, Literal)]
-    found += [(own, own.dtype) for own in program.consts]
+    given = (variable for equation, _ in equations(program) for variable in equation.invars)
+    found = [
+        (variable.val, variable.aval.dtype) for variable in given if isinstance(variable, Literal)
+    ]
+    found += [(constant, constant.dtype) for constant in program.consts]
     arrays = (np.asarray(value, dtype) for value, dtype in found if format_of(dtype))
     with np.errstate(all="ignore"):
-        return [own for own in arrays if (abs(own).astype(float) * 16 % 1 > 0).any()]
+        return [array for array in arrays if (abs(array).astype(float) * 16 % 1 > 0).any()]
 
 
 def is_random(program: ClosedJaxpr) -> bool:
-    return any(own.primitive.name == "random_bits" for own, _ in equations(program))
+    return any(equation.primitive.name == "random_bits" for equation, _ in equations(program))
 
 
 def hidden_operation(program: ClosedJaxpr) -> str:
     """The first that can't be made to compute in float64, or ""."""
     for equation, _ in equations(program):
-        if _is_opaque(equation) and any(format_of(own.aval.dtype) for own in equation.invars):
+        if _is_opaque(equation) and any(
+            format_of(variable.aval.dtype) for variable in equation.invars
+        ):
             return str(equation.primitive.name)
     return ""
 
@@ -122,24 +126,27 @@ def _results(equation: JaxprEqn, arguments: Sequence[Any], rounding: Rounding) -
     if _is_call(equation):
         return widened(_bodies(equation)[0], rounding, *arguments)
     if not _is_opaque(equation):  # which only makes floats of random bits here
-        options = {name: _widened_option(own, rounding) for name, own in options.items()}
+        options = {name: _widened_option(option, rounding) for name, option in options.items()}
     found = primitive.bind(*arguments, **options)
     results = found if primitive.multiple_results else [found]
     if not rounding or primitive.name.startswith(_EXACT):
         return results
     terms = _terms(equation)
-    return [_rounded(own, *rounding, terms) if own.dtype == "float64" else own for own in results]
+    return [
+        _rounded(result, *rounding, terms) if result.dtype == "float64" else result
+        for result in results
+    ]
 
 
 def _widened_option(value: Any, rounding: Rounding) -> Any:
     if isinstance(value, np.dtype):
         return wide_dtype(value)
     if type(value) is tuple:
-        return tuple(_widened_option(own, rounding) for own in value)
+        return tuple(_widened_option(part, rounding) for part in value)
     if not isinstance(value, (Jaxpr, ClosedJaxpr)):
         return value
-    kinds = (own.aval for own in getattr(value, "jaxpr", value).invars)
-    given = [jax.ShapeDtypeStruct(own.shape, wide_dtype(own.dtype)) for own in kinds]
+    kinds = (variable.aval for variable in getattr(value, "jaxpr", value).invars)
+    given = [jax.ShapeDtypeStruct(kind.shape, wide_dtype(kind.dtype)) for kind in kinds]
     traced = jax.make_jaxpr(partial(widened, value, rounding))(*given)
     return traced if isinstance(value, ClosedJaxpr) else traced.jaxpr
 

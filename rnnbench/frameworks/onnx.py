@@ -59,9 +59,9 @@ class _Code:
         except Exception as error:
             raise UsageError(f"ONNX Runtime can't load {self.name}: {one_line(error)}") from None
         self.inputs = Inputs(self.name, session)
-        kinds = {dtype_of(own) for own in (*session.get_inputs(), *session.get_outputs())}
+        kinds = {dtype_of(argument) for argument in (*session.get_inputs(), *session.get_outputs())}
         self._format = narrowest(
-            *[FORMATS[own] for own in kinds & {*FORMATS}] or [FORMATS["float32"]]
+            *[FORMATS[kind] for kind in kinds & {*FORMATS}] or [FORMATS["float32"]]
         )
 
     def __deepcopy__(self, _: object) -> "_Code":
@@ -79,8 +79,10 @@ class _Code:
         nodes = list(_nodes(model.graph))
         if any(_QUANTISED.search(node.op_type) for node in nodes):
             return "int8"
-        casts = {own.i for node in nodes for own in node.attribute if own.name == "to"}
-        kinds = casts | {own.data_type for own in model.graph.initializer}
+        casts = {
+            attribute.i for node in nodes for attribute in node.attribute if attribute.name == "to"
+        }
+        kinds = casts | {weight.data_type for weight in model.graph.initializer}
         return "float16" if onnx.TensorProto.FLOAT16 in kinds or self._format.narrow else ""
 
     def _opened(self, device: str, profile: str = "") -> Any:
@@ -101,12 +103,12 @@ class _Code:
     ) -> object:
         tensors = self.inputs.by_name(inputs, keywords)
         device = next(
-            (own.device for own in tensors.values() if own.dim() > 1), torch.device("cpu")
+            (tensor.device for tensor in tensors.values() if tensor.dim() > 1), torch.device("cpu")
         )
         session, feed = self._session(device.type), self.inputs.feed(tensors)
         if _PROVIDERS.get(device.type) not in session.get_providers():
             raise NotImplementedError(f"this session has no provider for {device.type}")
-        outputs = [from_numpy(own).to(device) for own in self._run(session, feed)]
+        outputs = [from_numpy(array).to(device) for array in self._run(session, feed)]
         watch.kernel, watch.is_hidden = ONNX_RUNTIME, True
         watch.casts = narrowest(watch.casts, self._format)
         watch.formats.add(self._format)
@@ -135,8 +137,8 @@ class _Code:
             with tempfile.TemporaryDirectory() as folder:
                 (profiled := self._opened(device, f"{folder}/profile")).run(None, feed)
                 events = json.loads(Path(profiled.end_profiling()).read_bytes())
-            kernels = (own for own in events if own["name"].endswith("_kernel_time"))
-            return Counter(f"onnx::{own['args']['op_name']}" for own in kernels)
+            kernels = (event for event in events if event["name"].endswith("_kernel_time"))
+            return Counter(f"onnx::{event['args']['op_name']}" for event in kernels)
 
         return NativeStep(lambda: session().run(None, feed), memory, operators)
 
@@ -144,4 +146,4 @@ class _Code:
 def _nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         yield node
-        yield from (inner for own in node.attribute for inner in _nodes(own.g))
+        yield from (inner for attribute in node.attribute for inner in _nodes(attribute.g))

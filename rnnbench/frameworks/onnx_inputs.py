@@ -20,7 +20,10 @@ _OPEN_AXES = "Export it with dynamic_axes for the length and the batch"
 
 class Inputs:
     def __init__(self, name: str, session: Any) -> None:
-        self.name, self._inputs = name, {own.name: own for own in session.get_inputs()}
+        self.name, self._inputs = (
+            name,
+            {argument.name: argument for argument in session.get_inputs()},
+        )
 
     @property
     def signature(self) -> inspect.Signature | None:
@@ -41,31 +44,31 @@ class Inputs:
     ) -> dict[str, Tensor]:
         """A state of None is zeros. A nest under another name takes the inputs that are left."""
         named, in_order = dict(keywords), []
-        for own in inputs:
-            if isinstance(own, Mapping) and own.keys() & self._inputs.keys():
-                named |= own
-            elif isinstance(own, Mapping) and "weight_ih_l0" in own:
+        for argument in inputs:
+            if isinstance(argument, Mapping) and argument.keys() & self._inputs.keys():
+                named |= argument
+            elif isinstance(argument, Mapping) and "weight_ih_l0" in argument:
                 raise UsageError(
                     f"{self.name} holds its own weights, and can't take a case's; give the torch "
                     "model as the reference of compare_models, or of a Recurrence"
                 )
             else:
-                in_order += _tensors(own)
+                in_order += _tensors(argument)
         found, unknown = {}, []
-        for name, own in named.items():
-            if name in self._inputs and len(leaves := _tensors(own)) == 1:
+        for name, argument in named.items():
+            if name in self._inputs and len(leaves := _tensors(argument)) == 1:
                 found[name] = leaves[0]
-            elif isinstance(own, (tuple, list)):
-                in_order += _tensors(own)
+            elif isinstance(argument, (tuple, list)):
+                in_order += _tensors(argument)
             else:
-                unknown += [name] if _tensors(own) else []
+                unknown += [name] if _tensors(argument) else []
         free = [name for name in self._inputs if name not in found]
         found |= dict(zip(free, in_order))
-        if any(own is None for own in (*inputs, *keywords.values())) and not unknown:
+        if any(value is None for value in (*inputs, *keywords.values())) and not unknown:
             found |= {name: self._zeros(name, found) for name in free[len(in_order) :]}
         if unknown or len(in_order) > len(free) or found.keys() != self._inputs.keys():
-            came = [f"{len(in_order)} by position"] * bool(in_order)
-            came += [name for name, own in named.items() if isinstance(as_tensor(own), Tensor)]
+            came = [f"{len(in_order)} by position"] if in_order else []
+            came += [name for name, value in named.items() if isinstance(as_tensor(value), Tensor)]
             raise UsageError(
                 f"{self.name} takes {', '.join(self._inputs)}, and got {', '.join(came) or 'none'}"
                 ". Give these in their order, or export it with the keywords as its input_names"
@@ -75,19 +78,19 @@ class Inputs:
     def _zeros(self, name: str, others: Mapping[str, Tensor]) -> Tensor:
         sizes = {
             label: size
-            for own, tensor in others.items()
-            for label, size in zip(self._inputs[own].shape, tensor.shape)
+            for other, tensor in others.items()
+            for label, size in zip(self._inputs[other].shape, tensor.shape)
         }
         shape = [
-            own if isinstance(own, int) else own and sizes.get(own)
-            for own in self._inputs[name].shape
+            axis if isinstance(axis, int) else axis and sizes.get(axis)
+            for axis in self._inputs[name].shape
         ]
         if None in shape:
             raise NotImplementedError(
                 f"{self.name} needs {name}, whose size its other inputs don't tell; give the batch "
                 'axis one name in all of them, or skip=["no initial state"]'
             )
-        return torch.zeros([int(own or 0) for own in shape])
+        return torch.zeros([int(size or 0) for size in shape])
 
     def feed(self, tensors: Mapping[str, Tensor]) -> Feed:
         for name, tensor in tensors.items():
@@ -112,12 +115,12 @@ def dtype_of(argument: Any) -> str:
 
 
 def _tensors(value: object) -> list[Tensor]:
-    return [own for own in map(as_tensor, tree_flatten(value)[0]) if isinstance(own, Tensor)]
+    return [leaf for leaf in map(as_tensor, tree_flatten(value)[0]) if isinstance(leaf, Tensor)]
 
 
 def nested(outputs: list[Tensor], given: Sequence[object], feed: Feed) -> object:
     """A state such as (h, c) goes out as it came in, or as the zeros that stood for None."""
-    nests = (len(own) for own in given[::-1] if isinstance(own, (tuple, list)))
+    nests = (len(value) for value in given[::-1] if isinstance(value, (tuple, list)))
     if 1 < (count := next(nests, len(feed) - len(_tensors(given)))) < len(outputs):
         return *outputs[:-count], tuple(outputs[-count:])
     return tuple(outputs) if outputs[1:] else outputs[0]

@@ -81,7 +81,7 @@ def _parsed(text: bytes) -> Iterator[Acceptance]:
 
 
 def _acceptance(entry: dict[str, Any]) -> Acceptance:
-    errors = tuple((name, float(own)) for name, own in entry.pop("errors", {}).items())
+    errors = tuple((name, float(error)) for name, error in entry.pop("errors", {}).items())
     for key, value in entry.items():
         require_choice("key", key, [field.name for field in fields(Acceptance)])
         if key not in _NUMBERS and not isinstance(value, str):
@@ -104,7 +104,7 @@ def _acceptance(entry: dict[str, Any]) -> Acceptance:
     if entry.get("torch", "")[:1].isdigit():
         entry = {**entry, "torch": f"=={entry['torch']}"}
     SpecifierSet(entry.get("torch", ""))
-    if any(len(own) != 64 for own in entry.get("answer", "").split()):
+    if any(len(part) != 64 for part in entry.get("answer", "").split()):
         raise ValueError("an answer was edited; delete its entry, and accept it again")
     return Acceptance(**entry, errors=errors)
 

@@ -69,9 +69,9 @@ def accept_changes(
 def _largest(changes: Iterable[Change]) -> list[Change]:
     """Of one that several machines or environments show. Each answer and fault stands alone."""
     found: dict[object, Change] = {}
-    for change in sorted(changes, key=lambda own: own.size if own.size > 0 else 0.0):
+    for change in sorted(changes, key=lambda change: change.size if change.size > 0 else 0.0):
         distance = f"{change.size:.3g}" if change.answer else ""
         fault = change.states and (change.states[1], change.extent.length, change.base, change.head)
         errors = tuple(f"{name} {error:.1e}" for name, error in change.extent.errors)
         found[change.series, change.metric, change.kind, fault, errors, distance] = change
-    return sorted(found.values(), key=lambda own: (own.series, own.metric))
+    return sorted(found.values(), key=lambda change: (change.series, change.metric))

@@ -37,9 +37,15 @@ class Command(NamedTuple):
     @property
     def note(self) -> str:
         """What to know before running it."""
-        said = ["That run was of no commit, so this measures the working tree."] * self.of_no_commit
+        said = (
+            ["That run was of no commit, so this measures the working tree."]
+            if self.of_no_commit
+            else []
+        )
         torch = f"torch {' and '.join(dict.fromkeys(self.downloads))}".strip()
-        return " ".join(said + [f"The first time, this downloads {torch}."] * bool(self.downloads))
+        return " ".join(
+            said + ([f"The first time, this downloads {torch}."] if self.downloads else [])
+        )
 
 
 def point_command(folder: Path, row: pd.Series, setup: Setup, any_commit: bool = False) -> Command:
@@ -63,7 +69,7 @@ def compare_command(
     words = [
         w for name in STORED_FILTERS for value in chosen.get(name, ()) for w in (f"--{name}", value)
     ]
-    words += ["--machine", machine] * bool(machine)
+    words += ["--machine", machine] if machine else []
     words += ["--example"] if is_example(folder) else results_flag(folder)
     return Command(shlex.join(["rnnbench", "compare", base, head, *words]))
 
@@ -106,7 +112,7 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
         words = [*target, *_case_flags(case)]
         chosen |= {"cell": entry.get("recurrence") or row["cell"], "variant": "", "workload": ""}
     for name, value in chosen.items():
-        words += [f"--{name}", value] * (value not in ("", _DEFAULTS.get(name)))
+        words += [f"--{name}", value] if value not in ("", _DEFAULTS.get(name)) else []
     words += [word for name in entry.get("skip", ()) for word in ("--skip", name)]
     words += [word for name in entry.get("also", ()) for word in ("--also", name)]
     words += ["--budget", str(entry["budget"])] if "budget" in entry else []
@@ -120,7 +126,7 @@ def selection(folder: Path, row: pd.Series, metric: str) -> list[str]:
         if pd.notna(row["threads"]) and row["threads"] > 1
         else []
     )
-    return words + ["--interpret-triton"] * bool(row["interpreted"])
+    return words + (["--interpret-triton"] if row["interpreted"] else [])
 
 
 def _case_flags(options: Shape) -> list[str]:
@@ -177,7 +183,7 @@ def built_with(row: pd.Series, setup: Setup) -> tuple[list[str], list[str]]:
 def not_at_hand(setups: Iterable[Setup]) -> list[str]:
     """The torch that a command downloads to measure the working tree."""
     wanted = (release(setup.versions.get("torch", "")) for setup in setups)
-    return [own for own in wanted if own not in ("", _torch_at_hand())]
+    return [version for version in wanted if version not in ("", _torch_at_hand())]
 
 
 def run_command(row: pd.Series, setup: Setup, chosen: list[str]) -> Command:

@@ -52,7 +52,7 @@ class Lineage:
         if not (point and other):  # a fault that was always there has nothing before it
             return False
         if _axis(point) != "commit":
-            ours, theirs = (version_key(re.split("[=+]", own)[1])[0] for own in (point, other))
+            ours, theirs = (version_key(re.split("[=+]", side)[1])[0] for side in (point, other))
             return ours <= theirs
         if point == other:
             return True

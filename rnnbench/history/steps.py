@@ -31,9 +31,9 @@ def find_steps(values: Iterable[float]) -> list[Step]:
     bounds = [0, *(jump.first for jump in course.jumps), len(where)]
     ends = []
     for start, stop in pairwise(bounds) if course.jumps else ():
-        own = series[where[start:stop]]
-        near = _NEAR if any(start <= creep.last < stop for creep in course.creeps) else len(own)
-        ends.append((float(np.median(own[:near])), float(np.median(own[-near:]))))
+        stretch = series[where[start:stop]]
+        near = _NEAR if any(start <= creep.last < stop for creep in course.creeps) else len(stretch)
+        ends.append((float(np.median(stretch[:near])), float(np.median(stretch[-near:]))))
     return [
         Step(int(where[at]), old[1], new[0]) for at, (old, new) in zip(bounds[1:], pairwise(ends))
     ]

@@ -17,6 +17,7 @@ from rnnbench.history.table.workloads import series_words, shapes
 from rnnbench.units import counted, printable
 from rnnbench.verdicts import UNKNOWN
 
+_MOST_FINDINGS = 10
 _MOST_MEMBERS = 3
 
 
@@ -61,7 +62,7 @@ def state_sentence(rows: pd.DataFrame) -> str:
         f"{', '.join(trouble)} of {total:,} series" if trouble else f"all {total:,} series {fine}"
     )
     machines = latest["machine"].nunique()
-    where = torch + f" on {machines} machines" * (machines > 1)
+    where = f"{torch} on {machines} machines" if machines > 1 else torch
     return f"The latest run, {what}{where}, has {outcome}."
 
 
@@ -76,23 +77,29 @@ def _members(finding: Finding) -> list[str]:
     if len(finding.members) == 1 and not finding.members[0].where:
         return []
     lines = [
-        one.series + f" ({one.where})" * bool(one.where) + f": {one.ratio:,.2f}×" * (one.ratio > 0)
+        one.series
+        + (f" ({one.where})" if one.where else "")
+        + (f": {one.ratio:,.2f}×" if one.ratio > 0 else "")
         for one in finding.members[:_MOST_MEMBERS]
     ]
     more = len(finding.members) - len(lines)
-    return lines + [f"and {more:,} more; --table findings lists them"] * bool(more)
+    return lines + ([f"and {more:,} more; --table findings lists them"] if more else [])
 
 
-def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> str:
-    """All findings that need attention are shown, and others up to `most`."""
+def summary(rows: pd.DataFrame, findings: Sequence[Finding]) -> str:
+    """All findings that need attention are shown, and others up to ten in all."""
     sizes = [
         counted(len(rows), "value"),
         *(counted(rows[c].nunique(), c) for c in ("commit", "machine")),
     ]
     lines = [f"{', '.join(sizes)}.", state_sentence(rows)]
-    for machine, own in latest_run(rows).groupby("machine", observed=True):
-        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdict_counts(own).items())
-        lines.append(f"Verdicts{f' on {machine}' * (rows['machine'].nunique() > 1)}: {counts}.")
+    for machine, of_machine in latest_run(rows).groupby("machine", observed=True):
+        counts = ", ".join(
+            f"{count} {verdict}" for verdict, count in verdict_counts(of_machine).items()
+        )
+        lines.append(
+            f"Verdicts{f' on {machine}' if rows['machine'].nunique() > 1 else ''}: {counts}."
+        )
     lines.append("")
     if len(retried := rows[rows["failed_attempt"].notna()]):
         lines[-1:-1] = [
@@ -101,7 +108,7 @@ def summary(rows: pd.DataFrame, findings: Sequence[Finding], most: int = 10) -> 
             f"{retried['failed_attempt'].iloc[-1]}"
         ]
     lines.append(findings_sentence(findings) if findings else "0 findings.")
-    most = max(most, sum(finding.needs_attention for finding in findings))
+    most = max(_MOST_FINDINGS, sum(finding.needs_attention for finding in findings))
     for finding in findings[:most]:
         marks = "".join(f" [{mark}]" for mark in finding.marks)
         lines += ["", f"{'!' if finding.needs_attention else '-'} {finding.title}{marks}"]

@@ -40,7 +40,7 @@ class VariantRow:
     @classmethod
     def of(cls, entry: Entry) -> "VariantRow":
         series, metrics = Series.parse(entry["series"]), entry["metrics"]
-        values = {name: own.get("value") for name, own in metrics.items()}
+        values = {name: measured.get("value") for name, measured in metrics.items()}
         timed = metrics.get("inference_time", {})
         speedup, verdict, reason = timed.get("speedup"), entry["verdict"], entry["reason"]
         if verdict in PASSING and "verdict" in timed:  # it was right, and then failed in timing
@@ -70,7 +70,7 @@ class VariantRow:
     @property
     def stream_error(self) -> float | None:
         """At its worst."""
-        return max((own for own in self.stream_errors or () if own is not None), default=None)
+        return max((error for error in self.stream_errors or () if error is not None), default=None)
 
     @property
     def is_baseline(self) -> bool:
@@ -93,8 +93,8 @@ class VariantTable:
 
     def name(self, row: VariantRow) -> str:
         """With its device and threads, where the rows differ in those."""
-        where = [row.device] if len({own.device for own in self.rows}) > 1 else []
-        if row.device == "cpu" and len({own.threads for own in self.rows}) > 1:
+        where = [row.device] if len({row.device for row in self.rows}) > 1 else []
+        if row.device == "cpu" and len({row.threads for row in self.rows}) > 1:
             where.append(counted(row.threads, "thread"))
         return f"{row.variant} ({', '.join(where)})" if where else row.variant
 
@@ -138,9 +138,9 @@ class VariantTable:
             }
             for row in self.rows
         ]
-        filled = {heading for own in cells for heading, text in own.items() if text}
+        filled = {heading for row in cells for heading, text in row.items() if text}
         return [
-            {name: text or "–" for name, text in own.items() if name in filled} for own in cells
+            {name: text or "–" for name, text in row.items() if name in filled} for row in cells
         ]
 
     @property
@@ -153,7 +153,7 @@ class VariantTable:
 
     def text(self, markdown: bool = False) -> str:
         clean = inert_markdown if markdown else printable
-        cells = [{heading: clean(text) for heading, text in own.items()} for own in self.cells]
+        cells = [{heading: clean(text) for heading, text in row.items()} for row in self.cells]
         table = tabulate(cells, "keys", "github" if markdown else "simple", disable_numparse=True)
         notes = "\n".join(f"- {clean(note)}" for note in self.notes)
         return "\n\n".join(filter(None, [table, clean(self.advice), notes]))

@@ -78,7 +78,7 @@ def check_like(
     by_case: dict[Case, list[Record]] = {}
     for record in judgement.records:
         by_case.setdefault(_case_of(case, record.trial), []).append(record)
-    each = [report_of(judgement, replace(about, case=c), own) for c, own in by_case.items()]
+    each = [report_of(judgement, replace(about, case=c), of_case) for c, of_case in by_case.items()]
     whole = report_of(judgement, about)
     worst = next((r.case for r in each[::-1] if r.verdict == whole.verdict and not whole), case)
     return [*(r for r in each if r and r.tensors and r.case != worst), replace(whole, case=worst)]
@@ -115,9 +115,9 @@ def _sweep(
     plain = replace(case, dropout=0.0) if case.has_random_dropout else case
     draws = case_draws(plain, dtype, str(device), bool(any_width))
     inputs = draws.draw(usual := size_of(case))
-    how = own = without_gradients(case_how(subject, inputs, plain), scope)
+    how = as_given = without_gradients(case_how(subject, inputs, plain), scope)
     if not code.has_gradients:
-        how = own = replace(how, backward=False, inference=True)
+        how = as_given = replace(how, backward=False, inference=True)
     spared = _COMPILED if impl in COMPILING else ""
     caller = Caller(subject, inputs, how, Wide(None, spared) if spared else None)
     answer = Oracle(_declared(code, caller, device, dtype))
@@ -136,7 +136,7 @@ def _sweep(
         "any" if picks_sizes else "given",
         _parts(draws),
         differences=checks.VALUES in scope.skip,
-        own_mode=OwnMode(own, with_dropout) if case.has_random_dropout else None,
+        own_mode=OwnMode(as_given, with_dropout) if case.has_random_dropout else None,
         gaps=[] if code.has_gradients else [NO_ONNX_GRADIENTS],
         spared=spared,
         thorough=picks_sizes,

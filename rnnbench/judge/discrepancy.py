@@ -63,13 +63,13 @@ def scales_of(results: Results, least: float) -> dict[str, float]:
     A tensor that cancels, as a bias's gradient before a normalisation does, or that has died away,
     has no scale of its own. Below `least` times the largest of its kind, it borrows that one's.
     """
-    own = {name: largest(finite(value)) for name, value in results.items()}
+    sizes = {name: largest(finite(value)) for name, value in results.items()}
     most = {
-        kind: max((size for name, size in own.items() if is_gradient(name) == kind), default=0.0)
+        kind: max((size for name, size in sizes.items() if is_gradient(name) == kind), default=0.0)
         for kind in (False, True)
     }
-    kin = {name: most[is_gradient(name)] for name in own}
-    return {name: kin[name] if size < least * kin[name] else size for name, size in own.items()}
+    kin = {name: most[is_gradient(name)] for name in sizes}
+    return {name: kin[name] if size < least * kin[name] else size for name, size in sizes.items()}
 
 
 def differing(got: Results, expected: Results, share: float, borrowing: bool = True) -> list[str]:

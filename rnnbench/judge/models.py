@@ -94,7 +94,7 @@ def compare_models(
     scope = Scope.of(skip, also, (), budget)
     given = _arguments(candidate, inputs, kwargs, [reference, candidate])
     ours, theirs = code_of(reference, given, loss), _callable_code(candidate, given, loss)
-    modules = all(isinstance(own, nn.Module) for own in (reference, candidate))
+    modules = all(isinstance(side, nn.Module) for side in (reference, candidate))
     modules &= not (ours.is_port or theirs.is_port)
     pair = _pair_of(ours, theirs, given, scope, modules)
     given = moved(theirs, given, pair.device, _cast_for(theirs, given))
@@ -118,7 +118,7 @@ def _arguments(
 ) -> Arguments:
     """Where either side is in another framework, its arrays stand for tensors."""
     given = arguments_for(model, inputs, kwargs or {})
-    if not any(FunctionCode(own).is_port for own in sides if callable(own)):
+    if not any(FunctionCode(side).is_port for side in sides if callable(side)):
         return given
     return replace(given, values=with_tensors_for_arrays(given.values))
 
@@ -247,11 +247,11 @@ def _about(pair: Pair, given: Arguments) -> About:
 
 def _cast_for(code: FunctionCode, given: Arguments) -> torch.dtype | None:
     """Inputs of one dtype take the module's. Mixed ones are meant to be so."""
-    own = {p.dtype for p in code.parameters.values() if p.is_floating_point()}
+    dtypes = {p.dtype for p in code.parameters.values() if p.is_floating_point()}
     kinds = {t.dtype for t in named_tensors(given.values).values() if t.is_floating_point()}
-    if not own or len(kinds) > 1 or kinds <= own:
+    if not dtypes or len(kinds) > 1 or kinds <= dtypes:
         return None
-    return max(own, key=lambda kind: torch.finfo(kind).eps)
+    return max(dtypes, key=lambda kind: torch.finfo(kind).eps)
 
 
 def _require_two(ours: FunctionCode, theirs: FunctionCode, identical: bool, modules: bool) -> None:

@@ -84,11 +84,11 @@ def sweep_of(
     except UsageError as error:
         raise BadArgumentError(str(error)) from error.__cause__
     gradients = recurrence.gradients and checks.GRADIENTS not in scope.skip
-    how = own = pair.usual(How(backward=gradients, inference=not gradients))
+    how = as_given = pair.usual(How(backward=gradients, inference=not gradients))
     probe = draws.draw(draws.probes[0])
     both, own_mode = pair.judged(probe, how), None
     if not how.evaluating and pair.is_noisy(both):
-        how, own_mode = replace(how, evaluating=True), OwnMode(own)
+        how, own_mode = replace(how, evaluating=True), OwnMode(as_given)
         both = pair.judged(probe, how)
     shaping = (both.reference or both).caller
 

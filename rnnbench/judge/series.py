@@ -31,10 +31,10 @@ def series_check(judgement: Judgement, about: About) -> SeriesCheck:
     if not (sweep := judgement.sweep):
         return SeriesCheck(report, report, None)
     main = main_trial(sweep)
-    own = [
+    at_timed_size = [
         r for r in judgement.records if r.trial and r.trial.measures and r.trial.size == main.size
     ]
-    timed = report_of(judgement, about, own) if own else report
+    timed = report_of(judgement, about, at_timed_size) if at_timed_size else report
     details = report.details.copy()
     if "along_time" in timed.details:
         details["along_time"] = timed.details["along_time"]

@@ -52,7 +52,7 @@ def buffers_of(
 
 def _held(module: nn.Module) -> list[np.ndarray]:
     held = (
-        own for part in module.modules() for own in (*part.buffers(False), *vars(part).values())
+        value for part in module.modules() for value in (*part.buffers(False), *vars(part).values())
     )
     tensors = (t for t in held if torch.is_tensor(t) and not isinstance(t, nn.Parameter))
     return [to_array(t) for t in tensors if t.is_floating_point() and not t.is_meta]
@@ -75,7 +75,7 @@ def _answer(sweep: Sweep, report: Report) -> Answer:
     answer: Answer = {
         "has_reference": not is_alone,
         "evaluating": how.evaluating,
-        "names": [fingerprint({"names": own}) for own in (list(weights), sorted(weights))],
+        "names": [fingerprint({"names": names}) for names in (list(weights), sorted(weights))],
         "weights": _given(list(weights.values()), inputs.precision),
         "inputs": _given(list(inputs.arguments.values()), inputs.precision, plain),
         "outputs": outputs,
@@ -97,9 +97,9 @@ def _without_noise(sweep: Sweep, inputs: Inputs) -> tuple[How, Run]:
     Where nothing stops the noise, the run is that without dropout.
     """
     caller = sweep.judged.caller
-    own = sweep.own_mode.how if sweep.own_mode and not inputs.case else sweep.how
-    quiet = replace(own, quiet=True)
-    for how in (own, quiet):
+    as_given = sweep.own_mode.how if sweep.own_mode and not inputs.case else sweep.how
+    quiet = replace(as_given, quiet=True)
+    for how in (as_given, quiet):
         if not (run := caller.recall(inputs, how)).seen.drawn:
             return how, run
     resting = replace(quiet, evaluating=True)
@@ -127,7 +127,9 @@ def _plain(values: Iterable[object]) -> Iterator[object]:
 def _given(arrays: Sequence[np.ndarray], dtype: Format, plain: object = None) -> Sketch:
     """Whole numbers, such as tokens, have to be the very same."""
     floats = [array for array in arrays if array.dtype.kind == "f"]
-    whole = [hashlib.sha256(own.tobytes()).hexdigest() for own in arrays if own.dtype.kind != "f"]
+    whole = [
+        hashlib.sha256(array.tobytes()).hexdigest() for array in arrays if array.dtype.kind != "f"
+    ]
     layout = fingerprint({"shapes": [a.shape for a in floats], "whole": whole, "plain": plain})
     numbers, size = sketches.sketch(floats, _OF_GIVEN)
     roundoff = min(dtype.roundoff * dtype.gain, FLOAT32.roundoff)
@@ -135,7 +137,7 @@ def _given(arrays: Sequence[np.ndarray], dtype: Format, plain: object = None) ->
 
 
 def _stored(numbers: np.ndarray, layout: str, size: float, rounding: float) -> Sketch:
-    size, rounding = (float(f"{own:.4g}") for own in (size, rounding))
+    size, rounding = (float(f"{number:.4g}") for number in (size, rounding))
     return Sketch(numbers=sketches.as_text(numbers), layout=layout, size=size, rounding=rounding)
 
 
@@ -151,16 +153,16 @@ def _results(
     precision = _precision(sweep, inputs, run)
     other, times = _rounded_otherwise(sweep, inputs, how, precision)
     found = []
-    for own, layout in zip(names, layouts):
-        numbers, size = sketches.sketch(map(run.results.get, own), length)
+    for group, layout in zip(names, layouts):
+        numbers, size = sketches.sketch(map(run.results.get, group), length)
         if other is None:
-            moved = _error(report, {name: run.results[name] for name in own})
+            moved = _error(report, {name: run.results[name] for name in group})
         else:
-            moved = math.dist(numbers, sketches.sketch(map(other.get, own), length)[0])
+            moved = math.dist(numbers, sketches.sketch(map(other.get, group), length)[0])
         least = limit_for(precision) * precision.roundoff * precision.gain * size
         found.append(_stored(numbers, layout, size, max(times * moved, least)))
     is_noisy = _is_noisy(sweep, inputs, how, run)
-    return [own | {"noisy": True} if is_noisy else own for own in found]
+    return [result | {"noisy": True} if is_noisy else result for result in found]
 
 
 def _precision(sweep: Sweep, inputs: Inputs, run: Run) -> Format:

@@ -57,4 +57,7 @@ def count_operators(step: Callable[[], Any], device: torch.device) -> Operators:
         own_time[name] += length
         enclosing.append((start + length, name))
     shares = {name: [round(max(0, own_time[name]) / whole[0], 3)] for name in calls}
-    return {name: [calls[name], *shares[name] * (device.type == "cpu")] for name in sorted(calls)}
+    return {
+        name: [calls[name], *(shares[name] if device.type == "cpu" else [])]
+        for name in sorted(calls)
+    }

@@ -62,7 +62,7 @@ def layer_step(
         x, cotangents[0] = x._replace(data=leaves[0]), packed(case, cotangents[0]).data
     with code.layer(inputs, how, device, dtype) as layer:
         leaves += layer.held.values()
-        if any(FunctionCode(own).foreign for own in (*layer.modules, impl) if callable(own)):
+        if any(FunctionCode(part).foreign for part in (*layer.modules, impl) if callable(part)):
             yield native_step(partial(layer.forward, x, state, case), training)
             return
 

@@ -72,7 +72,7 @@ def _misfit(
             return f"{', '.join(plan.places_of(series))} doesn't fit it: {one_line(cause)}"
     if not (file and counter):
         return ""
-    computes = 2 * sum(counter.by_file[own] for own in lent) > counter.by_file.total()
+    computes = 2 * sum(counter.by_file[path] for path in lent) > counter.by_file.total()
     if computes or _stands_alone(file):
         return f"it lacks {file.name}, which does the computing and so is not lent to it"
     return ""

@@ -109,37 +109,37 @@ class Plan:
     def compared(self, named: Iterable[str] = ()) -> list[str]:
         """Beside a user's own code, `fused` or `reference` is only stored, unless it is `named`."""
         aside = set(BASELINES) - {*named, *self.targets} if self.targets else set()
-        own = [series for series in self.series if Series.parse(series).variant not in aside]
-        return own or list(self.series)
+        others = [series for series in self.series if Series.parse(series).variant not in aside]
+        return others or list(self.series)
 
     @property
     def lists_of_places(self) -> list[Places]:
         """Of each target and recurrence that is loaded as `file.py:name` or `module:name`."""
         named = self.targets, self.recurrences, self.model_variants
-        return [own for each in named for own in each.values() if ":" in own[0]]
+        return [places for each in named for places in each.values() if ":" in places[0]]
 
     @property
     def places(self) -> list[str]:
-        return [place for own in self.lists_of_places for place in own]
+        return [place for places in self.lists_of_places for place in places]
 
     def places_of(self, series: Series) -> list[str]:
-        own = [
+        places = [
             *self.target(series),
             *self.recurrences.get(series.cell, ()),
             *self.own_variant(series),
         ]
-        return [place for place in own if ":" in place]
+        return [place for place in places if ":" in place]
 
     def with_places(self, changed: Callable[[str], str]) -> "Plan":
         targets, recurrences, variants = (
-            {name: tuple(map(changed, own)) for name, own in named.items()}
+            {name: tuple(map(changed, places)) for name, places in named.items()}
             for named in (self.targets, self.recurrences, self.model_variants)
         )
         return replace(self, targets=targets, recurrences=recurrences, model_variants=variants)
 
 
 def _of_last_match(by_pattern: Mapping[str, _Value], series: str) -> _Value | None:
-    found = [own for pattern, own in by_pattern.items() if fnmatchcase(series, pattern)]
+    found = [value for pattern, value in by_pattern.items() if fnmatchcase(series, pattern)]
     return found[-1] if found else None
 
 

@@ -96,7 +96,7 @@ def timed_step(ready: Ready, metric: Metric, lengths: Sequence[int]) -> Iterator
     assert ready.at_length or not lengths
     every = list(map(ready.at_length, lengths)) if ready.at_length and lengths else [ready.steps]
     with ExitStack() as stack:
-        steps = [stack.enter_context(own(metric == "train_time")) for own in every]
+        steps = [stack.enter_context(steps_of(metric == "train_time")) for steps_of in every]
 
         def cycle() -> None:
             for step in steps:
@@ -158,7 +158,9 @@ def judgement(ready: Ready, series: Series) -> Entry:
     if report.environment:  # as it was inside a variant's switches
         entry["environment"] = report.environment
     if series.cell == MODEL_CELL and not series.is_model_variant:
-        entry["metrics"] = {n: own | {"shape": MODEL_CHECK} for n, own in entry["metrics"].items()}
+        entry["metrics"] = {
+            n: measured | {"shape": MODEL_CHECK} for n, measured in entry["metrics"].items()
+        }
     if report.verdict in STATUS:
         return entry
     if sweep:

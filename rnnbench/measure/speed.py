@@ -28,8 +28,8 @@ def speed_beside_fused(impl: Impl, report: Report) -> str:
                 best[index] = min(best[index], *samples)
     except Exception as error:
         return f"Speed was not measured: {outcome_of(error).reason}"
-    own, fused = (readable(seconds, "seconds") for seconds in best)
+    ours, fused = (readable(seconds, "seconds") for seconds in best)
     return (
-        f"Training step: {own}, against {fused} for fused ({best[0] / best[1]:.2f}×)\n"
+        f"Training step: {ours}, against {fused} for fused ({best[0] / best[1]:.2f}×)\n"
         f"  wall time with {counted(torch.get_num_threads(), 'thread')} on {case}"
     )

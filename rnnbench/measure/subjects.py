@@ -61,15 +61,15 @@ def prepare(
     plan: Plan, project: Project, series: Series, device: torch.device, folder: str = ""
 ) -> Ready:
     """All series of one run may keep files in the `folder`."""
-    shape, own = plan.shape(series), [*plan.target(series), ""][0]
+    shape, target = plan.shape(series), [*plan.target(series), ""][0]
     if series.dtype not in DTYPES or (shape is None and series.cell != MODEL_CELL):
         raise NotImplementedError(_UNKNOWN)
     dtype = getattr(torch, series.dtype)
     cell = plan.recurrences.get(series.cell, [series.cell])[0]
-    if plan.interpret_triton and device.type == "cpu" and (own or ":" in cell):
+    if plan.interpret_triton and device.type == "cpu" and (target or ":" in cell):
         interpret_triton()
-    found: Any = load_target(own, project) if own else series.variant
-    if series.is_model_variant and own:
+    found: Any = load_target(target, project) if target else series.variant
+    if series.is_model_variant and target:
         variant = (
             load_target(plan.own_variant(series)[0], project, reuse=True)
             if plan.own_variant(series)
@@ -78,9 +78,9 @@ def prepare(
         return _model_variant(
             Example.made_by(found), variant, device, dtype, scope_of(plan, series), folder
         )
-    if series.cell == MODEL_CELL and own:
+    if series.cell == MODEL_CELL and target:
         return _model(found, device, dtype, scope_of(plan, series))
-    if shape and series.cell in CELLS and (own or found in VARIANTS):
+    if shape and series.cell in CELLS and (target or found in VARIANTS):
         case = workload_case(series.cell, shape)
         impl, scope = instantiate(found, case), scope_of(plan, series)
         return Ready(
@@ -216,12 +216,12 @@ def _model_variant(
     """A model that is in that dtype stays as it is, with whatever it keeps in another."""
     example = _placed(made, device, None if made.dtype == dtype else dtype)
     example.model.eval()
-    own = ModelVariant(example, variant, scope, folder)
+    subject = ModelVariant(example, variant, scope, folder)
     return Ready(
-        own.judge,
-        own.steps,
-        check_other_sizes=own.check_other_sizes,
-        at_length=own.at_length,
-        weights_size=own.weights_size,
+        subject.judge,
+        subject.steps,
+        check_other_sizes=subject.check_other_sizes,
+        at_length=subject.at_length,
+        weights_size=subject.weights_size,
         trains=variant != "onnxruntime" and GRADIENTS not in scope.skip,
     )

@@ -47,7 +47,7 @@ def load_target(target: str, project: Project, reuse: bool = False) -> Any:
     if is_file and not (root / place).is_file():
         raise NotFoundError(f"there is no file {place}")
     sys.path[:] = [_in_checkout(path, project) for path in sys.path]
-    folders = [(root / place).parent] * is_file + [root, root / "src"]
+    folders = ([(root / place).parent] if is_file else []) + [root, root / "src"]
     at = len(sys.path) if project.installed and not is_file else 0
     sys.path[at:at] = [str(folder) for folder in folders if str(folder) not in sys.path[:3]]
     known = set(sys.modules)
@@ -87,13 +87,13 @@ def _in_checkout(path: str, project: Project) -> str:
     tree, checkout = project.in_place_of, project.top
     if (
         not tree
-        or not (own := Path(path).resolve()).is_relative_to(tree)
-        or own.is_relative_to(checkout)
+        or not (resolved := Path(path).resolve()).is_relative_to(tree)
+        or resolved.is_relative_to(checkout)
     ):
         return path
-    installed = {"site-packages", ".asv"} & set(own.parts) or own.is_relative_to(OURS)
-    python = own.is_relative_to(Path(sys.base_prefix).resolve())
-    return path if installed or python else str(Path(checkout, own.relative_to(tree)))
+    installed = {"site-packages", ".asv"} & set(resolved.parts) or resolved.is_relative_to(OURS)
+    python = resolved.is_relative_to(Path(sys.base_prefix).resolve())
+    return path if installed or python else str(Path(checkout, resolved.relative_to(tree)))
 
 
 def _require_checkout(modules: set[str], project: Project) -> None:

@@ -65,7 +65,7 @@ def project_plan(
             raise UsageError(
                 f"give {name} once, as (cell, target), such as ('lstm', 'model.py:Mine')"
             )
-        places, targets[name] = (_places(name, own) for own in definition)
+        places, targets[name] = (_places(name, part) for part in definition)
         require_cell(places[0])
         cells[name], recurrences[places[0]] = places[0], places
     names, rows = _cell_names(list(cells.values())), []
@@ -159,28 +159,35 @@ def with_scope(plan: Plan, skip: BySeries, also: BySeries) -> Plan:
 
 
 def _joined(*by_patterns: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    patterns = dict.fromkeys(pattern for own in by_patterns for pattern in own)
-    return {p: as_names([name for own in by_patterns for name in own.get(p, ())]) for p in patterns}
+    patterns = dict.fromkeys(pattern for by_pattern in by_patterns for pattern in by_pattern)
+    return {
+        p: as_names([name for by_pattern in by_patterns for name in by_pattern.get(p, ())])
+        for p in patterns
+    }
 
 
 def with_thresholds(plan: Plan, threshold: Thresholds) -> Plan:
     given = threshold if isinstance(threshold, Mapping) else {"*": threshold}
-    percents = {pattern: own for pattern, own in given.items() if own is not None}
+    percents = {pattern: value for pattern, value in given.items() if value is not None}
     for pattern, percent in percents.items():
         _matching(plan, pattern)
         if not isinstance(percent, (int, float)) or not 1 <= percent < math.inf:
             raise UsageError(f"a threshold is a percentage from 1, such as 20; got {percent!r}")
-    return replace(plan, thresholds={pattern: own / 100 for pattern, own in percents.items()})
+    return replace(
+        plan, thresholds={pattern: percent / 100 for pattern, percent in percents.items()}
+    )
 
 
 def with_budgets(plan: Plan, budget: Budgets) -> Plan:
     """In addition to those that it has."""
     given, budgets = budget if isinstance(budget, Mapping) else {"*": budget}, dict(plan.budgets)
-    for pattern, own in given.items():
-        if own is not None:
+    for pattern, wanted in given.items():
+        if wanted is not None:
             _matching(plan, pattern)
             budgets.pop(pattern, None)  # the last that matches holds
-            budgets[pattern] = _place_of(own) if callable(own) or ":" in str(own) else _share(own)
+            budgets[pattern] = (
+                _place_of(wanted) if callable(wanted) or ":" in str(wanted) else _share(wanted)
+            )
     return replace(plan, budgets=budgets)
 
 
@@ -203,8 +210,8 @@ def _place_of(budget: object) -> str:
 
 def with_seq_lens(plan: Plan, seq_lens: SeqLens) -> Plan:
     given, found = seq_lens if isinstance(seq_lens, Mapping) else {"*": seq_lens}, {}
-    for pattern, own in given.items():
-        lengths = [whole("seq_lens", n, 1) for n in islice(own, _MOST_LENGTHS + 1)]
+    for pattern, listed in given.items():
+        lengths = [whole("seq_lens", n, 1) for n in islice(listed, _MOST_LENGTHS + 1)]
         if len(lengths) > _MOST_LENGTHS or max(lengths, default=0) > LONGEST:
             raise UsageError(f"seq_lens may hold {_MOST_LENGTHS} lengths, up to {LONGEST:,}")
         if lengths and _matching(plan, pattern):
@@ -239,12 +246,12 @@ def _suiting(cell: str, shapes: Mapping[str, Shape], mixed: bool) -> list[str]:
     """Where recurrences are tracked too, a bare length is for them alone."""
     if cell not in CELLS:
         return list(_checked(cell, shapes)) or [DEFAULT_LENGTH]
-    own = {
+    suiting = {
         name: shape
         for name, shape in shapes.items()
         if not mixed or set(shape) - {*RECURRENCE_SIZES}
     }
-    return list(_checked(cell, own)) or [DEFAULT_WORKLOAD]
+    return list(_checked(cell, suiting)) or [DEFAULT_WORKLOAD]
 
 
 def _checked(cell: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
@@ -253,10 +260,10 @@ def _checked(cell: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
 
     for name, shape in shapes.items():
         try:
-            own = meaning(shape)
+            meant = meaning(shape)
         except (TypeError, ValueError) as error:
             raise UsageError(f"the workload {name}: {error}") from None
-        if name in (WORKLOADS if cell in CELLS else NAMED_WORKLOADS) and own != meaning(
+        if name in (WORKLOADS if cell in CELLS else NAMED_WORKLOADS) and meant != meaning(
             NAMED_WORKLOADS[name]
         ):
             raise UsageError(

@@ -53,7 +53,7 @@ def _without_state(recurrence: Recurrence) -> Recurrence:
     @wraps(recurrence.inputs)
     def inputs(*sizes: int, **named: int) -> dict[str, object]:
         given = recurrence.inputs(*sizes, **named)
-        return {name: own for name, own in given.items() if name != recurrence.state}
+        return {name: value for name, value in given.items() if name != recurrence.state}
 
     return replace(
         recurrence, inputs=inputs, state=None, state_may_be_none=False, may_omit_final_state=True

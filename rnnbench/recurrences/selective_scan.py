@@ -96,8 +96,8 @@ def chunked(
 ) -> tuple[Tensor, Tensor]:
     """A parallel scan of one chunk at a time, whose states stay in the processor's cache."""
     state, outputs = initial_state, []
-    for own in zip(*(sequence.split(CHUNK, 1) for sequence in (x, delta, B, C))):
-        y, state = _scanned(own[0], own[1], own[2], own[3], A, state)
+    for chunk in zip(*(sequence.split(CHUNK, 1) for sequence in (x, delta, B, C))):
+        y, state = _scanned(chunk[0], chunk[1], chunk[2], chunk[3], A, state)
         outputs.append(y)
     assert state is not None
     return torch.cat(outputs, 1) + D * x, state

@@ -68,9 +68,9 @@ def described(env: Environment) -> build.Environment:
     if isinstance(env, AsvEnvironment):
         return env.described()
     if env.can_install_project():
-        own = _of_folder(env)
+        described_here = _of_folder(env)
         is_installed = env._global_env_vars.get("ASV_PROJECT") == "rnnbench"
-        return replace(own, rnnbench=None) if is_installed else own
+        return replace(described_here, rnnbench=None) if is_installed else described_here
     variables = {"PYTHONPATH": os.pathsep.join(inherited_search_path())}
     search_path = sys.path if env._executable == sys.executable else []
     facts = env._executable, search_path, variables, env.env_vars

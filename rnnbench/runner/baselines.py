@@ -83,19 +83,19 @@ class Baselines:
                 usable = (s for s in self._earlier.candidates(key) if (s.name, key) not in failed)
                 if stored := next(filter(self._is_in_reach, usable), None):
                     groups[stored].append(key)
-            for stored, own in groups.items():
-                failed |= {(stored.name, key) for key in own}
+            for stored, group in groups.items():
+                failed |= {(stored.name, key) for key in group}
                 try:
-                    self._beside(stored, own)
+                    self._beside(stored, group)
                 except (UnavailableError, UsageError) as error:
                     say_once(f"{stored.name} can't serve as a baseline: {error}")
-            tried = (key for own in groups.values() for key in own)
+            tried = (key for group in groups.values() for key in group)
             keys = [key for key in tried if "relative" not in self._head.known(*key)]
 
     def _reuse(self, key: Key) -> bool:
-        own = self._earlier.own(key)
-        is_same = own and is_same_work(own, self._head.entries[key[0]])
-        if own and is_same and (relative := own["metrics"][key[1]].get("relative")):
+        earlier = self._earlier.own(key)
+        is_same = earlier and is_same_work(earlier, self._head.entries[key[0]])
+        if earlier and is_same and (relative := earlier["metrics"][key[1]].get("relative")):
             self._head.set_relative(key, relative)
         return "relative" in self._head.known(*key)
 
@@ -150,7 +150,7 @@ class Baselines:
         plan = plan.narrowed(list(dict.fromkeys(series for series, _ in named)))
         packages = {**stored.packages, "torch": stored.packages["torch"].partition("+")[0]}
         had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if is_release(v)}
-        wanted = {s: [metric for own, metric in theirs if own == s] for s in plan.series}
+        wanted = {s: [metric for name, metric in theirs if name == s] for s in plan.series}
         print(f"Building {stored.commit[:8]}, to take turns with it", file=sys.stderr)
         threads = self._head.entries[plan.series[0]]["environment"].get("threads") or 1
         root, index = self._settings.root, self._settings.index_url
@@ -170,8 +170,8 @@ class Baselines:
             return ""
         then, now = (
             {
-                name: own[0]
-                for name, own in entry["metrics"].get(key[1], {}).get("operators", {}).items()
+                name: counts[0]
+                for name, counts in entry["metrics"].get(key[1], {}).get("operators", {}).items()
             }
             for entry in (stored, rebuilt)
         )
@@ -185,7 +185,7 @@ class Baselines:
         """Turns cancel what changed under both builds. Stored seconds show it, if it is gross."""
         now, then = self._head.known(*key), theirs["metrics"][key[1]]
         change = math.log(now["value"] / then["value"]) - estimate.change
-        noises = [np.array([own.get("noise", math.nan)]) for own in (now, then)]
+        noises = [np.array([measured.get("noise", math.nan)]) for measured in (now, then)]
         speed = math.log(now["yardstick"] / then.get("yardstick", now["yardstick"]))
         margin = unpaired_margins(noises, np.array([speed]), np.array([change]), sigmas_for(1))
         is_gross = abs(change) > margin[0] + math.log(APART)

@@ -138,7 +138,9 @@ class Bench(ExitStack):
             self._time(series, [metric for metric in times if metric != FIRST_CALL])
             for cold in (metric for metric in metrics if metric in ("compile_time", FIRST_CALL)):
                 self._time(series, [cold])
-            if "memory" in metrics or any("value" in self.known(series, own) for own in times):
+            if "memory" in metrics or any(
+                "value" in self.known(series, metric) for metric in times
+            ):
                 self._profile(series)
         if metrics:
             self.unsaved.add(series)
@@ -154,8 +156,12 @@ class Bench(ExitStack):
             with self.kept(series):
                 self._time(series, [metric for metric in metrics if metric == "compile_time"])
                 for _ in range(_ROUNDS_AT_ONCE):
-                    times = (own for own in metrics if own in ROUND_METRICS and own != FIRST_CALL)
-                    self._time(series, [own for own in times if self._lacks(series, own)])
+                    times = (
+                        metric
+                        for metric in metrics
+                        if metric in ROUND_METRICS and metric != FIRST_CALL
+                    )
+                    self._time(series, [metric for metric in times if self._lacks(series, metric)])
                 self._profile(series)
         except FailedError as error:
             lacking = [metric for metric in metrics if not self.known(series, metric)]
@@ -195,7 +201,7 @@ class Bench(ExitStack):
         """That a user's code is JAX shows only once it has run. A choice of metrics is kept to."""
         wanted, every = self.wanted.get(series, ()), self.build.plan.metrics_of(series)
         if self.entries[series].get("kernel") == XLA and set(wanted) == set(every):
-            metrics = [own for own in METRICS if own in (*wanted, "compile_time")]
+            metrics = [metric for metric in METRICS if metric in (*wanted, "compile_time")]
             self.wanted = {**self.wanted, series: metrics}
 
     def _check_other_sizes(self, series: str) -> Entry:
@@ -205,7 +211,7 @@ class Bench(ExitStack):
     def _locate(self, series: str) -> None:
         """It takes a process, which is spared where a failure would be the commit's own."""
         project, plan = self.build.project, self.build.plan
-        has_choice = any(own[1:] for own in plan.lists_of_places)
+        has_choice = any(places[1:] for places in plan.lists_of_places)
         is_open = series not in self._plans and plan.places_of(Series.parse(series))
         if is_open and (project.is_past or project.lent or has_choice):
             with self.worker(series) as worker:
@@ -246,7 +252,9 @@ class Bench(ExitStack):
             profiled = worker.ask(requests.Profile())
         return self._origin(series) | {
             "packages": self._imported.packages(profiled.modules),
-            "metrics": {metric: {"operators": own} for metric, own in profiled.operators.items()},
+            "metrics": {
+                metric: {"operators": operators} for metric, operators in profiled.operators.items()
+            },
         }
 
     def _note_packages(self, series: str, modules: Mapping[str, str]) -> None:
@@ -354,7 +362,9 @@ class Bench(ExitStack):
             for metric in METRICS:
                 if metric in entry["metrics"]:
                     by_method[self.method(metric)].append(metric)
-            parts += [with_metrics(entry, own) | {"method": m} for m, own in by_method.items()]
+            parts += [
+                with_metrics(entry, metrics) | {"method": m} for m, metrics in by_method.items()
+            ]
         return parts
 
 

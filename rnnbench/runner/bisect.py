@@ -57,7 +57,7 @@ def search(
     while untried := [index for index in range(low + 1, high) if index not in known]:
         # Points that can't be measured come in runs, so the next try keeps away from them.
         taken = [low, high, *(index for index in known if low < index < high)]
-        index = max(untried, key=lambda own: min(abs(own - other) for other in taken))
+        index = max(untried, key=lambda place: min(abs(place - other) for other in taken))
         known[index] = decide(points[index])
         low = index if known[index].state == "good" else low
         high = index if known[index].state == "bad" else high
@@ -112,9 +112,9 @@ def _commits(question: Question, settings: Settings) -> list[str]:
 
 
 def _releases(package: str, question: Question, settings: Settings) -> list[str]:
-    ends = (dict([pin(f"{package}=={value_of(own)}")]) for own in (question.base, question.head))
+    ends = (dict([pin(f"{package}=={value_of(side)}")]) for side in (question.base, question.head))
     try:
-        old, new = (resolved(own, settings.index_url)[package] for own in ends)
+        old, new = (resolved(end, settings.index_url)[package] for end in ends)
         if Version(old) >= Version(new):
             raise UsageError(
                 f"{package} {new} is not newer than {old}; give the older release first"

@@ -61,8 +61,8 @@ class Earlier:
     def like(self, stored: Stored, key: Key) -> Entry | None:
         """Its entry for that series, if that has a time of the same work."""
         series, metric = key
-        own = stored.entries.get((series, self._head.method(metric), metric))
-        if own is None or "value" not in own["metrics"][metric]:
+        entry = stored.entries.get((series, self._head.method(metric), metric))
+        if entry is None or "value" not in entry["metrics"][metric]:
             return None
         ours = self._head.entries[series]
         works = {
@@ -70,9 +70,9 @@ class Earlier:
                 e["metrics"].get(metric, {}).get("shape", e.get("shape")),
                 e["environment"].get("threads"),
             )
-            for e in (own, ours)
+            for e in (entry, ours)
         }
-        return own if len(works) == 1 else None
+        return entry if len(works) == 1 else None
 
     def is_on_like_hardware(self, entry: Entry, key: Key) -> bool:
         ours = self._head.entries[key[0]]["environment"]
@@ -80,7 +80,7 @@ class Earlier:
 
     def last(self, key: Key) -> float:
         """The ratio of the nearest build that has one."""
-        return next((own["ratio"] for _, own in self._ratios(key, self._line(key))), 1.0)
+        return next((relative["ratio"] for _, relative in self._ratios(key, self._line(key))), 1.0)
 
     def has_ratios(self, key: Key) -> bool:
         return any(self._ratios(key, self._line(key)))
@@ -103,7 +103,11 @@ class Earlier:
                 yield from (stored, beside) if is_lost else (beside, stored)
             yield from (*self._nearest_here, *self._nearest_anywhere)
 
-        return (own for own in offered() if own and own.name != name and self.like(own, key))
+        return (
+            stored
+            for stored in offered()
+            if stored and stored.name != name and self.like(stored, key)
+        )
 
     def _was_replaced(self, beside: Stored | None, stored: Stored, key: Key) -> bool:
         """Whether it has been measured again since `stored` was, and on other packages."""
@@ -139,8 +143,12 @@ class Earlier:
         distance = {commit[:8]: steps for steps, commit in enumerate(ancestors)}
 
         def rank(name: str) -> tuple[bool, int, float]:
-            commit, _, own = name.partition("-")
-            return own != env, distance.get(commit, len(distance)), -paths[name].stat().st_mtime
+            commit, _, environment = name.partition("-")
+            return (
+                environment != env,
+                distance.get(commit, len(distance)),
+                -paths[name].stat().st_mtime,
+            )
 
         names = sorted(paths, key=rank)[:_MOST_FILES]
         return [stored for name in names if (stored := self._named(name, paths))]
@@ -155,7 +163,9 @@ class Earlier:
 
 def _read(path: Path) -> Stored:
     record, data = records.parse_record(path.read_bytes())[0], read_json(path.with_suffix(".json"))
-    packages = {name.removeprefix("pip+"): own for name, own in data["requirements"].items()}
+    packages = {
+        name.removeprefix("pip+"): version for name, version in data["requirements"].items()
+    }
     commit = data["commit_hash"] if record.source == "commit" else ""
     torches = (str(entry["environment"].get("torch")) for entry in record.entries)
     return Stored(path.stem, commit, packages, next(torches, ""), record.by_key())

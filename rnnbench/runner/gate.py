@@ -104,8 +104,10 @@ def gate(
     try:
         with ExitStack() as stack:
             benches = []
-            for name, own, place in zip(names, tracked, _SIDES):
-                build = stack.enter_context(sides.build(name, as_named_by(plan, own), place))
+            for name, tracked_there, place in zip(names, tracked, _SIDES):
+                build = stack.enter_context(
+                    sides.build(name, as_named_by(plan, tracked_there), place)
+                )
                 bench = open_bench(build, wanted_of(plan, settings), settings.timeout)
                 benches.append(stack.enter_context(bench))
             return compare_benches(benches, question, settings)
@@ -132,8 +134,10 @@ def compare_benches(sides: Sequence[Bench], question: Question, settings: Settin
         compared = [series for series in compared if series not in on_gpu]
     timed = [key for key in timed_in_both(*sides) if key[0] in compared]
     times: Paired = {
-        key: InTurns(own.change, sigmas_for(len(timed)) * own.error, own.base, own.head)
-        for key, own in estimates.items()
+        key: InTurns(
+            estimate.change, sigmas_for(len(timed)) * estimate.error, estimate.base, estimate.head
+        )
+        for key, estimate in estimates.items()
     }
     untimed = [key for key in timed if key not in estimates]
     with tempfile.TemporaryDirectory() as scratch:
@@ -166,8 +170,10 @@ def _tables(
     """What each side has just measured, as stored results are read."""
     for name, side in zip(_SIDES, sides):
         entries = [
-            with_metrics(own, (m for m in own["metrics"] if (own["series"], m) not in without))
-            for own in side.to_store(compared)
+            with_metrics(
+                entry, (m for m in entry["metrics"] if (entry["series"], m) not in without)
+            )
+            for entry in side.to_store(compared)
         ]
         save(scratch / name, settings.run_of(side.build, True), entries)
     rows = read_folder(scratch)[0]
@@ -206,7 +212,7 @@ def _standing_faults(pairs: Sequence[tuple[Entry, Entry]], found: Comparison) ->
 def _too_noisy(paired: Paired, thresholds: Deciding) -> list[Gap]:
     said = "the machine is too noisy to tell (± {:.0%}); try a quieter one"
     return [
-        Gap(*key, said.format(math.expm1(own.margin)))
-        for key, own in paired.items()
-        if is_too_noisy(own.change, own.margin, threshold_for(key[1], thresholds[key[0]]))
+        Gap(*key, said.format(math.expm1(time.margin)))
+        for key, time in paired.items()
+        if is_too_noisy(time.change, time.margin, threshold_for(key[1], thresholds[key[0]]))
     ]

@@ -31,13 +31,16 @@ class Imported:
                     {} if name in _NOT_THEIRS else self._packages_at(name, Path(home))
                 )
         found = (self._known.get(home, {}) for home in modules.values())
-        return dict(sorted(pair for own in found for pair in own.items()))
+        return dict(sorted(pair for packages in found for pair in packages.items()))
 
     def _packages_at(self, name: str, home: Path) -> dict[str, str]:
         """Several packages may share a folder."""
         if owners := self._owners_in(home.parent).get(home.name):
-            others = (own for own in owners if not self._is_the_projects(built_from(own)))
-            return {canonicalize_name(own.name): _version(own, home) for own in others}
+            others = (owner for owner in owners if not self._is_the_projects(built_from(owner)))
+            return {
+                canonicalize_name(distribution.name): _version(distribution, home)
+                for distribution in others
+            }
         return (
             {} if self._is_the_projects(home) or not home.exists() else {name: _fingerprint(home)}
         )

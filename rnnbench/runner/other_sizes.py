@@ -43,7 +43,7 @@ class OtherSizes:
         is_plain_model = one.cell == MODEL_CELL and not one.is_model_variant
         if is_plain_model or not plan.target(one) or OTHER_SIZES in scope.skip:
             return None
-        options = {name: own for name, own in shape.items() if name not in RECURRENCE_SIZES[:2]}
+        options = {name: value for name, value in shape.items() if name not in RECURRENCE_SIZES[:2]}
         like = one if one.is_model_variant else one._replace(workload=fingerprint(options))
         if (key := (like, scope, plan.budget(series))) not in self._known:
             try:

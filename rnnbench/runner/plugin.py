@@ -57,7 +57,7 @@ class _Visit:
             for index in self.benchmarks.benchmark_selection[name] if metric_of(name) else ():
                 series = _series_at(benchmark, index)
                 wanted[series] += [m for m in self.plan.metrics_of(series) if m == metric_of(name)]
-        return {s: sorted(own, key=METRICS.index) for s, own in wanted.items() if own}
+        return {s: sorted(metrics, key=METRICS.index) for s, metrics in wanted.items() if metrics}
 
     @cached_property
     def plan(self) -> Plan:
@@ -89,11 +89,11 @@ class _Visit:
         return source
 
     def settings(self, folder: Path) -> Settings:
-        own = {"python", *self.env.requirements}
+        installed = {"python", *self.env.requirements}
         return Settings(
             Path.cwd(),
             folder,
-            {name: fact for name, fact in self.results.params.items() if name not in own},
+            {name: fact for name, fact in self.results.params.items() if name not in installed},
             index_url=os.environ.get("RNNBENCH_INDEX_URL"),
             timeout=float((self.options.get("extra_params") or {}).get("timeout", TIMEOUT)),
             # Every series is listed for a GPU too, whose absence counts only if it was singled out.

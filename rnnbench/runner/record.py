@@ -64,8 +64,8 @@ def measured(benches: Sequence[Bench], settings: Settings) -> Iterator[Recorded]
 
 
 def prepare_folder(plan: Plan, settings: Settings) -> None:
-    if (own := settings.root / ".asv") in settings.results.absolute().parents:
-        keep_out_of_git(own)
+    if (hidden := settings.root / ".asv") in settings.results.absolute().parents:
+        keep_out_of_git(hidden)
     save_machine(settings.results, settings.machine)
     benchmarks = [describe(plan, metric) for metric in metrics_of(plan)]
     save_benchmarks(settings.results, {benchmark["name"]: benchmark for benchmark in benchmarks})
@@ -73,7 +73,9 @@ def prepare_folder(plan: Plan, settings: Settings) -> None:
 
 def _leave_out_absent(bench: Bench, settings: Settings) -> None:
     absent = {} if settings.devices_asked_for else {s: bench.absence(s) for s in bench.wanted}
-    bench.wanted = {series: own for series, own in bench.wanted.items() if not absent.get(series)}
+    bench.wanted = {
+        series: metrics for series, metrics in bench.wanted.items() if not absent.get(series)
+    }
     if any(absent.values()) and hardware.has_gpu():
         say_once(f"the series for this machine's GPU are left out: {max(absent.values())}")
 
@@ -147,7 +149,7 @@ def _save(
         return
     if build.is_working_tree and build.source.kind == "commit":  # it may have been edited since
         build.source = working_source(settings.root, build.plan, [settings.results])
-    for metric in (own for entry in entries for own in entry["metrics"].values()):
+    for metric in (measured for entry in entries for measured in entry["metrics"].values()):
         if "rounds" in metric and not finished:
             metric["unfinished"] = True
     if not settings.again:
@@ -169,8 +171,8 @@ def _beside_stored(bench: Bench, entries: list[Entry], settings: Settings) -> li
             # One that failed at once could not tell its packages.
             if is_there and "packages" in old and "packages" not in entry:
                 entry["packages"] = versions_in(build.env, old["packages"])
-            if is_there and (own := changed_parts(old, entry)):
-                changes |= own
+            if is_there and (differing := changed_parts(old, entry)):
+                changes |= differing
             else:
                 metrics.append(metric)
         kept.append(with_metrics(entry, metrics))

@@ -48,7 +48,7 @@ def summarised(measured: Measurement, pace: float) -> Measurement:
     ranked = _ranked(measured)
     value, own_pace = ranked[0]
     # Where most rounds are disturbed, even the best two may be, and agree by chance.
-    disturbance = statistics.median(own for _, own in ranked) / pace - 1
+    disturbance = statistics.median(ranked_series for _, ranked_series in ranked) / pace - 1
     noise = max(ranked[:2][-1][0] / value - 1, disturbance / 4)
     note = f"noisy: it may be {noise:.0%} off" if noise > NOISY else ""
     if len(ranked) < ROUNDS:

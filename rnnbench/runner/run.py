@@ -95,8 +95,10 @@ def _distinct(
     found: dict[frozenset[tuple[str, str]], Packages] = {}
     for packages in environments:
         try:
-            own = resolved(packages, settings.index_url)
-            found.setdefault(frozenset((n, canonicalize_version(v)) for n, v in own.items()), own)
+            releases = resolved(packages, settings.index_url)
+            found.setdefault(
+                frozenset((n, canonicalize_version(v)) for n, v in releases.items()), releases
+            )
         except UnavailableError as error:
             outcome.unavailable[in_words(packages)] = str(error)
     return list(found.values())
@@ -125,10 +127,10 @@ def _is_of(entry: Entry, plan: Plan, settings: Settings) -> bool:
     series = Series.parse(entry["series"])
     named = entry.get("target", ""), entry.get("recurrence", ""), entry.get("variant", "")
     places = {place for place in named if ":" in place}
-    shapes = (own or {} for own in (entry.get("case", plan.shape(series)), plan.shape(series)))
+    shapes = (shape or {} for shape in (entry.get("case", plan.shape(series)), plan.shape(series)))
     is_alike = places <= set(plan.places_of(series)) and len(set(map(fingerprint, shapes))) == 1
     budgets = {
-        str(own).rpartition(":")[2] for own in (entry.get("budget"), plan.budget(str(series)))
+        str(budget).rpartition(":")[2] for budget in (entry.get("budget"), plan.budget(str(series)))
     }
     is_alike &= len(budgets) == 1 and entry.get("seq_lens", []) == list(plan.lengths(str(series)))
     scope, stored = plan.scope(series), (entry.get("skip", []), entry.get("also", []))

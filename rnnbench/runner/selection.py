@@ -89,15 +89,15 @@ def project_benchmarks(root: Path) -> Plan | None:
     return plans[0] if plans else None
 
 
-def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) -> Plan:
+def choose(root: Path, suite: str | None, tracked: Plan | None, filters: Filters) -> Plan:
     """Filters narrow a target's or the project's plan, or else a suite: `quick` by default.
 
     Without a suite, a variant and a workload that are both named are measured in any combination.
     """
-    own = own or (None if suite else project_benchmarks(root))
-    _require_known(filters, own)
-    if own:
-        offered = [Series.parse(text) for text in own.series]
+    tracked = tracked or (None if suite else project_benchmarks(root))
+    _require_known(filters, tracked)
+    if tracked:
+        offered = [Series.parse(text) for text in tracked.series]
         offered = _in_dtypes(offered, filters.get("dtype"))
     elif not suite and filters.get("variant") and filters.get("workload"):
         offered = _combinations(filters)
@@ -105,11 +105,11 @@ def choose(root: Path, suite: str | None, own: Plan | None, filters: Filters) ->
         offered = suite_series(suite or "quick")
     if devices := filters.get("device"):
         offered = [s._replace(device=d) for d in devices for s in offered if s.device == _like(d)]
-    metrics, plan = set(filters.get("metric") or METRICS), own or Plan([])
+    metrics, plan = set(filters.get("metric") or METRICS), tracked or Plan([])
     offered = [s for s in offered if not s.is_model_variant or runs_on(s.variant, s.device)]
     chosen = [s for s in offered if s.matches(filters) and metrics & {*plan.metrics_of(str(s))}]
     if not chosen:
-        raise UsageError(_nothing(filters, suite, bool(own)))
+        raise UsageError(_nothing(filters, suite, bool(tracked)))
     return plan.narrowed(list(dict.fromkeys(chosen)))
 
 
@@ -153,12 +153,12 @@ def _exists(series: Series) -> bool:
     return fits and applies(series.variant, series.cell)
 
 
-def _require_known(filters: Filters, own: Plan | None) -> None:
-    series = [Series.parse(text) for text in own.series] if own else _built_in_series()
+def _require_known(filters: Filters, tracked: Plan | None) -> None:
+    series = [Series.parse(text) for text in tracked.series] if tracked else _built_in_series()
     choices = {
         "cell": dict.fromkeys([*CELLS, *FORMS, *(one.cell for one in series)]),
         "variant": dict.fromkeys(one.variant for one in series),
-        "workload": dict.fromkeys(one.workload for one in series) if own else NAMED_WORKLOADS,
+        "workload": dict.fromkeys(one.workload for one in series) if tracked else NAMED_WORKLOADS,
         "dtype": DTYPES,
         "metric": METRICS,
     }
@@ -169,11 +169,11 @@ def _require_known(filters: Filters, own: Plan | None) -> None:
         require_device_name(device)
 
 
-def _nothing(filters: Filters, suite: str | None, own: bool) -> str:
+def _nothing(filters: Filters, suite: str | None, is_tracked: bool) -> str:
     asked = " ".join(
         f"--{name} {value}" for name, values in filters.items() for value in values or ()
     )
-    if not own:
+    if not is_tracked:
         for larger in ("standard", "full", "frameworks"):
             if larger != suite and any(series.matches(filters) for series in suite_series(larger)):
                 return (

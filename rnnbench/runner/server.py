@@ -51,7 +51,7 @@ def launch_method() -> str:
 
 def inherited_search_path() -> list[str]:
     """On a cluster, torch itself may be found only through PYTHONPATH."""
-    return [os.path.abspath(own) for own in os.getenv("PYTHONPATH", "").split(os.pathsep) if own]
+    return [os.path.abspath(path) for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path]
 
 
 class Launcher:

@@ -23,7 +23,9 @@ def tracked_at(root: Path, name: str) -> Plan | None:
         with files_at(root, commit, [*CONFIG_NAMES, folder]) as files:
             return project_benchmarks(files)
     except UsageError as error:
-        trees = {ask_git(root, "rev-parse", f"{own}:./{folder}") for own in (commit, "HEAD")}
+        trees = {
+            ask_git(root, "rev-parse", f"{revision}:./{folder}") for revision in (commit, "HEAD")
+        }
         if len(trees) == 1 and not ask_git(root, "status", "--porcelain", "--", folder):
             return None  # the same file is read in the working tree, beside all that it needs
         raise UsageError(f"in {name}, {error}. Fix that, or pass --target and --cell") from None
@@ -44,16 +46,19 @@ def joined(plans: Sequence[Plan | None]) -> Plan | None:
         present[-1].thresholds,
         present[-1].budgets,
         present[-1].seq_lens,
-        {name: own for plan in present for name, own in plan.model_variants.items()},
+        {name: places for plan in present for name, places in plan.model_variants.items()},
     )
 
 
-def as_named_by(plan: Plan, own: Plan | None) -> Plan:
+def as_named_by(plan: Plan, tracked: Plan | None) -> Plan:
     """With the targets where a commit's `own` benchmark file says that they are."""
-    if own is None:
+    if tracked is None:
         return plan
-    targets, recurrences = {**plan.targets, **own.targets}, {**plan.recurrences, **own.recurrences}
-    variants = {**plan.model_variants, **own.model_variants}
+    targets, recurrences = (
+        {**plan.targets, **tracked.targets},
+        {**plan.recurrences, **tracked.recurrences},
+    )
+    variants = {**plan.model_variants, **tracked.model_variants}
     return replace(plan, targets=targets, recurrences=recurrences, model_variants=variants)
 
 

@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
 
 def estimate(taken: Sequence[Pairs]) -> Estimate:
     changes = [[math.log(head / base) for base, head in pairs] for pairs in taken]
-    pooled = [change for own in changes for change in own]
+    pooled = [change for of_process in changes for change in of_process]
     centre = statistics.median(pooled)
     # 1.48 turns a median deviation into a sigma, and a median is 1.25 times as unsure as a mean.
     spread = 1.86 * statistics.median(abs(change - centre) for change in pooled)
@@ -72,7 +72,9 @@ def in_turns(
             side.start()
         every = list(dict.fromkeys(series for series, _ in keys)) * effort.restarts
         for series in progress(every, "timing again" if stage else "timing in turns"):
-            metrics = sorted((m for own, m in keys if own == series), key=lambda m: m == FIRST_CALL)
+            metrics = sorted(
+                (m for name, m in keys if name == series), key=lambda m: m == FIRST_CALL
+            )
             try:
                 found = [] if series in failed else _take(sides, series, metrics, effort, apart)
                 for metric, pairs in zip(metrics, found):
@@ -82,16 +84,17 @@ def in_turns(
         keys = [key for key in keys if key in taken and is_open(key, estimate(taken[key]), stage)]
     taken = {key: pairs for key, pairs in taken.items() if key[0] not in failed}
     passes = {
-        key: len(own) // effort.restarts if effort.new_servers else 1 for key, own in taken.items()
+        key: len(restarts) // effort.restarts if effort.new_servers else 1
+        for key, restarts in taken.items()
     }
-    return {key: estimate(own)._replace(passes=passes[key]) for key, own in taken.items()}
+    return {key: estimate(restarts)._replace(passes=passes[key]) for key, restarts in taken.items()}
 
 
 def _take(
     sides: Sequence[Bench], series: str, metrics: Sequence[Metric], effort: Effort, apart: set[str]
 ) -> list[Pairs]:
     """A series whose two processes fail together joins those that run `apart`."""
-    warm, workers = [own for own in metrics if own != FIRST_CALL], _workers(sides, series)
+    warm, workers = [metric for metric in metrics if metric != FIRST_CALL], _workers(sides, series)
     cold = [_first_calls(workers)] if FIRST_CALL in metrics else []
     if warm and series not in apart:
         try:
@@ -148,6 +151,6 @@ def _samples(workers: Sequence[Worker], metric: Metric, effort: Effort) -> Pairs
     pairs: Pairs = []
     end = time.monotonic() + effort.seconds / (3 - len(workers))
     while len(pairs) < effort.fewest_pairs or time.monotonic() < end:
-        seconds = {own: turn(own) for own in random.sample(workers, len(workers))}
+        seconds = {worker: turn(worker) for worker in random.sample(workers, len(workers))}
         pairs.append((seconds[workers[0]], seconds[workers[-1]]))
     return pairs

@@ -51,8 +51,10 @@ def measure_variants(
         for count in threads:
             build = replace(tree, threads=count).build(plan, {})
             # A GPU's time is told once.
-            own = [s for s in plan.series if count == threads[0] or Series.parse(s).device == "cpu"]
-            wanted = settings.wanted(replace(plan, series=own))
+            chosen = [
+                s for s in plan.series if count == threads[0] or Series.parse(s).device == "cpu"
+            ]
+            wanted = settings.wanted(replace(plan, series=chosen))
             benches.append(stack.enter_context(open_bench(build, wanted, settings.timeout)))
         with measured(benches, replace(settings, rounds=0)):
             every = [(bench, series) for bench in benches for series in bench.wanted]

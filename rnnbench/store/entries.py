@@ -166,7 +166,7 @@ def keep_ratios(measured: Measurement, other: Measurement) -> None:
 
 def changed_parts(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
     """The packages and lent files that both were made of, and that differ."""
-    before, after = ({**own.get("packages", {}), **own.get("lent", {})} for own in (old, new))
+    before, after = ({**entry.get("packages", {}), **entry.get("lent", {})} for entry in (old, new))
     both = sorted(before.keys() & after.keys())
     return {name: (before[name], after[name]) for name in both if before[name] != after[name]}
 

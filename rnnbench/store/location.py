@@ -46,7 +46,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 def project_of(folder: Path) -> Path | None:
     """The nearest folder at or above it that has an asv configuration or is a repository's top."""
     above = (folder.resolve(), *folder.resolve().parents)
-    return next((own for own in above if config_path(own) or (own / ".git").exists()), None)
+    return next(
+        (folder for folder in above if config_path(folder) or (folder / ".git").exists()), None
+    )
 
 
 def results_folder(given: Path | None, project: Path = Path()) -> Path:
@@ -58,7 +60,7 @@ def results_folder(given: Path | None, project: Path = Path()) -> Path:
 
 def results_to_read(given: Path | None) -> Path:
     """From a folder that has none of its own, they are those of the project around it."""
-    own, project = results_folder(given), project_of(Path())
-    if own.exists() or project in (None, Path.cwd().resolve()):
-        return own
+    here, project = results_folder(given), project_of(Path())
+    if here.exists() or project in (None, Path.cwd().resolve()):
+        return here
     return results_folder(given, project or Path())

@@ -143,7 +143,9 @@ def _identity(run: StoredRun, recorded: bool) -> tuple[Any, ...]:
     if not recorded:
         return run.data["commit_hash"], *map(run.data["params"].get, _HARDWARE)
     environments = (entry["environment"] for entry in run.record.entries)
-    return run.data["commit_hash"], {(own.get("cpu"), own.get("cores")) for own in environments}
+    return run.data["commit_hash"], {
+        (environment.get("cpu"), environment.get("cores")) for environment in environments
+    }
 
 
 def _add_values(
@@ -163,11 +165,11 @@ def _add_values(
             merged.problems.append(f"conflict: {name} in {path} has other parameters")
             continue
         for params, cell in grid.values.items():
-            key, own = record_key(name, grid, params), home.values.get(params)
-            here, there = json.dumps(own and own["result"]), json.dumps(cell["result"])
-            if own is None:
+            key, held = record_key(name, grid, params), home.values.get(params)
+            here, there = json.dumps(held and held["result"]), json.dumps(cell["result"])
+            if held is None:
                 take = True
-            elif metric_of(name) and has_value(own) != has_value(cell):
+            elif metric_of(name) and has_value(held) != has_value(cell):
                 take = has_value(cell)
             elif key in newer:
                 take = newer[key]

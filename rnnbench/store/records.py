@@ -59,8 +59,8 @@ class Record:
         _share_ratios(self.by_key(), replaced)  # measuring a time again doesn't undo its ratio
         kept = []
         for old in self.entries:
-            own = old["series"], old["method"]
-            if metrics := [name for name in old["metrics"] if (*own, name) not in replaced]:
+            work = old["series"], old["method"]
+            if metrics := [name for name in old["metrics"] if (*work, name) not in replaced]:
                 kept.append(with_metrics(old, metrics))
         self.entries = kept + new
 

@@ -26,7 +26,7 @@ def fused(case: Case, weights: Weights) -> Forward:
 def stepwise(case: Case, weights: Weights) -> Forward:
     if case.bidirectional or case.lengths is not None:
         # The whole module can't take these step by step, so each direction is stepped alone.
-        return stack_each(case, weights, lambda own: _stepped(_single_layer(case, own)))
+        return stack_each(case, weights, lambda layer: _stepped(_single_layer(case, layer)))
     layer, time = fused(case, weights), int(case.batch_first)
 
     def forward(x: Tensor, state: Any) -> Any:
@@ -40,14 +40,16 @@ def stepwise(case: Case, weights: Weights) -> Forward:
 
 
 def stacked(case: Case, weights: Weights) -> Forward:
-    return stack_each(case, weights, lambda own: _single_layer(case, own))
+    return stack_each(case, weights, lambda layer: _single_layer(case, layer))
 
 
 def cells(case: Case, weights: Weights) -> Forward:
     if case.proj_size:
         raise NotImplementedError("nn.LSTMCell has no projection")
     options = {"bias": case.bias}
-    return stack_each(case, weights, lambda own: unroll_cell(_holding(case, own, options, "Cell")))
+    return stack_each(
+        case, weights, lambda layer: unroll_cell(_holding(case, layer, options, "Cell"))
+    )
 
 
 def functional(case: Case, weights: Weights) -> Forward:
@@ -72,9 +74,9 @@ def _holding(case: Case, weights: Weights, options: dict[str, Any], kind: str = 
     return module
 
 
-def _single_layer(case: Case, own: Weights) -> Unrolled:
+def _single_layer(case: Case, layer_weights: Weights) -> Unrolled:
     options = {k: v for k, v in case.layer_options().items() if k in ("bias", "proj_size")}
-    weights = {f"{name}_l0": weight for name, weight in own.items()}
+    weights = {f"{name}_l0": weight for name, weight in layer_weights.items()}
     layer = _holding(case, weights, options)
 
     def run(x: Tensor, state: State) -> tuple[Tensor, State]:

@@ -32,7 +32,7 @@ def unroll(step: Step) -> Unrolled:
 
 
 def stack_each(case: Case, weights: Weights, make: Callable[[Weights], Unrolled]) -> Forward:
-    return stack(case, [make(own) for own in split_weights(case, weights)])
+    return stack(case, [make(layer) for layer in split_weights(case, weights)])
 
 
 def stack(case: Case, directions: Sequence[Unrolled], training: bool = True) -> Forward:

@@ -3,11 +3,11 @@ from contextlib import chdir
 
 import numpy as np
 import pytest
-from rnnbench.dashboard.trend_chart import like_for_like
 
 from rnnbench import load_results
 from rnnbench.cli import main
 from rnnbench.history.accepted import FILE_NAME, Acceptance, accept, read_accepted
+from rnnbench.history.compare.neighbours import like_for_like
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.summary import state_sentence
 from rnnbench.store.save import Run, Source, save

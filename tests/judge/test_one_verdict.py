@@ -13,7 +13,7 @@ import torch
 from rnnbench import Recurrence, check, check_model, compare_models
 from rnnbench.cases.arrays import draw_arrays
 from rnnbench.cases.formats import FORMATS
-from rnnbench.cli.arguments import parser
+from rnnbench.cli.commands import parser
 from rnnbench.cli.targets import check_target
 from rnnbench.measure import speed
 from rnnbench.measure.plan import Plan

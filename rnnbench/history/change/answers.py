@@ -63,11 +63,11 @@ def answers_apart(old: Entry, new: Entry) -> Apart:
         found.append(Apart(what, distance, rounding, counts and distance > rounding))
     if not found:
         return Apart(why_not=reasons[0])
-    if not any(own.has_moved for own in found) and found[0].rounding > _BLURRED:
+    if not any(part.has_moved for part in found) and found[0].rounding > _BLURRED:
         return Apart(why_not="rounding alone moves its outputs too far")
     # The sketch of evaluation mode is a short one, so it speaks only where the others are silent.
     told_of = max(found, key=lambda a: (a.is_worse, a.has_moved, a.what != _EVALUATED, a.distance))
-    compared = " and the ".join(own.what for own in found)
+    compared = " and the ".join(part.what for part in found)
     return replace(
         told_of, left_out=f"only the {compared} can, since {reasons[0]}" if reasons else ""
     )
@@ -75,19 +75,19 @@ def answers_apart(old: Entry, new: Entry) -> Apart:
 
 def results_in(entry: Entry) -> tuple[Sketch, ...]:
     answer = answer_in(entry)
-    own = answer.get("outputs"), answer.get("gradients"), answer.get("evaluated")
-    return tuple(filter(None, own))
+    parts = answer.get("outputs"), answer.get("gradients"), answer.get("evaluated")
+    return tuple(filter(None, parts))
 
 
 def in_brief(results: Sequence[Sketch]) -> str:
     """Enough of an answer to know it again."""
-    return " ".join(sketches.shortened(own["numbers"]) for own in results)
+    return " ".join(sketches.shortened(result["numbers"]) for result in results)
 
 
 def is_answer(results: Sequence[Sketch], brief: str) -> bool:
     return len(results) == len(brief.split()) and all(
-        sketches.distance(own["numbers"], theirs) <= own["rounding"]
-        for own, theirs in zip(results, brief.split())
+        sketches.distance(result["numbers"], theirs) <= result["rounding"]
+        for result, theirs in zip(results, brief.split())
     )
 
 

@@ -92,7 +92,7 @@ class Current:
         ]
 
     def _is_upgrade(self, row: int, other: int) -> bool:
-        old, new = (self._setups[self._rows["setup"].iloc[own]] for own in (row, other))
+        old, new = (self._setups[self._rows["setup"].iloc[position]] for position in (row, other))
         names = old.upgrades(new)
         return any(version_key(old.versions[n]) < version_key(new.versions[n]) for n in names)
 

@@ -75,7 +75,7 @@ def further(extent: Extent, than: Extent, cause: str, were_alike: bool = True) -
     is_acceptance = not (than.rounding or than.right)
     if is_acceptance and not is_of_precision:  # what it doesn't list was right
         known = dict.fromkeys(rounding, 0.0) | known
-    for name, error in sorted(extent.errors, key=lambda own: -own[1]):
+    for name, error in sorted(extent.errors, key=lambda pair: -pair[1]):
         if _AT in name and not is_same_trial:
             continue
         if not (were_alike and name in known):

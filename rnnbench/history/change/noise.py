@@ -42,17 +42,17 @@ def is_too_noisy(change: float, margin: float, threshold: float) -> bool:
 
 def with_known_noise(folder: Path, rows: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
     """Another project's noise comes from its quartiles, and from how its runs scatter."""
-    own = rows.loc[np.union1d(pairs["row"], pairs["row_base"])]
-    foreign = own[own["metric"].isna()]
+    paired = rows.loc[np.union1d(pairs["row"], pairs["row_base"])]
+    foreign = paired[paired["metric"].isna()]
     if foreign.empty:
         return pairs
     stats = with_samples(folder, foreign)
     spread = ((stats["q75"] - stats["q25"]) / stats["value"]).astype("float32")
-    near = rows[rows["position"].isin(np.add.outer(own["position"].unique(), _NEARBY).ravel())]
+    near = rows[rows["position"].isin(np.add.outer(paired["position"].unique(), _NEARBY).ravel())]
     near = near[near["value"].between(1e-300, 1e300)]
     lines = pd.Series(np.log(near["value"])).groupby(numbered(near, TRACK + SERIES + METHOD))
     scatter = lines.transform(lambda logs: 2 * scatter_of(logs.to_numpy()))
-    noise = own["noise"].astype(float).fillna(np.fmax(spread, scatter.reindex(spread.index)))
+    noise = paired["noise"].astype(float).fillna(np.fmax(spread, scatter.reindex(spread.index)))
     return pairs.assign(noise=pairs["row"].map(noise), noise_base=pairs["row_base"].map(noise))
 
 
@@ -63,8 +63,8 @@ def scatter_of(logs: np.ndarray) -> float:
 
 def ratio_noise(relative: np.ndarray, stored: np.ndarray) -> np.ndarray:
     """The standard error of each time's log ratio to its baseline."""
-    own = np.fmax(stored.astype(float), _LEAST_PAIRED_NOISE)
-    return np.asarray(np.hypot(own, _OF_RATIO * np.log(relative.astype(float))))
+    noise = np.fmax(stored.astype(float), _LEAST_PAIRED_NOISE)
+    return np.asarray(np.hypot(noise, _OF_RATIO * np.log(relative.astype(float))))
 
 
 def paired_line_noise(relative: np.ndarray, stored: np.ndarray) -> np.ndarray:

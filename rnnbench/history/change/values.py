@@ -49,8 +49,8 @@ def threshold_for(metric: object, threshold: float) -> float:
 
 
 def thresholds_of(rows: pd.DataFrame, given: float | None = None) -> np.ndarray:
-    own = np.nan_to_num(rows["threshold"].to_numpy(float), nan=THRESHOLD)
-    return own if given is None else np.full(len(rows), given)
+    stored = np.nan_to_num(rows["threshold"].to_numpy(float), nan=THRESHOLD)
+    return stored if given is None else np.full(len(rows), given)
 
 
 def error_sizes(rows: pd.DataFrame, ending: str = "") -> np.ndarray:
@@ -100,8 +100,8 @@ def judge_pairs(
     is_error = pairs["metric"].isin(ERROR_METRICS).to_numpy()
     judged = np.where(is_error, np.log(error_sizes(pairs) / error_sizes(pairs, "_base")), change)
     outcome = [
-        move(unit, own) if has_grown(metric, abs(own), *room) else "same"
-        for unit, metric, own, *room in zip(units, metrics, judged, margin, limits)
+        move(unit, moved) if has_grown(metric, abs(moved), *room) else "same"
+        for unit, metric, moved, *room in zip(units, metrics, judged, margin, limits)
     ]
     is_unbounded = np.isinf(change) & np.isfinite(judged)  # from or to an error of 0
     return pairs.assign(

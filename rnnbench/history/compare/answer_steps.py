@@ -16,14 +16,16 @@ def answer_steps(entries: Entries, drifts: pd.DataFrame, line: str) -> pd.DataFr
     A long line has its newest steps, and the newest at which its fingerprint changed.
     """
     places, found = [], []
-    for own in drifts.groupby(line, observed=True).indices.values():
-        changes = np.flatnonzero(np.diff(drifts["judged"].array.codes[own])) + 1
-        steps = sorted({*range(1, len(own))[-NEWEST_STEPS:], *changes[-NEWEST_STEPS:].tolist()})
+    for positions in drifts.groupby(line, observed=True).indices.values():
+        changes = np.flatnonzero(np.diff(drifts["judged"].array.codes[positions])) + 1
+        steps = sorted(
+            {*range(1, len(positions))[-NEWEST_STEPS:], *changes[-NEWEST_STEPS:].tolist()}
+        )
         needed = sorted({*steps, *(step - 1 for step in steps)})
-        points = dict(zip(needed, entries.of_each(drifts.iloc[own[needed]])))
+        points = dict(zip(needed, entries.of_each(drifts.iloc[positions[needed]])))
         for step in steps:
             if not (apart := answers_apart(points[step - 1], points[step])).why_not:
-                places.append(own[step])
+                places.append(positions[step])
                 found.append(apart)
     distances = np.array([apart.distance for apart in found], float)
     return drifts.iloc[places].assign(

@@ -74,7 +74,7 @@ class _Sides:
         self.shapes = shapes(tables[0]) | shapes(tables[1])
         base, head = (
             rows.assign(waived=passed_over(rows, PASSING), follows=passed_over(rows, FAULTY))
-            for rows in (own[~lacks_reference(own)] for own in tables)
+            for rows in (table[~lacks_reference(table)] for table in tables)
         )
         self.places, self.base_commits = Places([base, head], self.axis), base["commit"].unique()
         self.pairs, self.gaps, self.added = pair_up(base, head, self.axis, self.places)
@@ -85,7 +85,9 @@ class _Sides:
 
     def comparison(self, pairs: pd.DataFrame, threshold: float | None) -> Comparison:
         idle = untimed(pairs) | untimed(pairs, "_base")
-        notes = ["Kernels under Triton's interpreter are judged, and not timed"] * bool(idle.any())
+        notes = (
+            ["Kernels under Triton's interpreter are judged, and not timed"] if idle.any() else []
+        )
         # Inference code has no training step, and of a fault its verdict tells.
         idle |= ((pairs["waived"] & pairs["waived_base"]) | pairs["follows"]).to_numpy(bool)
         for pair in pairs[~idle].sort_values("file", kind="stable").to_dict("records"):
@@ -101,15 +103,15 @@ class _Sides:
         return Comparison(
             self.names[0],
             self.names[1],
-            sorted(self.values, key=lambda own: -own.ratio if own.ratio > 0 else 0.0),
-            sorted(self.verdicts.values(), key=lambda own: own.place.series),
+            sorted(self.values, key=lambda value: -value.ratio if value.ratio > 0 else 0.0),
+            sorted(self.verdicts.values(), key=lambda change: change.place.series),
             self.gaps,
             THRESHOLD if threshold is None else threshold,
             self.measured,
             notes,
             self.unanswered,
             self.shapes,
-            sorted(still_wrong, key=lambda own: (own.on_base_too, own.series)),
+            sorted(still_wrong, key=lambda fault: (fault.on_base_too, fault.series)),
         )
 
     def _add(self, pair: pd.Series) -> None:

@@ -102,11 +102,11 @@ def across_devices(folder: Path, rows: pd.DataFrame, gpu: str) -> list[DevicePai
         DevicePair(
             series,
             sides["cpu", *work][1] if ("cpu", *work) in sides else None,
-            own,
+            on_gpu,
             values.get((series, ANSWER)),
             values.get((series, "train_time")) or values.get((series, "inference_time")),
         )
-        for (device, *work), (series, own) in sides.items()
+        for (device, *work), (series, on_gpu) in sides.items()
         if device == gpu
     ]
     return sorted(pairs, key=lambda pair: (_GRAVEST_FIRST.index(pair.standing), pair.series))

@@ -57,8 +57,8 @@ def overtakings(rows: pd.DataFrame) -> list[Overtaking]:
     baseline = set(zip(rows["variant"], baselines(rows)))
     found = [
         one
-        for _, own in groups
-        for one in _overtakings(own)
+        for _, group in groups
+        for one in _overtakings(group)
         if {(one.winner, one.loser), (one.loser, one.winner)} & baseline
         or (best[one.behind_at], best[one.clear_at]) == (one.loser, one.winner)
     ]

@@ -17,8 +17,8 @@ class OperatorChange(NamedTuple):
     head_share: float = math.nan
 
     def __str__(self) -> str:
-        calls = f"{self.base_calls:,} → " * (self.base_calls != self.head_calls)
-        said = f"{self.name}: {calls}{self.head_calls:,} call{'s' * (self.head_calls != 1)}"
+        calls = f"{self.base_calls:,} → " if self.base_calls != self.head_calls else ""
+        said = f"{self.name}: {calls}{self.head_calls:,} call{'' if self.head_calls == 1 else 's'}"
         if math.isnan(self.base_share + self.head_share):
             return said
         return f"{said}, {self.base_share:.0%} → {self.head_share:.0%} of the time"
@@ -30,12 +30,14 @@ def operator_changes(
     """With `ratio`, HEAD's time over BASE's, shares of the time are told and set the order."""
     if not base or not head:
         return ()
-    timed = ratio is not None and all(len(own) > 1 for own in (*base.values(), *head.values()))
+    timed = ratio is not None and all(
+        len(counts) > 1 for counts in (*base.values(), *head.values())
+    )
     changes = []
     for name in sorted(base.keys() | head.keys()):
         old, new = (side.get(name, [0, 0.0]) for side in (base, head))
         changes.append(
-            OperatorChange(name, int(old[0]), int(new[0]), *[*old[1:], *new[1:]] * timed)
+            OperatorChange(name, int(old[0]), int(new[0]), *([*old[1:], *new[1:]] if timed else []))
         )
 
     def added_time(one: OperatorChange) -> float:

@@ -56,7 +56,9 @@ def gap(row: pd.Series, why: str, places: Places) -> Gap:
 
 def _rest(rows: pd.DataFrame, axis: str) -> pd.Series:
     setups = setups_of(rows).items()
-    return by_setup(rows, {n: s.apart_from(axis) * (axis != "environment") for n, s in setups})
+    return by_setup(
+        rows, {n: "" if axis == "environment" else s.apart_from(axis) for n, s in setups}
+    )
 
 
 def _pair_on(

@@ -49,11 +49,13 @@ def rows_of(rows: pd.DataFrame, axis: str, side: str, folder: Path) -> pd.DataFr
     wanted = value_of(side)
     if axis in COLUMN_AXES:
         column, stored = rows[axis].astype("string"), choices(rows, axis)
-        found = [wanted] * (wanted in stored)
+        found = [wanted] if wanted in stored else []
     else:
         packages = stored_versions(setups_of(rows).values())
         if axis not in packages:
-            listed = "; ".join(f"{name} {', '.join(own)}" for name, own in packages.items())
+            listed = "; ".join(
+                f"{name} {', '.join(versions)}" for name, versions in packages.items()
+            )
             raise UsageError(f"no results name the package {axis}; stored: {listed or 'none'}")
         column = versions_of(rows, axis)
         stored = sorted_versions(column.unique())
@@ -77,7 +79,9 @@ def commits_named(folder: Path, base: str, head: str) -> list[str]:
     """How the hashes begin that these sides may stand for. Empty unless they are commits."""
     if axis_of(base, head) != "commit":
         return []
-    return [own for name in (base, head) for own in (_resolved(name, folder), name.lower()) if own]
+    return [
+        start for name in (base, head) for start in (_resolved(name, folder), name.lower()) if start
+    ]
 
 
 def _resolved(name: str, folder: Path) -> str | None:

@@ -42,7 +42,7 @@ def conclusion(comparison: Comparison) -> str:
     if comparison.still_wrong:
         wrong = counted(len(comparison.still_wrong), "series")
         said += f"; {wrong} wrong on HEAD, and wrong or absent on BASE"
-    return f"{base} → {head}: {said}{f'; {gaps:,} not compared' * bool(gaps)}."
+    return f"{base} → {head}: {said}{f'; {gaps:,} not compared' if gaps else ''}."
 
 
 def sensitivity(comparison: Comparison) -> str:
@@ -64,13 +64,13 @@ def answer_lines(comparison: Comparison) -> list[str]:
     """How far the two sides' outputs and gradients are apart, over all series."""
     lines = []
     for has_moved, how in ((True, "by more than rounding"), (False, "by no more than rounding")):
-        if own := [one for one in comparison.answers if (one.outcome != "same") == has_moved]:
-            far = max(own, key=lambda one: one.head)
-            size = f"{'at most ' if own[1:] else ''}{far.head:.2g}"
+        if answers := [one for one in comparison.answers if (one.outcome != "same") == has_moved]:
+            far = max(answers, key=lambda one: one.head)
+            size = f"{'at most ' if answers[1:] else ''}{far.head:.2g}"
             where = place_words(comparison, far.place)
             said = f"differ {how}, {size} of their size ({where})"
             said = said if far.head else "are the very same"
-            lines.append(f"The answers of {counted(len(own), 'series')} {said}.")
+            lines.append(f"The answers of {counted(len(answers), 'series')} {said}.")
     by_reason = defaultdict(list)
     for place, why in comparison.unanswered.items():
         by_reason[why].append(place_words(comparison, place))
@@ -90,7 +90,7 @@ def value_words(value: ValuePair) -> list[str]:
     """For the columns of BASE and HEAD."""
     if value.metric == ANSWER:
         return ["", f"{value.head:.2g} apart"]
-    return [readable(own, value.unit) for own in (value.base, value.head)]
+    return [readable(number, value.unit) for number in (value.base, value.head)]
 
 
 def is_unpaired(value: ValuePair) -> bool:
@@ -102,7 +102,9 @@ def outcome_words(value: ValuePair) -> str:
 
 
 def place_words(comparison: Comparison, place: Place | StillWrong) -> str:
-    return series_words(place.series, comparison.shapes) + f" ({place.where})" * bool(place.where)
+    return series_words(place.series, comparison.shapes) + (
+        f" ({place.where})" if place.where else ""
+    )
 
 
 def other_differences(comparison: Comparison) -> list[str]:
@@ -118,7 +120,7 @@ def gap_groups(comparison: Comparison) -> dict[str, list[Gap]]:
     """By where and why, in words."""
     groups = defaultdict(list)
     for gap in comparison.not_compared:
-        groups[f"{f' ({gap.where})' * bool(gap.where)}: {gap.why}"].append(gap)
+        groups[f"{f' ({gap.where})' if gap.where else ''}: {gap.why}"].append(gap)
     return groups
 
 
@@ -137,7 +139,7 @@ def still_wrong_words(fault: StillWrong) -> str:
 
 def measured_words(value: ValuePair) -> str:
     """Empty unless the times that are shown are not the measured ones."""
-    measured = [readable(own, value.unit) for own in value.measured or ()]
+    measured = [readable(number, value.unit) for number in value.measured or ()]
     return f"measured {' → '.join(measured)}" if measured and measured != value_words(value) else ""
 
 
@@ -146,7 +148,7 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
     few = comparison.measured and len(comparison.rows) <= _MOST_ROWS
     table = [
         [
-            "REGRESSION" * row.regression,
+            "REGRESSION" if row.regression else "",
             *map(clean, [place_words(comparison, row.place), *_cells(row)]),
         ]
         for row in comparison.rows
@@ -175,7 +177,7 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             f"{place_words(comparison, fault)}: {fault.state} {still_wrong_words(fault)}"
             for fault in comparison.still_wrong
         ],
-        "Not compared": [gap_line(comparison, *own) for own in gap_groups(comparison).items()],
+        "Not compared": [gap_line(comparison, *group) for group in gap_groups(comparison).items()],
     }
     for heading, lines in lists.items():
         if (more := len(lines) - _MOST_ROWS) > 0:

@@ -42,14 +42,14 @@ def of_no_commit(event: Event) -> bool:
 
 def _scope(one: Located) -> str:
     """One commit is one cause. A fault that came with no commit starts out as its variant's."""
-    return one.variant * (bool(one.event.turn) and of_no_commit(one.event))
+    return one.variant if one.event.turn and of_no_commit(one.event) else ""
 
 
 def parts(located: Iterable[Located]) -> Iterator[Part]:
     groups: dict[tuple[object, ...], Group] = defaultdict(list)
     for one in located:
         event = one.event
-        version = one.place * (event.axis != "commit")
+        version = "" if event.axis == "commit" else one.place
         rising = event.kind == "creeping" and event.ratio > 1
         groups[
             event.kind, event.turn, event.changed, _scope(one), version, one.excuse, rising
@@ -93,11 +93,11 @@ def by_cause(found: Iterable[Part]) -> list[list[Part]]:
     for number, part in enumerate(found):
         marks = set(_marks(part))
         others = {homes[mark] for mark in marks & homes.keys()}
-        causes[number] = [part, *(own for other in others for own in causes.pop(other))]
+        causes[number] = [part, *(part for other in others for part in causes.pop(other))]
         if others:
             marks |= {mark for mark, home in homes.items() if home in others}
         homes |= dict.fromkeys(marks, number)
-    return [sorted(own, key=_lead) for own in causes.values()]
+    return [sorted(cause, key=_lead) for cause in causes.values()]
 
 
 def _lead(part: Part) -> tuple[object, ...]:
@@ -119,10 +119,10 @@ def ratio_of(group: Group) -> float:
 def with_accepted_ids(accepted: Sequence[Acceptance], cause: list[Part]) -> list[Part]:
     """Files of earlier releases accept a cause or one of its parts by its id, until it grows."""
 
-    def reason_for(own: Sequence[Part]) -> str:
-        group = [one for part in own for one in part.members]
+    def reason_for(cause: Sequence[Part]) -> str:
+        group = [one for part in cause for one in part.members]
         size, count = max(ratio := ratio_of(group), 1 / ratio), len(set(map(series_of, group)))
-        for entry in (one for one in accepted if one.finding == own[0].id):
+        for entry in (one for one in accepted if one.finding == cause[0].id):
             has_grown = entry.ratio and size > _SLACK * max(entry.ratio, 1 / entry.ratio)
             if not has_grown and count <= (entry.count or count):
                 return entry.reason
@@ -142,7 +142,7 @@ def by_fault(causes: Sequence[list[Part]]) -> list[list[Part]]:
     """A fault that one machine or version shows joins what another tells of its beginning."""
     joined: list[list[Part]] = []
     homes: dict[tuple[object, ...], list[Part]] = {}
-    for cause in sorted(causes, key=lambda own: (_is_standing(own), _is_over(own))):
+    for cause in sorted(causes, key=lambda event: (_is_standing(event), _is_over(event))):
         faults = set(_faults(cause))
         home = next((homes[fault] for fault in sorted(faults & homes.keys(), key=str)), None)
         if home is not None and _may_join(home, cause):

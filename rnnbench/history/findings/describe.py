@@ -25,9 +25,13 @@ def describe(history: History, cause: Sequence[Part]) -> Iterator[Finding]:
     if not any(one.accepted for part in cause for one in part.members):
         yield _finding(history, cause)
         return
-    unaccepted = [Part(own) for part in cause if (own := list(filter(_is_open, part.members)))]
-    accepted = [Part(own) for part in cause if (own := list(filterfalse(_is_open, part.members)))]
-    found = [_finding(history, own) for own in (unaccepted, accepted) if own]
+    unaccepted = [
+        Part(members) for part in cause if (members := list(filter(_is_open, part.members)))
+    ]
+    accepted = [
+        Part(members) for part in cause if (members := list(filterfalse(_is_open, part.members)))
+    ]
+    found = [_finding(history, parts) for parts in (unaccepted, accepted) if parts]
     if found[1:] and found[0].id == found[1].id:
         found[1] = replace(found[1], id=hashlib.sha256(found[1].id.encode()).hexdigest()[:8])
     yield from found
@@ -89,7 +93,7 @@ def _finding(history: History, cause: Sequence[Part]) -> Finding:
         recovered=all(one.event.recovered for one in deciding),
         confirmed=any(event.confirmed for event in events),
         axis=axis,
-        previous=history.place(axis, before) * bool(first.place),
+        previous=history.place(axis, before) if first.place else "",
         start=first.place,
         unmeasured=unmeasured,
         changed=upgrades.changed(first.event.changed),
@@ -144,8 +148,8 @@ def _ended(history: History, group: Group) -> str:
     ends, axis = [one.event.end for one in group], group[0].event.axis
     if None in ends:
         return ""
-    own = history.rows.iloc[ends].sort_values("position")[["commit", "setup"]]
-    places = [history.place(axis, row) for row in own.to_dict("records")]
+    ending = history.rows.iloc[ends].sort_values("position")[["commit", "setup"]]
+    places = [history.place(axis, row) for row in ending.to_dict("records")]
     return places[-1] if axis == "commit" else max(places, key=version_key)
 
 

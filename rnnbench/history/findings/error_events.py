@@ -17,20 +17,20 @@ def error_events(rows: pd.DataFrame) -> Iterator[Event]:
     sizes, values = np.full(len(rows), np.nan), rows["value"].to_numpy()
     sizes[ours] = error_sizes(rows[ours])
     for line in split_lines(rows, np.isfinite(sizes), TRACK + SERIES + METHOD):
-        own = sizes[line]
+        line_sizes = sizes[line]
         left: list[float] = []  # the levels from which it has grown
-        for index, level in _jumps(own):
-            row, previous, grew = int(line[index]), int(line[index - 1]), own[index] > level
-            if any(not grew and _are_alike(own[index], old) for old in left):
+        for index, level in _jumps(line_sizes):
+            row, previous, grew = int(line[index]), int(line[index - 1]), line_sizes[index] > level
+            if any(not grew and _are_alike(line_sizes[index], old) for old in left):
                 continue  # the way back is the same story
-            left += [level] * bool(grew)
-            high = np.flatnonzero(own >= ERROR_GROWTH * level)
-            exact = level == own[index - 1] and values[row] > 0 and values[previous] > 0
+            left += [level] if grew else []
+            high = np.flatnonzero(line_sizes >= ERROR_GROWTH * level)
+            exact = level == line_sizes[index - 1] and values[row] > 0 and values[previous] > 0
             yield Event(
                 "larger error" if grew else "smaller error",
                 row,
                 previous,
-                float(values[row] / values[previous] if exact else own[index] / level),
+                float(values[row] / values[previous] if exact else line_sizes[index] / level),
                 worse=bool(grew),
                 last=int(line[-1]),
                 end=int(line[high[-1] + 1]) if grew and high[-1] + 1 < len(line) else None,

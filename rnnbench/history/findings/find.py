@@ -67,13 +67,13 @@ def find_findings(
     found = _along(replace(history, rows=main), progress)
     for branch in git.branches[1:]:
         shared = [commit for commit in commits if commit in branch.commits and commit in told]
-        own = rows[rows["commit"].isin({*shared[-_CONTEXT:], *(branch.commits - told)})]
+        of_branch = rows[rows["commit"].isin({*shared[-_CONTEXT:], *(branch.commits - told)})]
         # What lasts of a merged branch, the main one tells at the merge.
         since = main[main["depth"] >= git.joined.get(branch.tip, math.inf)]
         known = {finding.id for finding in found}
         found += [
             replace(finding, recovered=finding.recovered or branch.abandoned)
-            for finding in _along(replace(history, rows=own), lambda share: None)
+            for finding in _along(replace(history, rows=of_branch), lambda share: None)
             if finding.id not in known
             and rows["commit"][finding.row] not in told
             and not _has_series(since, rows.loc[finding.row])
@@ -91,11 +91,13 @@ def _along(history: History, progress: Progress) -> list[Finding]:
     rows = history.rows
     across = list(version_events(history.folder, rows, history.entries))
     values, states = [*level_events(rows, progress), *error_events(rows)], list(state_events(rows))
-    history.current.drop([own.row for own in states if own.start is not None and own.confirmed])
+    history.current.drop(
+        [event.row for event in states if event.start is not None and event.confirmed]
+    )
     events = [*across, *values, *latest_events(rows, values), *result_events(rows, history.entries)]
     events += _unexplained(rows, states, across)
     found = located(history, [*events, *_untold_faults(history, events)])
-    causes = [with_accepted_ids(history.accepted, own) for own in by_cause(parts(found))]
+    causes = [with_accepted_ids(history.accepted, cause) for cause in by_cause(parts(found))]
     return [one for cause in by_fault(causes) for one in describe(history, cause)]
 
 
@@ -120,8 +122,8 @@ def _unexplained(rows: pd.DataFrame, events: list[Event], across: list[Event]) -
     """Drop a standing fault of which a change between versions already tells."""
 
     def identities(positions: Sequence[int | None]) -> list[tuple[str, ...]]:
-        own = rows.iloc[positions]
-        return list(zip(own["machine"], map(label, own.to_dict("records")), verdicts(own)))
+        chosen = rows.iloc[positions]
+        return list(zip(chosen["machine"], map(label, chosen.to_dict("records")), verdicts(chosen)))
 
     faults = [event.row for event in events if event.kind == "fault"]
     told = set(identities([row for e in across if e.turn for row in (e.row, e.previous)]))

@@ -30,10 +30,10 @@ def latest_events(rows: pd.DataFrame, fitted: Sequence[Event]) -> Iterator[Event
     suspects = [lines[number] for number in _with_worse(_judged(rows, lines, to_last, among))]
     every = [list(combinations(range(len(line)), 2)) for line in suspects]
     told = defaultdict(list)
-    for event in (own for own in fitted if own.ratio > 1 and not own.recovered):
+    for event in (event for event in fitted if event.ratio > 1 and not event.recovered):
         told[event.newest].append(event)
-    for number, own in _judged(rows, suspects, every, among).groupby("line"):
-        pairs = {(pair["first"], pair["second"]): pair for pair in own.to_dict("records")}
+    for number, of_line in _judged(rows, suspects, every, among).groupby("line"):
+        pairs = {(pair["first"], pair["second"]): pair for pair in of_line.to_dict("records")}
         line = suspects[number].tolist()
         known = [event for row in line for event in told[row] if event.kind != "changed"]
         yield from _events(line, pairs, known)
@@ -48,8 +48,8 @@ def _judged(
     """Each pair goes by the threshold of its line's newest run."""
     listed = [
         (number, first, second, line[first], line[second], line[-1])
-        for number, (line, own) in enumerate(zip(lines, places))
-        for first, second in own
+        for number, (line, line_places) in enumerate(zip(lines, places))
+        for first, second in line_places
     ]
     number, first, second, base, head, last = np.array(listed, int).reshape(-1, 6).T
     pairs = side_by_side(rows.iloc[base], rows.iloc[head])

@@ -184,8 +184,8 @@ class _Levels:
 
     def _cause(self, line: np.ndarray, change: Change) -> tuple[str, ...]:
         before, after = (
-            np.log(self.machine_time[own[:CONFIRMING]])
-            for own in (line[: change.first][::-1], line[change.last :])
+            np.log(self.machine_time[side[:CONFIRMING]])
+            for side in (line[: change.first][::-1], line[change.last :])
         )
         explained = (np.median(after) - np.median(before)) / change.size
         return ("the machine's speed", "code") if explained > 0.5 else ("code",)
@@ -196,10 +196,10 @@ class _Levels:
         firsts = self.rows.iloc[[line[0] for line in lines]]
         facts = firsts[columns].astype(object).fillna("").to_dict("records")
         kin, setups = defaultdict(list), setups_of(self.rows)
-        for line, own, series in zip(lines, facts, numbered(firsts, SERIES)):
-            kin[series].append((line, own))
+        for line, fact, series in zip(lines, facts, numbered(firsts, SERIES)):
+            kin[series].append((line, fact))
         for family in kin.values():
-            for line, own in family:
+            for line, fact in family:
                 ended = [
                     pair for pair in family if self.position[pair[0][-1]] < self.position[line[0]]
                 ]
@@ -207,15 +207,15 @@ class _Levels:
                     continue
                 old, was = max(
                     ended,
-                    key=lambda p: (p[1]["machine"] == own["machine"], self.position[p[0][-1]]),
+                    key=lambda p: (p[1]["machine"] == fact["machine"], self.position[p[0][-1]]),
                 )
                 changed = [
-                    word for word, keys in _CHANGES.items() if any(was[k] != own[k] for k in keys)
+                    word for word, keys in _CHANGES.items() if any(was[k] != fact[k] for k in keys)
                 ]
-                upgraded = own["torch"] and setups[was["setup"]].upgrades(setups[own["setup"]])
+                upgraded = fact["torch"] and setups[was["setup"]].upgrades(setups[fact["setup"]])
                 if not changed or (changed == ["environment"] and upgraded):
                     continue  # a new baseline is no change, and `version_events` tells of versions
-                paired = bool(own["baseline"]) and own["baseline"] == was["baseline"]
+                paired = bool(fact["baseline"]) and fact["baseline"] == was["baseline"]
                 if event := self._handover(old, line, (*changed, "code"), paired):
                     yield event
 
@@ -227,10 +227,10 @@ class _Levels:
             self.level if paired else self.value,
             (old[-CONFIRMING:], new[:CONFIRMING]),
         )
-        change = Change(0, 0, *(float(np.median(np.log(values[own]))) for own in sides))
+        change = Change(0, 0, *(float(np.median(np.log(values[side]))) for side in sides))
         noise = self._unpaired_noise(old)
         if paired:
-            noise = math.hypot(*(self._paired_noise(own).mean() for own in sides))
+            noise = math.hypot(*(self._paired_noise(side).mean() for side in sides))
         confirmed = len(new) >= (CONFIRMING_PAIRED if paired else CONFIRMING)
         small = not self._is_large(new, change.size, self.z * noise)
         if small or self._is_first_call_noise(new[0], change, False):

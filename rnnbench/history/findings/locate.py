@@ -68,9 +68,9 @@ def text(cell: object) -> str:
 def located(history: History, events: list[Event]) -> Iterator[Located]:
     rows = history.rows
     position, commits = rows["position"].to_numpy(), rows["commit"].array
-    own, newest = (rows.iloc[[getattr(e, name) for e in events]] for name in ("row", "newest"))
-    facts = own[[*_NAMES, "params", "setup", "hardware", "commit", "cause", "reason", "target"]]
-    facts = facts.assign(verdict=verdicts(own)).to_dict("records")
+    first, newest = (rows.iloc[[getattr(e, name) for e in events]] for name in ("row", "newest"))
+    facts = first[[*_NAMES, "params", "setup", "hardware", "commit", "cause", "reason", "target"]]
+    facts = facts.assign(verdict=verdicts(first)).to_dict("records")
     latest = map(State.of, verdicts(newest), newest["cause"])
     for event, row, now in zip(events, facts, latest):
         state, start = (

@@ -79,7 +79,7 @@ def state_words(state: State, past: bool) -> str:
     if state.verdict == "wrong" and state.cause in _CAUSES:
         return _in_tense(_CAUSES[state.cause], past)
     usual = _VERDICTS.get(state.verdict, "has|had no verdict")
-    return _in_tense(usual, past) + f" ({state.cause})" * bool(state.cause)
+    return _in_tense(usual, past) + (f" ({state.cause})" if state.cause else "")
 
 
 def size_words(ratio: float, faster: bool = False) -> str:
@@ -138,8 +138,10 @@ def subject_words(group: Group, shapes: Mapping[str, Shape]) -> str:
         words = f"the {variants} variant"
     details = [workload_words(name, shapes) for name in shared("workload")]
     details = [] if group[0].state.cause == "skipped-dropout" or cells == [MODEL_CELL] else details
-    details += [own for own in shared("dtype") + shared("device") if own not in ("float32", "cpu")]
+    details += [
+        name for name in shared("dtype") + shared("device") if name not in ("float32", "cpu")
+    ]
     activity = [
         _ACTIVITIES[m] for m in shared("metric") if m in _ACTIVITIES and group[0].event.size
     ]
-    return " ".join([*activity, words]) + f" ({', '.join(details)})" * bool(details)
+    return " ".join([*activity, words]) + (f" ({', '.join(details)})" if details else "")

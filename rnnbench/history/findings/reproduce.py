@@ -58,19 +58,19 @@ def _standing_of(one: Located) -> tuple[object, ...]:
 
 def _cheapest_fault(history: History, group: Group, event: Event) -> Command:
     """Of the runs that show it: one that needs no GPU, and then one that needs no download."""
-    own, state = history.rows.iloc[event.row], group[0].state
+    faulty, state = history.rows.iloc[event.row], group[0].state
     rows = history.newest[history.newest["verdict"] == state.verdict]
     labels = {one.label for one in group}
     showing = [
         row
-        for row in rows[rows["metric"] == own["metric"]].to_dict("records")
+        for row in rows[rows["metric"] == faulty["metric"]].to_dict("records")
         if label(row) in labels and state.is_like(State.of(row["verdict"], row["cause"]))
     ]
 
     def cost(row: pd.Series) -> tuple[bool, bool]:
         return row["device"] != "cpu", bool(commands.not_at_hand([history.setups[row["setup"]]]))
 
-    row = min([own, *showing], key=cost)
+    row = min([faulty, *showing], key=cost)
     return commands.point_command(
         history.folder, row, history.setups[row["setup"]], any_commit=True
     )
@@ -103,9 +103,8 @@ def _along_commits(
     base, head = (side["commit"][:12] for side in sides)
     if pd.isna(row["metric"]):
         again = commands.asv_command(row, "continuous", base, head)
-        return Command(again), commands.asv_command(row, "find", f"{base}..{head}") * bool(
-            event.size
-        )
+        finding = commands.asv_command(row, "find", f"{base}..{head}")
+        return Command(again), finding if event.size else ""
     chosen = _chosen(folder, event, row)
     if not all(commands.can_build(row, side) for side in sides):
         return _of_stored(folder, event, row, base, head), ""
@@ -142,7 +141,7 @@ def _along_versions(history: History, event: Event) -> tuple[Command, str]:
     runs = [commands.run_command(*side, chosen) for side in ((before, old), (row, new))]
     names = ["cell", "dtype", "device"] if "--target" in chosen else Series._fields
     stored = commands.compare_command(apart, base, head, {name: [row[name]] for name in names})
-    text = "; ".join(own.text for own in (*runs, stored))
+    text = "; ".join(command.text for command in (*runs, stored))
     torch = [version for run in runs for version in run.downloads]
     return Command(text, torch, any(run.of_no_commit for run in runs)), ""
 

@@ -20,7 +20,7 @@ def result_events(rows: pd.DataFrame, entries: Entries) -> Iterator[Event]:
     judged, position = rows["judged"].cat.codes.to_numpy(), rows["position"].to_numpy()
     is_drift, kin = (rows["metric"] == "drift").to_numpy(), numbered(rows, ["setup", *SERIES])
     usable = is_drift & np.isin(kin, kin[is_drift & (judged >= 0)])
-    families = {kin[own[0]]: own for own in split_lines(rows, usable, ["setup", *SERIES])}
+    families = {kin[line[0]]: line for line in split_lines(rows, usable, ["setup", *SERIES])}
     for line in split_lines(rows, usable, TRACK + SERIES):
         family = families[kin[line[0]]]
         runs = [*family[position[family] < position[line[0]]][-1:].tolist(), *line.tolist()]
@@ -35,20 +35,20 @@ def along(
     opened: list[tuple[Event, Entry]] = []  # each with the entry from before it
     level: tuple[Entry, int] | None = None  # with the last row that has its answer
     for previous, row in steps:
-        old, new = (entries.of(rows.iloc[own]) for own in (previous, row))
+        old, new = (entries.of(rows.iloc[position]) for position in (previous, row))
         if not (old and new):
             continue
         if "outputs" in answer_in(old) or not of_one_line:
             level = level[0] if level and of_one_line else old, previous
         ended = [(event, before) for event, before in opened if _is_over(event, before, new)]
         yield from (replace(event, end=row, last=previous) for event, _ in ended)
-        opened = [own for own in opened if own not in ended]
+        opened = [fault for fault in opened if fault not in ended]
         if worse := worsening(old, new):
             event = Event(worse.kind, row, previous, before=worse.before, after=worse.after)
             opened.append((replace(event, worse=True, detail=worse.words), old))
         if level and "outputs" in answer_in(new):
             apart = answers_apart(level[0], new)
-            if apart.is_worse and not any(own.kind == "answer changed" for own, _ in ended):
+            if apart.is_worse and not any(fault.kind == "answer changed" for fault, _ in ended):
                 said = f"{apart.words.capitalize()}."
                 event = Event("answer changed", row, level[1], detail=said)
                 opened.append((replace(event, worse=True, distance=apart.distance), level[0]))

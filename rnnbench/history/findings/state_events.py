@@ -37,7 +37,9 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
     # A run of an uncommitted tree is often filtered, so its gaps mean nothing.
     whole = ~uncommitted(rows).to_numpy()
     starts = pd.Series(numbered(rows, [*TRACK, "commit"])).drop_duplicates().index.to_numpy()
-    runs = {own: starts[(track[starts] == own) & whole[starts]] for own in np.unique(track[starts])}
+    runs = {
+        code: starts[(track[starts] == code) & whole[starts]] for code in np.unique(track[starts])
+    }
     for line in split_lines(rows, np.ones(len(rows), bool), TRACK + SERIES):
         # A change of verdict is placed between the runs that have one.
         judged = line[known[line]] if known[line].any() else line
@@ -58,7 +60,7 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
         covering = [
             code
             for code in np.unique(asked[later])
-            if any(covers(selections[code], own) for own in earlier)
+            if any(covers(selections[code], asked) for asked in earlier)
         ]
         without = later[np.isin(asked[later], covering)] if len(later) else later
         if len(without) and whole[last] and verdict != "unsupported":

@@ -129,7 +129,7 @@ def _environments(group: Group) -> str:
     names = sorted({one.environment for one in group} - {""})
     if all(one.environment in ("", f"torch {one.torch}") for one in group):
         versions = sorted_versions(one.torch for one in group if one.torch)
-        return f"torch {', '.join(dict.fromkeys(map(_short, versions)))}" * bool(versions)
+        return f"torch {', '.join(dict.fromkeys(map(_short, versions)))}" if versions else ""
     if len(names) > _MOST_PLACES:
         names[_MOST_PLACES:] = [f"{len(names) - _MOST_PLACES} more"]
     return " and ".join(names)
@@ -181,8 +181,10 @@ def _others(finding: Finding, group: Group, named: Group) -> str:
         otherwise = f"; {unlike} of them in another way" if unlike else ""
         return f"It shows in {counted(finding.count, 'series')}{otherwise}."
     rest = statistics.median(member.ratio for member in finding.members[1:])
-    size = size_words(rest, finding.kind == "faster") + " at the median" * (finding.count > 2)
+    size = size_words(rest, finding.kind == "faster") + (
+        " at the median" if finding.count > 2 else ""
+    )
     back = {(one.label, one.metric) for one in group if one.event.recovered}
     back -= {(one.label, one.metric) for one in group if not one.event.recovered}
-    undone = f"; {len(back)} recovered since" * bool(back and not finding.recovered)
+    undone = f"; {len(back)} recovered since" if back and not finding.recovered else ""
     return f"{counted(finding.count - 1, 'more series')} moved with it, by {size}{undone}."

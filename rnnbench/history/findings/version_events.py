@@ -48,7 +48,7 @@ def version_events(folder: Path, rows: pd.DataFrame, entries: Entries) -> Iterat
         for event in (*turns, *_levels(chain), *results):
             pair = by_row[event.row]
             others = setups[pair["setup_base"]].differences(setups[pair["setup"]]).keys() - {axis}
-            code = ["code"] * (pair["commit"] != pair["commit_base"])
+            code = ["code"] if pair["commit"] != pair["commit_base"] else []
             yield replace(event, axis=axis, changed=(axis, *sorted(others), *code))
 
 
@@ -64,7 +64,10 @@ def _steps(rows: pd.DataFrame, setups: dict[str, Setup]) -> pd.DataFrame:
     for names in families.unique():
         lines = families.index[families == names]
         for number, (axis, path) in enumerate(upgrade_paths([setups[name] for name in names])):
-            sides = [own[own["line"].isin(lines)] for own in (by_setup[s.name] for s in path)]
+            sides = [
+                of_setup[of_setup["line"].isin(lines)]
+                for of_setup in (by_setup[s.name] for s in path)
+            ]
             steps += [_around(*pair).assign(axis=axis, path=number) for pair in pairwise(sides)]
     return pd.concat(steps, ignore_index=True) if steps else pd.DataFrame()
 

@@ -24,7 +24,7 @@ class Witnesses:
         kin: dict[int, list[np.ndarray]] = defaultdict(list)
         for line, key in zip(paired, numbered(firsts, ["setup", *SERIES, *METHOD, "baseline"])):
             kin[key].append(line)
-        self._kin = {int(line[0]): own for own in kin.values() if own[1:] for line in own}
+        self._kin = {int(line[0]): lines for lines in kin.values() if lines[1:] for line in lines}
 
     def narrowed(self, event: Event, line: np.ndarray) -> Event:
         if event.span or event.previous is None or int(line[0]) not in self._kin:
@@ -32,7 +32,9 @@ class Witnesses:
         start, end = self._position[[event.previous, event.row]]
         old, new = np.log(self._ratio[[event.previous, event.row]])
         seen: list[tuple[int, bool, int, bool]] = []
-        for other in (own for own in self._kin[int(line[0])] if own is not line and old != new):
+        for other in (
+            other for other in self._kin[int(line[0])] if other is not line and old != new
+        ):
             way = (np.log(self._ratio[other]) - old) / (new - old)  # 0 before the step, 1 after it
             at = self._position[other]
             if (way[at >= end][:1] < _NEAR).any():
@@ -41,7 +43,7 @@ class Witnesses:
                 if (is_after := way[index] > 1 - _NEAR) or abs(way[index]) < _NEAR:
                     seen.append((at[index], bool(is_after), int(other[index]), index == 0))
         seen.sort()
-        if [own[1] for own in seen] != sorted(own[1] for own in seen):
+        if [witness[1] for witness in seen] != sorted(witness[1] for witness in seen):
             return event  # they disagree
         before = [row for _, is_after, row, _ in seen if not is_after]
         # A line that has a point before the step tells of it by itself.

@@ -62,9 +62,11 @@ def courses(lines: Sequence[Line]) -> Iterator[Course]:
     for first in range(0, len(lines), _BATCH):
         batch = lines[first : first + _BATCH]
         usable = [len(line.logs) >= (FEWEST if line.sigma is None else 2) for line in batch]
-        own = [line for line, use in zip(batch, usable) if use]
-        sigmas = list(map(_sigma, own))
-        swept = zip(sigmas, sweep([line.logs for line in own], sigmas) if own else ())
+        usable_lines = [line for line, use in zip(batch, usable) if use]
+        sigmas = list(map(_sigma, usable_lines))
+        swept = zip(
+            sigmas, sweep([line.logs for line in usable_lines], sigmas) if usable_lines else ()
+        )
         for line, use in zip(batch, usable):
             yield _course(line, *next(swept)) if use else Course()
 
@@ -88,7 +90,7 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
         (starts,) = sweep([even], [sigma])
     x = line.logs
     parts = np.split(x, starts)
-    levels = np.repeat([np.sort(own)[len(own) // 2] for own in parts], list(map(len, parts)))
+    levels = np.repeat([np.sort(part)[len(part) // 2] for part in parts], list(map(len, parts)))
     outlier = abs(x - levels) > FAR * sigma
     if starts or outlier.mean() > 0.1:  # on a slope, a point may be far from its stair
         gross = abs(x - levels) > np.maximum(3 * FAR * sigma, np.ptp(x) / 20)
@@ -107,7 +109,7 @@ def _course(line: Line, sigma: np.ndarray, starts: list[int]) -> Course:
 
 def _of_the_code(levels: Levels, pieces: list[Piece], jumps: list[Change]) -> list[Change]:
     sides, found = {new.start: (old, new) for old, new in pairwise(pieces)}, list[Change]()
-    for jump in (own for own in jumps if not levels.is_spell(*sides[own.first])):
+    for jump in (jump for jump in jumps if not levels.is_spell(*sides[jump.first])):
         start = levels.start_of(*sides[jump.first])
         start = jump.first if found and start <= found[-1].first else start
         found.append(jump._replace(first=start, last=start))
@@ -147,8 +149,8 @@ def _is_level(
     line: Line, sigma: np.ndarray, off: np.ndarray, peaks: np.ndarray, start: int, stop: int
 ) -> bool:
     """`peaks` has the height and the length of each run of outliers, this one among them."""
-    own, count, length = off[start:stop], stop - start, len(off)
-    size, at_end = float(own[abs(own).argmin()]), start == 0 or stop == length
+    inside, count, length = off[start:stop], stop - start, len(off)
+    size, at_end = float(inside[abs(inside).argmin()]), start == 0 or stop == length
     sigmas, known = abs(size) / sigma[start], line.sigma is not None
     if abs(size) < SMALLEST or (count == 1 and not (at_end and sigmas > line.alone)):
         return False
@@ -159,7 +161,7 @@ def _is_level(
     if count == 1:  # noise makes a run slow far more often than fast
         return stop == length or known or size < 0
     around = np.r_[off[max(0, start - 1) : start], off[stop : stop + 1]]
-    steady = stop == length or np.median(abs(np.diff(own))) < FAR * sigma[start]
+    steady = stop == length or np.median(abs(np.diff(inside))) < FAR * sigma[start]
     if not steady or np.any(around / size > 0.5):
         return False
     if known or at_end:
@@ -177,9 +179,9 @@ def _jumps(x: np.ndarray, scale: float, pieces: list[Piece]) -> Iterator[Change]
         change = Change(start, start, old.at(place), new.at(place))
         error = scale * math.sqrt(old.variance(place) + new.variance(place))
         if new.stop - old.start < _CONTEXT < len(x):  # noise may be larger here than elsewhere
-            own = np.r_[x[old.start : start] + change.size, x[start : new.stop]]
+            levelled = np.r_[x[old.start : start] + change.size, x[start : new.stop]]
             counts = start - old.start, new.stop - start
-            error = max(error, noise_of(own) * math.sqrt(sum(1 / count for count in counts)))
+            error = max(error, noise_of(levelled) * math.sqrt(sum(1 / count for count in counts)))
         if abs(change.size) < max(SMALLEST, FAR * error):
             continue
         after = np.median(x[start : min(new.stop, start + _NEAR)])
@@ -213,12 +215,12 @@ def _wander(x: np.ndarray, pieces: list[Piece]) -> tuple[float, float]:
 def _creeps(pieces: list[Piece], jumps: list[Change]) -> Iterator[Change]:
     """Between two jumps, each stretch that moves one way. A series that swings has none."""
     for start, stop in pairwise([0, *(jump.first for jump in jumps), pieces[-1].stop]):
-        own = [one for one in pieces if start <= one.start < stop]
-        places = [(place, one) for one in own for place in (one.start, one.stop - 1)]
+        covered = [one for one in pieces if start <= one.start < stop]
+        places = [(place, one) for one in covered for place in (one.start, one.stop - 1)]
         path = np.array([one.at(float(place)) for place, one in places])
         moves = np.diff(path)
         if abs(moves.sum()) > max(SMALLEST, 0.7 * abs(moves).sum()) and (
-            len(own) > 2 or any(one.slope for one in own)
+            len(covered) > 2 or any(one.slope for one in covered)
         ):
             first, *_, last = np.repeat(np.flatnonzero(moves * moves.sum() > 0), 2)
             yield Change(places[first][0] + 1, places[last + 1][0], path[0], path[-1])
@@ -227,12 +229,14 @@ def _creeps(pieces: list[Piece], jumps: list[Change]) -> Iterator[Change]:
 def _is_borne_out(x: np.ndarray, creep: Change, jumps: list[Change]) -> bool:
     """By the runs before it and at its end. A slope may also lead out of a spell, or into one."""
     start = max(
-        [creep.first - _CONTEXT, 0, *(own.first for own in jumps if own.first < creep.first)]
+        [creep.first - _CONTEXT, 0, *(jump.first for jump in jumps if jump.first < creep.first)]
     )
-    stop = min([creep.last + _CONTEXT, *(own.first for own in jumps if own.first > creep.last)])
+    stop = min([creep.last + _CONTEXT, *(jump.first for jump in jumps if jump.first > creep.last)])
     ends = (creep.last - creep.first) // 5
     before, after = x[start : creep.first + ends], x[creep.last - ends : stop]
-    own = x[creep.first - 1 : creep.last + 1]
-    error = noise_of(own - np.linspace(0, creep.size, len(own))) * math.sqrt(12 / len(own))
+    stretch = x[creep.first - 1 : creep.last + 1]
+    error = noise_of(stretch - np.linspace(0, creep.size, len(stretch))) * math.sqrt(
+        12 / len(stretch)
+    )
     is_clear = abs(creep.size) > FAR * error
     return bool(is_clear and (np.median(after) - np.median(before)) / creep.size > 0.5)

@@ -28,7 +28,7 @@ class Piece:
 
     @property
     def cost(self) -> float:
-        return self.misfit + _SLOPE * bool(self.slope)
+        return self.misfit + (_SLOPE if self.slope else 0.0)
 
     def at(self, place: _Place) -> _Place:
         return self.level + self.slope * (place - self.centre)
@@ -59,7 +59,7 @@ def joined_pieces(logs: np.ndarray, weights: np.ndarray, starts: Sequence[int]) 
 
     unions = [union(index) for index in range(len(found) - 1)]
     while unions:
-        index = min(range(len(unions)), key=lambda own: unions[own][0])
+        index = min(range(len(unions)), key=lambda key: unions[key][0])
         if unions[index][0] > penalty(len(logs)):
             break
         found[index : index + 2] = [unions.pop(index)[1]]

@@ -32,7 +32,7 @@ class Ancestry:
         for repository in (folder, Path()) if hashes else ():
             said = ask_git(repository, *_LISTING, "--format=%H %P%x09%s", text_in=hashes)
             lines = [line.partition("\t") for line in (said or "").split("\n")[1::2]]
-            if parents := {own: rest for own, *rest in (line[0].split() for line in lines)}:
+            if parents := {commit: rest for commit, *rest in (line[0].split() for line in lines)}:
                 subjects = dict(zip(parents, (line[2] for line in lines)))
                 return cls(repository, parents, subjects, parents.keys() & commits)
         return cls(folder, {}, {}, set())
@@ -41,23 +41,23 @@ class Ancestry:
     def depths(self) -> dict[str, int]:
         """The number of first parents before each commit."""
         depths: dict[str, int] = {}
-        for commit, own in self.parents.items():
-            depths[commit] = depths.get(own[0], -1) + 1 if own else 0
+        for commit, parents in self.parents.items():
+            depths[commit] = depths.get(parents[0], -1) + 1 if parents else 0
         return depths
 
     @cached_property
     def branches(self) -> list[Branch]:
         """The main one first: that which shares most with what is checked out, or the longest."""
         before: dict[str, str] = {}  # the nearest measured one along first parents
-        for commit, own in self.parents.items():
-            first = own[0] if own else ""
+        for commit, parents in self.parents.items():
+            first = parents[0] if parents else ""
             before[commit] = first if first in self.measured else before.get(first, "")
         tips = self.measured - {before[commit] for commit in self.measured}
         if len(tips) < 2:
             return [Branch(self.measured, tip) for tip in tips]
         lost = self._listed(*_LISTING, "--not", "--all", text_in="\n".join(tips))
         checked_out, found = self._listed("rev-list", "--first-parent", "HEAD", "--"), []
-        merged = {parent for own in self.parents.values() for parent in own}
+        merged = {parent for parents in self.parents.values() for parent in parents}
         for tip in filter(tips.__contains__, reversed(self.parents)):
             line = [tip]
             while before[line[-1]]:

@@ -6,7 +6,9 @@ _SEPARATOR, _UNFINISHED = "; ", " (unfinished)"
 
 
 def asked_text(asked: Mapping[str, bool]) -> str:
-    return _SEPARATOR.join(what + _UNFINISHED * (not done) for what, done in sorted(asked.items()))
+    return _SEPARATOR.join(
+        what if done else what + _UNFINISHED for what, done in sorted(asked.items())
+    )
 
 
 def covers(later: str, earlier: str) -> bool:

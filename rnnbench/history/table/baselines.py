@@ -60,8 +60,8 @@ def with_baselines(rows: pd.DataFrame, others: Sequence[tuple[int, Relative]]) -
             link(row, baseline, relative["ratio"], relative["noise"])
     linked = np.flatnonzero(np.isin(line, list(links)) & (named >= 0))
     members = pd.Series(linked).groupby([line[linked], named[linked]]).indices if links else {}
-    for number, own in links.items():
-        for baseline, root, factor in _joined(own):
+    for number, of_line in links.items():
+        for baseline, root, factor in _joined(of_line):
             at = linked[members.get((number, baseline), [])]
             named[at], ratio[at] = root, ratio[at] * factor.value
             noise[at] = np.hypot(noise[at], factor.noise)

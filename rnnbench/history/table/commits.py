@@ -43,7 +43,9 @@ def _rising_dates(git: Ancestry, known: list[str], dates: dict[str, float]) -> l
     for commit in filter(git.joined.__contains__, known):
         rising[commit] = latest = max(latest, dates[commit])
     for commit, parents in git.parents.items():
-        rising[commit] = max(rising.get(own, dates.get(own, 0.0)) for own in [commit, *parents])
+        rising[commit] = max(
+            rising.get(relative, dates.get(relative, 0.0)) for relative in [commit, *parents]
+        )
     return [rising[commit] for commit in known]
 
 

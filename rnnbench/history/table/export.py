@@ -56,14 +56,18 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
     latest = latest.assign(verdict=verdicts(latest), baseline=baselines(latest))
     table = latest[keys].drop_duplicates().sort_values(keys)
     for setup in sorted_versions(latest["setup"]):
-        own, name = latest[latest["setup"] == setup], f"torch {setup}" if ours else setup
-        columns = own[keys].assign(**{name: own["value"], f"{name} verdict": own["verdict"]})
+        of_setup, name = latest[latest["setup"] == setup], f"torch {setup}" if ours else setup
+        columns = of_setup[keys].assign(
+            **{name: of_setup["value"], f"{name} verdict": of_setup["verdict"]}
+        )
         if latest["paired"].any():
-            columns[f"{name} paired"] = own["paired"]
+            columns[f"{name} paired"] = of_setup["paired"]
         compared = set(latest["baseline"]) & set(latest["variant"])
         for baseline in sorted({FUSED, *compared}) if ours else ():
-            theirs = own[case].merge(own[own["variant"] == baseline], "left", case)["value"]
-            applies = (theirs.to_numpy() > 0) & (own["baseline"] == baseline)
-            columns[f"{name} / {baseline}"] = (own["value"] / theirs.to_numpy()).where(applies)
+            theirs = of_setup[case].merge(of_setup[of_setup["variant"] == baseline], "left", case)[
+                "value"
+            ]
+            applies = (theirs.to_numpy() > 0) & (of_setup["baseline"] == baseline)
+            columns[f"{name} / {baseline}"] = (of_setup["value"] / theirs.to_numpy()).where(applies)
         table = table.merge(columns, "left", keys)
     return table

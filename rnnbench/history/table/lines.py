@@ -194,8 +194,8 @@ def uncommitted(rows: pd.DataFrame) -> pd.Series:
 
 def baselines(rows: pd.DataFrame) -> pd.Series:
     """For each row, the variant to which its ratios refer."""
-    own = rows["target"].notna() | (rows["variant"] == REFERENCE)
-    of_recurrence = np.where(own, REFERENCE, "stepwise")
+    is_users = rows["target"].notna() | (rows["variant"] == REFERENCE)
+    of_recurrence = np.where(is_users, REFERENCE, "stepwise")
     of_others = np.where(of_model_variants(rows), EAGER, of_recurrence)
     return pd.Series(np.where(rows["cell"].isin(CELLS), FUSED, of_others), rows.index)
 

@@ -251,7 +251,9 @@ def _table(reader: _Reader) -> pd.DataFrame:
         np.repeat(np.arange(len(files)), sizes),
     )
     # Rows without a record take their notes from their file.
-    of_note = each_row([reader.notes.bare(None, own, None) for own in facts["hardware"]], np.intp)
+    of_note = each_row(
+        [reader.notes.bare(None, hardware, None) for hardware in facts["hardware"]], np.intp
+    )
     measured_at = each_row(facts["measured_at"], np.int64)
     numbers = np.full((len(NUMBERS), len(series)), np.nan)
     others: list[tuple[int, Relative]] = []
@@ -271,8 +273,8 @@ def _table(reader: _Reader) -> pd.DataFrame:
         "depth": each_row(commits["depth"], np.float32),
         "mainline": each_row(commits["mainline"], bool),
     }
-    for name, own in zip(NUMBERS, numbers):
-        columns[name] = own.astype(float if name in ("relative", "device_time") else np.float32)
+    for name, column in zip(NUMBERS, numbers):
+        columns[name] = column.astype(float if name in ("relative", "device_time") else np.float32)
     columns |= {n: _spread([s.get(n) for s in reader.catalogue.series], series) for n in _OF_SERIES}
     columns |= {n: _spread(list(facts[n]), of_file) for n in _OF_FILE}
     columns |= {n: _spread(list(commits[n]), of_file) for n in ("subject", "link")}

@@ -50,10 +50,12 @@ class Notes:
         if (key := series.tobytes()) not in self._layouts:
             places: _Places = defaultdict(dict)
             listed = [self._catalogue.series[number] for number in series.tolist()]
-            for row, own in enumerate(listed):
-                if metric := own.get("metric"):
-                    places[own["params"].removeprefix("series="), own["version"]][metric] = row
-            self._layouts[key] = places, np.array(["metric" in own for own in listed], bool)
+            for row, row_facts in enumerate(listed):
+                if metric := row_facts.get("metric"):
+                    places[row_facts["params"].removeprefix("series="), row_facts["version"]][
+                        metric
+                    ] = row
+            self._layouts[key] = places, np.array(["metric" in facts for facts in listed], bool)
         return self._layouts[key]
 
     def read(self, series: np.ndarray, record: Record, torch: str | None, hardware: str) -> Noted:
@@ -78,37 +80,37 @@ class Notes:
             rest += told("threshold"), _judged(entry), *where
             judged = entry["verdict"], told("reason") or None, told("shape")
             usual, rows, at = -1, places.get(name, {}), entry.get("measured_at") or 0
-            for metric, own in entry["metrics"].items():
+            for metric, measured in entry["metrics"].items():
                 if (row := rows.get(metric)) is None:
                     continue
                 times[row] = at
-                if len(own) == 1 and "value" in own and not attempts:
+                if len(measured) == 1 and "value" in measured and not attempts:
                     if usual < 0:
                         plain = *judged, None, None, None, told("cause"), *rest
                         usual = known.setdefault(plain, len(known))
                     notes[row] = usual
                     continue
-                verdict, paired = own.get("verdict", judged[0]), own.get("relative")
+                verdict, paired = measured.get("verdict", judged[0]), measured.get("relative")
                 note = (
                     verdict,
-                    own.get("reason", judged[1]) or None,
-                    own.get("shape", judged[2]),
-                    own.get("note"),
+                    measured.get("reason", judged[1]) or None,
+                    measured.get("shape", judged[2]),
+                    measured.get("note"),
                     attempts.get((*name, metric)) if attempts else None,
                     paired["baseline"] if paired else None,
                     told("cause") if verdict == judged[0] else None,
                     *rest,
                 )
                 notes[row] = known.setdefault(note, len(known))
-                timed += (row, own.get("noise", math.nan), own.get("yardstick", math.nan))
-                timed.append(own.get("device_time", math.nan))
-                if "other_relatives" in own:
-                    others += [(row, relative) for relative in own["other_relatives"]]
+                timed += (row, measured.get("noise", math.nan), measured.get("yardstick", math.nan))
+                timed.append(measured.get("device_time", math.nan))
+                if "other_relatives" in measured:
+                    others += [(row, relative) for relative in measured["other_relatives"]]
                 if paired:
                     timed += paired["ratio"], paired["noise"], paired.get("passes", 1)
                 else:
                     timed += (math.nan,) * 3
-                timed.append(own["speedup"]["ratio"] if "speedup" in own else math.nan)
+                timed.append(measured["speedup"]["ratio"] if "speedup" in measured else math.nan)
         numbers = np.array(notes, np.int32)
         undescribed = ours & (numbers < 0)
         numbers[undescribed] = self.bare(torch, hardware, source)
@@ -132,4 +134,6 @@ def _hardware(environment: Environment) -> str:
         return ""
     threads = environment.get("threads", 1)
     parts = [environment["cpu"], f"{environment.get('cores')} cores", environment.get("gpu")]
-    return ", ".join(str(part) for part in [*parts, f"{threads} threads" * (threads != 1)] if part)
+    return ", ".join(
+        str(part) for part in [*parts, f"{threads} threads" if threads != 1 else ""] if part
+    )

@@ -17,21 +17,21 @@ class Places:
             hosts |= set(rows[HOST].drop_duplicates().itertuples(index=False))
             self._facts |= {n: {**s.versions, **s.others} for n, s in setups_of(rows).items()}
         every = list(self._facts.values())
-        names = {n for own in every for n in own if apart_from not in (n, "environment")}
-        self._varying = sorted(n for n in names if len({own.get(n) for own in every}) > 1)
+        names = {n for facts in every for n in facts if apart_from not in (n, "environment")}
+        self._varying = sorted(n for n in names if len({facts.get(n) for facts in every}) > 1)
         kinds = Counter(machine for machine, _ in hosts)
         self.several_machines = len(kinds) > 1 and apart_from != "machine"
         self._mixed = {
             name for name in kinds if kinds[name] > 1 and apart_from not in ("device", "threads")
         }
-        self._names = len({repr(sorted(own.items())) for own in every}) < len(every)
+        self._names = len({repr(sorted(facts.items())) for facts in every}) < len(every)
 
     def of(self, row: pd.Series) -> str:
-        words = [row["machine"]] * self.several_machines
-        words += [row["hardware"]] * (row["machine"] in self._mixed)
+        words = [row["machine"]] if self.several_machines else []
+        words += [row["hardware"]] if row["machine"] in self._mixed else []
         return ", ".join(filter(None, [*words, self.environment_of(row)]))
 
     def environment_of(self, row: pd.Series) -> str:
         facts = self._facts[row["setup"]]
         words = [f"{n} {facts[n]}" if n in facts else f"no {n}" for n in self._varying]
-        return ", ".join(filter(None, words + [row["setup"]] * self._names))
+        return ", ".join(filter(None, words + ([row["setup"]] if self._names else [])))

@@ -124,9 +124,10 @@ class Catalogue:
         names = ["series"] if metric_of(name) else self._listed.get(name, {}).get("param_names")
         if not isinstance(names, list) or len(names) != len(axes):
             names = [f"param{number + 1}" for number in range(len(axes))]
-        combinations = (list(zip(map(text, names), own)) for own in itertools.product(*axes))
+        combinations = (list(zip(map(text, names), values)) for values in itertools.product(*axes))
         numbers = np.array(
-            [self._number(name, own, text(version)) for own in combinations], np.int32
+            [self._number(name, combination, text(version)) for combination in combinations],
+            np.int32,
         )
         known.append((grid, numbers))
         return numbers

@@ -25,14 +25,14 @@ def with_samples(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
     with suppress(OSError, ValueError):  # loading has named it already
         listed = json.loads((folder / "benchmarks.json").read_bytes())
     catalogue, found = Catalogue(listed), {}
-    for name, own in rows.groupby("file", observed=True):
-        cells = dict(_cells(folder / str(name), catalogue, set(own["benchmark"].unique())))
+    for name, of_file in rows.groupby("file", observed=True):
+        cells = dict(_cells(folder / str(name), catalogue, set(of_file["benchmark"].unique())))
         for entry in read_entries(folder / str(name)):
             for metric, measured in entry["metrics"].items():
                 key = BENCHMARK_PREFIX + metric, f"series={entry['series']}", entry["method"]
                 if key in cells and "rounds" in measured:
                     cells[key]["samples"] = [s for samples in measured["rounds"] for s in samples]
-        for index, *names in own[["benchmark", "params", "version"]].itertuples():
+        for index, *names in of_file[["benchmark", "params", "version"]].itertuples():
             found[index] = cells.get(tuple(names), {})
     extra = pd.DataFrame([found[i] for i in rows.index], rows.index, ["samples", *_STATS])
     return rows.join(extra.astype(dict.fromkeys(_STATS, float)))

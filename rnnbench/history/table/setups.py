@@ -137,9 +137,9 @@ def upgrade_paths(setups: Collection[Setup]) -> list[tuple[str, list[Setup]]]:
 
 def may_lie_between(old: str, new: str, patches: bool = True) -> bool:
     """Whether a release may, going by the numbers. Without `patches`, 2.8 follows any 2.7."""
-    first, last = ([*version_key(own)[0].release, 0, 0][:3] for own in (old, new))
+    first, last = ([*version_key(version)[0].release, 0, 0][:3] for version in (old, new))
     if not patches and last == [first[0], first[1] + 1, 0]:
         return False
-    width = max(len(version_key(own)[0].release) for own in (old, new))
+    width = max(len(version_key(version)[0].release) for version in (old, new))
     first, last = first[:width], last[:width]
     return first < last and not (first[:-1] == last[:-1] and last[-1] - first[-1] == 1)

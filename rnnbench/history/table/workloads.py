@@ -45,7 +45,7 @@ def shape_words(shape: Shape) -> str:
         elif isinstance(value, bool):
             words.append(plain if value else f"no {plain}")
         elif isinstance(value, list | tuple):
-            words.append(f"{plain} {' '.join(map(str, value[:6]))}{' …' * (len(value) > 6)}")
+            words.append(f"{plain} {' '.join(map(str, value[:6]))}{' …' if len(value) > 6 else ''}")
         else:
             words.append(f"{plain} {value}")
     return ", ".join(words)
@@ -55,7 +55,7 @@ def workload_words(name: str, known: Mapping[str, Shape]) -> str:
     """A name that somebody chose stays as it is."""
     shape = known.get(name) or named_shape(name)
     if made_up := _OF_CELL.fullmatch(name):
-        return shape_words(shape) + ", further options" * bool(made_up[5] and len(shape) == 4)
+        return shape_words(shape) + (", further options" if made_up[5] and len(shape) == 4 else "")
     return "its own inputs" if name == OWN_INPUTS and not shape else name
 
 

@@ -88,8 +88,8 @@ def against_differences(
     weak: list[str] = []
     unsettled: list[str] = []
     for band in _bands(point, gradients) if wide else ():
-        own = {key: gradients[key] for key in band}
-        if probe := _together(loss, point, centre, own, band, step, padding):
+        of_band = {key: gradients[key] for key in band}
+        if probe := _together(loss, point, centre, of_band, band, step, padding):
             probes |= dict.fromkeys(band, probe)
             weak += band if 4 * LIMIT * probe.floor >= min(band.values()) else ()
     for key in [key for key in gradients if key not in probes]:
@@ -123,8 +123,10 @@ def _best(probe_at: Callable[[float], Probe]) -> Probe:
 def _bands(point: Arrays, gradients: Results) -> list[dict[str, float]]:
     """The tensors, each with how much it moves the loss, in groups within a factor of 1,000."""
     weights = {
-        key: 0.0 if own is None else typical(point[tensor_of(key)]) * float(np.linalg.norm(own))
-        for key, own in gradients.items()
+        key: 0.0
+        if gradient is None
+        else typical(point[tensor_of(key)]) * float(np.linalg.norm(gradient))
+        for key, gradient in gradients.items()
     }
     bands: list[dict[str, float]] = []
     for key in sorted(weights, key=weights.__getitem__, reverse=True):

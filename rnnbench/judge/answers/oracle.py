@@ -85,8 +85,8 @@ def forward(
         x = x * alive if slip.zero_padding and alive is not None else x
         for side in range(case.directions):
             index, order = len(tapes), slice(None, None, -1 if side else 1)
-            own = None if alive is None or side in slip.through_padding else alive[order]
-            tapes.append(Tape(x[order], own))
+            counted = None if alive is None or side in slip.through_padding else alive[order]
+            tapes.append(Tape(x[order], counted))
             state = [arrays[name][index] for name in case.state_names]
             w = _weights(arrays, suffixes[index])
             output, final = _run(case.equations, w, tapes[-1], state, r, slip.reset_before)

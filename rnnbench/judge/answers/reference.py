@@ -122,10 +122,10 @@ class Solved:
         """
         found = dict(results)
         for name, mask in self._masks.items():
-            own, exact = or_zero(results[name]), or_zero(self._run.outputs[name])
+            got_output, exact = or_zero(results[name]), or_zero(self._run.outputs[name])
             size = np.linalg.norm(finite(exact[~mask])) / np.sqrt(exact.size)
-            gap = np.where(np.isinf(exact), HUGE, size * (own / exact - 1)).clip(-HUGE, HUGE)
-            found[name] = np.where(mask, np.where(own == exact, 0.0, gap), own)
+            gap = np.where(np.isinf(exact), HUGE, size * (got_output / exact - 1)).clip(-HUGE, HUGE)
+            found[name] = np.where(mask, np.where(got_output == exact, 0.0, gap), got_output)
         return found
 
     def with_slope(self, slope: float) -> tuple[Results, int]:
@@ -185,12 +185,15 @@ class Solved:
 
     def _against(self, got: Results, floors: Mapping[str, float]) -> dict[str, Discrepancy]:
         tensors = {}
-        for name, own in got.items():
+        for name, result in got.items():
             exact = self._exact[name]
-            exact = np.zeros(or_zero(own).shape) if exact is None else exact
-            if own is not None and not np.isfinite(exact).all():  # such as the logarithm of 0
-                exact, own = finite(exact), np.where(np.isinf(exact) & (own == exact), 0.0, own)
-            tensors[name] = Discrepancy.between(own, exact, floors[name])
+            exact = np.zeros(or_zero(result).shape) if exact is None else exact
+            if result is not None and not np.isfinite(exact).all():  # such as the logarithm of 0
+                exact, result = (
+                    finite(exact),
+                    np.where(np.isinf(exact) & (result == exact), 0.0, result),
+                )
+            tensors[name] = Discrepancy.between(result, exact, floors[name])
         return tensors
 
     def draw(self, precision: Format) -> None:

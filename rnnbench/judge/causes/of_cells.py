@@ -71,7 +71,7 @@ def reversed_output(failure: Failure) -> Explanation | None:
     if not (fit := failure.oracle) or not fit.problem.case.bidirectional:
         return None
     slips = Slip(reversed="own"), Slip(reversed="all")
-    if not any(_reproduces(fit, fit.problem.supposing(slip=own), _outputs(fit)) for own in slips):
+    if not any(_reproduces(fit, fit.problem.supposing(slip=slip), _outputs(fit)) for slip in slips):
         return None
     return Explanation("The backward direction's outputs are in reverse order of time.")
 
@@ -83,8 +83,8 @@ def padding_leak(failure: Failure) -> Explanation | None:
 
     def left(exact: Results) -> float:
         got, theirs = (
-            {name: or_zero(own[name])[: case.directions] for name in case.output_names[1:]}
-            for own in (fit.got, exact)
+            {name: or_zero(results[name])[: case.directions] for name in case.output_names[1:]}
+            for results in (fit.got, exact)
         )
         return distance(got, theirs)
 

@@ -31,8 +31,8 @@ def ignored_state(failure: Failure) -> Explanation | None:
     elif judged.is_alone:
         ignored = not follows_its_state(judged, inputs, values)
     else:
-        own = replace(judged, run=lambda _, how: judged.run(inputs, how))
-        ignored = passes(compare(own, inputs.with_zero_state(), values, excusing=False))
+        on_same_inputs = replace(judged, run=lambda _, how: judged.run(inputs, how))
+        ignored = passes(compare(on_same_inputs, inputs.with_zero_state(), values, excusing=False))
     return Explanation("The result is what a zero initial state would give.") if ignored else None
 
 
@@ -44,8 +44,10 @@ def _forgets_earlier_pieces(failure: Failure) -> bool:
     way = in_pieces(failure.judged.run, parts, size, [steps, steps])
     inputs, other = (parts.draws.draw(size._replace(seed=seed)) for seed in (0, 7))
     first, second = (
-        parts.in_time(way(own, replace(failure.usual, backward=False)).outputs, slice(steps, None))
-        for own in (inputs, parts.spliced(inputs, other, steps=slice(steps)))
+        parts.in_time(
+            way(given, replace(failure.usual, backward=False)).outputs, slice(steps, None)
+        )
+        for given in (inputs, parts.spliced(inputs, other, steps=slice(steps)))
     )
     return bool(first) and not differing(first, second, 0.0)
 
@@ -114,10 +116,10 @@ class _Reach:
 
     def since(self, gradients: Results, steps: slice) -> dict[str, np.ndarray]:
         """Those of the inputs that have a time axis, with time first."""
-        own = {Gradient(name): axes for name, axes in self.parts.draws.axes.items() if axes.time}
+        timed = {Gradient(name): axes for name, axes in self.parts.draws.axes.items() if axes.time}
         return {
             name: np.moveaxis(value, axes.time[0], 0)[steps]
-            for name, axes in own.items()
+            for name, axes in timed.items()
             if (value := gradients.get(name)) is not None
         }
 
@@ -130,7 +132,7 @@ class _Reach:
         inputs = self.inputs(self.size.seq_len - 1)
         other = self.parts.draws.draw(self.size._replace(seed=7))
         mixed = self.parts.spliced(inputs, other, steps=slice(before))
-        given, changed = (self.run(own, backward=False).outputs for own in (inputs, mixed))
+        given, changed = (self.run(given, backward=False).outputs for given in (inputs, mixed))
         return bool(
             differing(given, changed, 1e-9 if self.failure.judged.caller.is_exact else 1e-3)
         )
@@ -142,8 +144,10 @@ class _Reach:
             return True
         inputs = self.inputs(self.size.seq_len - 1)
         exact = answer.run(inputs, answer.caller.widened(self.failure.usual)).gradients
-        own, right = (self.since(g, slice(step, None)) for g in (self.run(inputs).gradients, exact))
-        return not differing(own, right, 0.05)
+        ours, right = (
+            self.since(g, slice(step, None)) for g in (self.run(inputs).gradients, exact)
+        )
+        return not differing(ours, right, 0.05)
 
 
 def period_of_cut(failure: Failure) -> int | None:

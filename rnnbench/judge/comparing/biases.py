@@ -30,8 +30,8 @@ def missing_bias(
 
     With `in_parts`, that may be one gate's part of a bias.
     """
-    outputs = {name: own for name, own in fit.got.items() if not is_gradient(name)}
-    if sum(or_zero(own).size for own in outputs.values()) < 4:  # any bias might fit by chance
+    outputs = {name: result for name, result in fit.got.items() if not is_gradient(name)}
+    if sum(or_zero(output).size for output in outputs.values()) < 4:  # any bias might fit by chance
         return ""
 
     def error(exact: Results) -> float:
@@ -53,7 +53,7 @@ def missing_bias(
 def _groups(inputs: Inputs) -> Groups:
     """Those of all layers at once, and each alone. Outside torch, a bias may have any name."""
     named = [name for name in inputs.floats if "bias" in name]
-    vectors = [n for n, own in inputs.floats.items() if own.ndim == 1 and n not in inputs.slots]
+    vectors = [n for n, array in inputs.floats.items() if array.ndim == 1 and n not in inputs.slots]
     biases = [name for name in named or vectors if inputs.arrays[name].any()][:_MOST_BIASES]
     families: dict[str, list[str]] = {}
     for name in biases:
@@ -72,7 +72,7 @@ def _parts(inputs: Inputs, groups: Groups) -> Iterator[tuple[str, Arrays]]:
         biases = {name: inputs.arrays[name] for name in names}
         is_torchs = all(re.search("bias_[ih]h", name) for name in names)
         for count, gates in _GATES.items():
-            if any(own.ndim != 1 or len(own) % count for own in biases.values()):
+            if any(bias.ndim != 1 or len(bias) % count for bias in biases.values()):
                 continue
             for place, gate in enumerate(gates):
                 part = {

@@ -91,10 +91,13 @@ def weighed(
         if not is_whole_call:  # a law has only parts of the outputs
             return None
         raise BadArgumentError(f"budget(expected, got) failed: {one_line(error)}") from error
-    name, size = max((errors or shares).items(), key=lambda own: own[1])
+    name, size = max((errors or shares).items(), key=lambda pair: pair[1])
     told = [
         f"The outputs are {'within' if fits else 'beyond'} the budget; {name} is {size:.2g} off.",
-        *(f"{share:.0%} of the whole numbers in {own} differ." for own, share in shares.items()),
+        *(
+            f"{share:.0%} of the whole numbers in {output} differ."
+            for output, share in shares.items()
+        ),
     ]
     return WithinBudget(" ".join(told), size, fits)
 

@@ -40,7 +40,7 @@ def explained(
     draws, start = enumerate(_emulated(reference, inputs, how, name), 1), time.thread_time()
     while (times := _times(errors, expected, fit)) > _USUAL and (drawn := next(draws, None)):
         moved = relative_errors(drawn[1], fit.exact, errors)
-        expected = {own: max(expected[own], moved[own]) for own in errors}
+        expected = {tensor: max(expected[tensor], moved[tensor]) for tensor in errors}
         is_late = time.thread_time() - start > _SECONDS
         if drawn[0] >= 2 and (is_late or _times(errors, expected, fit) > _HOPELESS):
             times = _times(errors, expected, fit)
@@ -62,7 +62,9 @@ def explained(
 def _times(errors: Mapping[str, float], expected: Mapping[str, float], fit: Fit) -> float:
     """A gradient, and an output with few elements, may be as far off as any of its kind."""
     of_kind = {
-        kind: max((own for name, own in expected.items() if is_gradient(name) == kind), default=0)
+        kind: max(
+            (error for name, error in expected.items() if is_gradient(name) == kind), default=0
+        )
         for kind in (False, True)
     }
 
@@ -70,7 +72,7 @@ def _times(errors: Mapping[str, float], expected: Mapping[str, float], fit: Fit)
         is_vague = is_gradient(name) or or_zero(fit.exact[name]).size < _FEW
         return of_kind[is_gradient(name)] if is_vague else expected[name]
 
-    off = (name for name, own in fit.figures.tensors.items() if own.drift > fit.figures.limit)
+    off = (name for name, tensor in fit.figures.tensors.items() if tensor.drift > fit.figures.limit)
     return max((errors[name] / max(room(name), 1e-30) for name in off), default=0.0)
 
 
@@ -79,11 +81,11 @@ def _with_floors(
 ) -> dict[str, Discrepancy]:
     return {
         name: Discrepancy.of(
-            own.error,
-            max(own.floor, own.error * expected[name] / (errors[name] or 1.0)),
-            own.relative_error,
+            tensor.error,
+            max(tensor.floor, tensor.error * expected[name] / (errors[name] or 1.0)),
+            tensor.relative_error,
         )
-        for name, own in fit.figures.tensors.items()
+        for name, tensor in fit.figures.tensors.items()
     }
 
 
@@ -93,12 +95,12 @@ def _emulated(reference: Reference, inputs: Inputs, how: How, name: str) -> Iter
     exact = reference.solve(inputs, how)
     for stretch in 1 + np.arange(_DRAWS) / (10 * _DRAWS if name == INT8 else _DRAWS):
         if name == INT8:
-            weights = (own for own in inputs.floats if own not in inputs.slots)
-            arrays = {own: _quantised(inputs.arrays[own], stretch) for own in weights}
+            weights = (weight for weight in inputs.floats if weight not in inputs.slots)
+            arrays = {weight: _quantised(inputs.arrays[weight], stretch) for weight in weights}
         else:
             arrays = {
-                own: np.asarray(FORMATS[name].round(array * stretch) / stretch)
-                for own, array in inputs.floats.items()
+                weight: np.asarray(FORMATS[name].round(array * stretch) / stretch)
+                for weight, array in inputs.floats.items()
                 if not np.array_equal(array, np.rint(array))
             }
         coarse = replace(plain, coarse=(name, float(stretch)))

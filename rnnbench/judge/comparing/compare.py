@@ -31,12 +31,12 @@ def compare(
     judged: Judged, inputs: Inputs, how: How, thorough: bool = False, excusing: bool = True
 ) -> Compared:
     """Unless `thorough`, float64 is asked only where the code's own dtype leaves a doubt."""
-    own = judged.run(inputs, how)
-    if (mutated := _mutated(own)) is not None:
+    got = judged.run(inputs, how)
+    if (mutated := _mutated(got)) is not None:
         return mutated
-    outcome = _carefully(judged, partial(_both_questions, judged, inputs, how, own, thorough))
+    outcome = _carefully(judged, partial(_both_questions, judged, inputs, how, got, thorough))
     if isinstance(outcome, Broken) and outcome.cause == "non-finite":
-        kernels = ", ".join(sorted(own.seen.overreading))
+        kernels = ", ".join(sorted(got.seen.overreading))
         stray = f" A load in {kernels} goes outside its tensors, which gives NaN here."
         return replace(outcome, reason=outcome.reason + stray) if kernels else outcome
 
@@ -52,18 +52,18 @@ def compare(
         if judged.caller.coarse and judged.reference:
             return coarse.explained(outcome, own_fit(), judged, inputs, how)
         again = partial(compare, judged, thorough=thorough)
-        return excuses.excused(outcome, judged, inputs, how, own, again)
+        return excuses.excused(outcome, judged, inputs, how, got, again)
 
-    calls, shares = (own, *own.repeats), whole_numbers.differing_shares(judged, inputs, how, own)
+    calls, shares = (got, *got.repeats), whole_numbers.differing_shares(judged, inputs, how, got)
     budget = None
     if judged.caller.budget is not None:
-        budget = budgets.weighed(own_fit(), judged, inputs, how, own.seen, shares)
+        budget = budgets.weighed(own_fit(), judged, inputs, how, got.seen, shares)
     if budget and not budget.fits:
         return budgets.exceeding(excused(), own_fit(), budget)
     found = budgets.within(outcome, own_fit(), budget) if budget else excused()
     if shares and passes(found) and not callable(judged.caller.budget):
         error = max(tensor.relative_error for tensor in own_fit().figures.tensors.values())
-        broken = whole_numbers.too_many(judged, inputs, how, own, shares, error)
+        broken = whole_numbers.too_many(judged, inputs, how, got, shares, error)
         return replace(broken, figures=found.figures) if broken else found
     return found
 
@@ -103,10 +103,10 @@ def _carefully(judged: Judged, ask: Callable[[bool], Compared]) -> Compared:
 
 
 def _both_questions(
-    judged: Judged, inputs: Inputs, how: How, own: Run, thorough: bool, careful: bool
+    judged: Judged, inputs: Inputs, how: How, got: Run, thorough: bool, careful: bool
 ) -> Compared:
     exact, precision = judged.answer.solve(inputs, how, careful), judged.precision(inputs)
-    calls = [own, *(run for run in own.repeats if not _identical(run, own))]
+    calls = [got, *(run for run in got.repeats if not _identical(run, got))]
     fits = (exact.fit(exact.aligned(run), precision, draws=0) for run in calls)
     fit = max(fits, key=lambda fit: fit.figures.drift)
     if fit.is_close and not (thorough or precision.narrow):
@@ -122,7 +122,7 @@ def _both_questions(
         outcome = _outcome(fit if own_tells else wide, in_float64=not own_tells)
         return replace(outcome, same_function=False) if isinstance(outcome, Broken) else outcome
     varies = any(
-        differing(run.results, own.results, _LAST_DIGITS * precision.roundoff) for run in calls
+        differing(run.results, got.results, _LAST_DIGITS * precision.roundoff) for run in calls
     )
     outcome = _rounding(judged, inputs, how, exact, fit, careful, varies)
     return replace(outcome, same_function=True) if isinstance(outcome, Broken) else outcome
@@ -151,8 +151,8 @@ def _rounding(
     fit = exact.fit(fit.got, fit.precision, 0 if judged.itself.shares else 1, same=True)
     if fit.is_close or not_finite(fit.got):
         return by_the_answer()
-    own = judged.itself.solve(inputs, replace(how, exact_slope=how.path.slope), careful)
-    if not own.fit({n: fit.got[n] for n in fit.figures.tensors}, fit.precision).is_close:
+    itself = judged.itself.solve(inputs, replace(how, exact_slope=how.path.slope), careful)
+    if not itself.fit({n: fit.got[n] for n in fit.figures.tensors}, fit.precision).is_close:
         return by_the_answer()
     lossy = excuses.lossy(fit, "It is the same function in float64.")
     if is_wrong(lossy) and not is_wrong(plain := by_the_answer()):

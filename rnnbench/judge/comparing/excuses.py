@@ -83,11 +83,11 @@ class _Difference:
 
 
 def excused(
-    broken: Broken, judged: Judged, inputs: Inputs, how: How, own: Run, again: Again
+    broken: Broken, judged: Judged, inputs: Inputs, how: How, got: Run, again: Again
 ) -> Broken:
     if not broken.fit:
         return broken
-    difference, found = _Difference(broken, broken.fit, judged, inputs, how, own, again), None
+    difference, found = _Difference(broken, broken.fit, judged, inputs, how, got, again), None
     for experiment in (_slope_at_zero, _autocast, _tf32, _cudnn, _kernel_rounding, _near_kink):
         with suppress(Exception):  # an experiment that the code refuses shows nothing
             found = experiment(difference)
@@ -200,7 +200,7 @@ def _kernel_rounding(difference: _Difference) -> Broken | None:
     """Rounding changes on nearby inputs, and a fault stays. So it serves for a kernel."""
     fit, judged = difference.fit, difference.judged
     inside = (FORMATS[name] for name in difference.own.seen.kernel_formats - {"tf32"})
-    if not judged.caller.kernel or any(own.digits < fit.precision.digits for own in inside):
+    if not judged.caller.kernel or any(inner.digits < fit.precision.digits for inner in inside):
         return None
     left = beyond(fit.figures.tensors, fit.figures.limit)
     for draw in range(3):

@@ -14,28 +14,28 @@ _FEW = 2  # so many may be any share of a small output, and pass where they are 
 _DRAWS, _WIDER = 12, 8.0  # of noise, and how many times the code's own error it is
 
 
-def differing_shares(judged: Judged, inputs: Inputs, how: How, own: Run) -> dict[str, float]:
+def differing_shares(judged: Judged, inputs: Inputs, how: How, got: Run) -> dict[str, float]:
     """For each that differs from the reference's at all."""
-    if not (own.seen.whole and judged.reference and judged.run == judged.caller.recall):
+    if not (got.seen.whole and judged.reference and judged.run == judged.caller.recall):
         return {}
     theirs = judged.reference.solve(inputs, how).seen.whole
     shares = {
         name: float(np.mean(ours != theirs[name])) if ours.shape == theirs[name].shape else 1.0
-        for name, ours in own.seen.whole.items()
+        for name, ours in got.seen.whole.items()
         if name in theirs and (ours.size or theirs[name].size)
     }
     return {name: share for name, share in shares.items() if share}
 
 
 def too_many(
-    judged: Judged, inputs: Inputs, how: How, own: Run, shares: dict[str, float], error: float
+    judged: Judged, inputs: Inputs, how: How, got: Run, shares: dict[str, float], error: float
 ) -> Broken | None:
     """`error` is the relative one of its other outputs."""
     approximates = judged.caller.coarse or judged.caller.budget is not None
     for name, share in shares.items():
         if share <= (_OF_COARSE if approximates else _OF_FINE):
             continue
-        ours = own.seen.whole[name]
+        ours = got.seen.whole[name]
         if share * ours.size > _FEW or not _are_near_ties(judged, inputs, how, name, ours, error):
             return Broken("forward-mismatch", f"{share:.0%} of the whole numbers in {name} differ.")
     return None

@@ -25,8 +25,8 @@ def forward_mode(judged: Judged, inputs: Inputs, how: How) -> Outcome:
         runs = [(how, 512 * inputs.precision.roundoff)]
     if caller.is_exact:
         runs.append((caller.widened(how, careful=True), 32 * FLOAT32.roundoff))
-    for own, share in runs:
-        if broken := _disagreement(caller, inputs, own, share):
+    for way, share in runs:
+        if broken := _disagreement(caller, inputs, way, share):
             return broken
     return Held(())
 

@@ -96,7 +96,7 @@ class _Differences:
         def loss(moved: Arrays) -> tuple[float, float]:
             outputs = run.outputs if moved is point else self._outputs(moved)
             products = (or_zero(outputs[name]) * given[name] for name in given)
-            terms = [np.nan_to_num(own, nan=np.nan, posinf=0, neginf=0) for own in products]
+            terms = [np.nan_to_num(product, nan=np.nan, posinf=0, neginf=0) for product in products]
             return float(sum(map(np.sum, terms))), float(sum(map(np.linalg.norm, terms)))
 
         possible = [name for name in run.gradients if self._may_be_mask(name, run)]
@@ -153,8 +153,8 @@ class _Differences:
         near = self._run(self.inputs.nudged(1e-4, 0)).gradients
 
         def is_steady(name: str) -> bool:
-            own = or_zero(run.gradients[name])
-            return largest(or_zero(near[name]) - own) < 0.1 * largest(own)
+            gradient = or_zero(run.gradients[name])
+            return largest(or_zero(near[name]) - gradient) < 0.1 * largest(gradient)
 
         steady = list(filter(is_steady, faint))
         return steady + self._followed([name for name in faint if name not in steady], run)

@@ -67,14 +67,16 @@ class Parts:
 
     def in_time(self, outputs: Results, steps: slice = ALL, rows: slice = ALL) -> Results:
         """Those that have a time axis."""
-        own = filter(self.has_time, outputs)
-        return {name: cut(or_zero(outputs[name]), self.axes(name), steps, rows) for name in own}
+        names = filter(self.has_time, outputs)
+        return {name: cut(or_zero(outputs[name]), self.axes(name), steps, rows) for name in names}
 
     def in_rows(self, outputs: Results, rows: slice = ALL) -> Results:
         """Those that have a batch axis."""
-        own = ((name, or_zero(value), self.axes(name)) for name, value in outputs.items())
+        results = ((name, or_zero(value), self.axes(name)) for name, value in outputs.items())
         return {
-            n: cut(v, a, rows=rows) for n, v, a in own if a.batch is not None and not a.irregular
+            n: cut(v, a, rows=rows)
+            for n, v, a in results
+            if a.batch is not None and not a.irregular
         }
 
     def real_steps(self, inputs: Inputs) -> Inputs:
@@ -132,7 +134,9 @@ class Parts:
         if self.draws.padding:
             return ""
         other = size._replace(seq_len=size.seq_len + 3) if along_time else size._replace(batch=4)
-        ours, theirs = (self._lists(self.draws.draw(own), along_time) for own in (size, other))
+        ours, theirs = (
+            self._lists(self.draws.draw(drawn_size), along_time) for drawn_size in (size, other)
+        )
         for name, value in ours.items():
             if (
                 len(value) == size.batch

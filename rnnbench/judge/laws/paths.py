@@ -18,7 +18,7 @@ def same_on_path(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcom
     """`how` is `usual` on another path."""
     caller = judged.caller
     if caller.random:
-        how, usual = (replace(own, dense_noise=True) for own in (how, usual))
+        how, usual = (replace(way, dense_noise=True) for way in (how, usual))
     if _agree(caller.run(inputs, how), caller.recall(inputs, usual), inputs, how):
         return Held(())
     return _in_earnest(judged, inputs, how, usual)
@@ -39,8 +39,8 @@ def same_in_mode(
             if inputs.case:
                 return Broken("mode-mismatch", "It is random in evaluation mode.", tensor="output")
             return NotTried(label, "it is random in evaluation mode")
-        watching = (replace(own, backward=False, watched=True) for own in (how, usual))
-        if any(caller.run(inputs, own).seen.noisy_layers for own in watching):
+        watching = (replace(way, backward=False, watched=True) for way in (how, usual))
+        if any(caller.run(inputs, way).seen.noisy_layers for way in watching):
             how, usual = replace(how, quiet=True), replace(usual, quiet=True, backward=False)
             got, plain = caller.run(inputs, how), caller.recall(inputs, usual)
         if why := _by_design(got, plain, how):
@@ -49,7 +49,7 @@ def same_in_mode(
         if not (thorough and caller.is_exact):
             return Held(())
         sides = how, replace(usual, backward=False)
-        wide, exact = (caller.run(inputs, caller.widened(own)) for own in sides)
+        wide, exact = (caller.run(inputs, caller.widened(way)) for way in sides)
         if _agree(wide, exact, replace(inputs, precision=FLOAT32), how):
             return Held(())
     try:
@@ -63,13 +63,13 @@ def as_flipped(judged: Judged, inputs: Inputs, usual: How) -> Outcome | None:
     reference = judged.reference
     if not reference:
         return None
-    own = judged.caller.watched
-    if reference.caller.watched.training != own.training:
+    watched = judged.caller.watched
+    if reference.caller.watched.training != watched.training:
         return None
-    how = replace(usual, flipped=True, quiet=not own.training)
+    how = replace(usual, flipped=True, quiet=not watched.training)
     if reference.run(inputs, reference.caller.widened(replace(how, backward=False))).seen.drawn:
         return None
-    if own.training and own.cudnn_allowed:  # which has no backward pass in evaluation
+    if watched.training and watched.cudnn_allowed:  # which has no backward pass in evaluation
         outcome = compare(judged.anew(), inputs, replace(how, backward=False))
         if passes(outcome) and how.backward:
             path = replace(how.path, off=how.path.off | {"cudnn"})
@@ -78,7 +78,7 @@ def as_flipped(judged: Judged, inputs: Inputs, usual: How) -> Outcome | None:
         outcome = compare(judged.anew(), inputs, how)
     if not isinstance(outcome, Broken) or passes(outcome):
         return outcome
-    reason = f"In {'evaluation' if own.training else 'training'} mode alone: {outcome.reason}"
+    reason = f"In {'evaluation' if watched.training else 'training'} mode alone: {outcome.reason}"
     return replace(outcome, cause="mode-mismatch", reason=reason, details={}, basis="itself")
 
 
@@ -104,14 +104,14 @@ def _agree(got: Run, plain: Run, inputs: Inputs, how: How) -> bool:
 
 def _in_earnest(judged: Judged, inputs: Inputs, how: How, usual: How) -> Outcome:
     """Against itself in float64 on the usual path, or where it has none, the exact answer."""
-    own = (
+    against = (
         judged
         if not (judged.caller.is_exact or how.quiet or how.dense_noise)
         else Judged.of(judged.caller)
     )
-    outcome = compare(own, inputs, how, thorough=True)
-    if is_wrong(outcome) and not passes(compare(own, inputs, usual)):
+    outcome = compare(against, inputs, how, thorough=True)
+    if is_wrong(outcome) and not passes(compare(against, inputs, usual)):
         return Unclear("these numbers are beyond it on the usual path too")
     if isinstance(outcome, Broken):
-        return replace(outcome, basis="itself" if own.is_alone else "answer")
+        return replace(outcome, basis="itself" if against.is_alone else "answer")
     return Held(()) if isinstance(outcome, Held) else outcome

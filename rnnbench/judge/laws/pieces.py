@@ -73,10 +73,10 @@ def _gradients(found: Results, inputs: Inputs, pieces: list[Inputs], parts: Part
         if name not in inputs.slots or inputs.slots[name].is_state:
             gradients[key] = found[key]
         elif name not in parts.draws.structure and len(time := parts.draws.axes[name].time) < 2:
-            own = [
+            of_pieces = [
                 or_zero(found[Gradient(piece_name(name, number))])
                 + np.zeros(piece.arrays[name].shape)
                 for number, piece in enumerate(pieces)
             ]
-            gradients[key] = np.concatenate(own, time[0]) if time else np.sum(own, 0)
+            gradients[key] = np.concatenate(of_pieces, time[0]) if time else np.sum(of_pieces, 0)
     return gradients

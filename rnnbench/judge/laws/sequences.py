@@ -122,21 +122,21 @@ def padding(judged: Judged, parts: Parts, size: Size) -> Iterator[Pair]:
 
 
 def _padded(run: Way, parts: Parts, size: Size, row: int, steps: slice) -> Iterator[Pair]:
-    own, length = slice(row, row + 1), steps.stop - steps.start
+    one_row, length = slice(row, row + 1), steps.stop - steps.start
     what = f"{'Document' if parts.draws.padding == 'packed' else 'Row'} {row}, of length {length},"
 
     def inside(outputs: Results) -> Results:
-        return {**parts.in_rows(outputs, own), **parts.in_time(outputs, steps, own)}
+        return {**parts.in_rows(outputs, one_row), **parts.in_time(outputs, steps, one_row)}
 
     def whole(outputs: Results) -> Results:
         return {**parts.in_rows(outputs), **parts.in_time(outputs)}
 
     if parts.draws.seq_lens:  # it may refuse the row's own length
-        around = (slice(steps.start), own), (slice(steps.stop, None), own)
+        around = (slice(steps.start), one_row), (slice(steps.stop, None), one_row)
         ways = _spliced(run, parts, size, inside, *around)
         yield Pair(size, *ways, f"{what} changes with the steps around it.", row, spliced=True)
     blank = parts.draws.draw(Size(length, 1))
-    alone = _way(run, whole, lambda given: parts.part(given, blank, steps, own, anew=True))
+    alone = _way(run, whole, lambda given: parts.part(given, blank, steps, one_row, anew=True))
     yield Pair(size, _way(run, inside), alone, f"{what} differs from itself run alone.", row)
 
 
@@ -242,7 +242,7 @@ def _tried(
             gaps.append(NotTried(f"{law}: gradients", one_line(error)))
     if passes(outcome):
         excuses = outcome.excuses if isinstance(outcome, Broken) else ()
-        spent = [outcome] if any(isinstance(own, WithinBudget) for own in excuses) else []
+        spent = [outcome] if any(isinstance(excuse, WithinBudget) for excuse in excuses) else []
         return [Held((law,)), *spent, *gaps]
     if pair.unlisted:
         return [NotTried(law, "it takes one length alone; give two in seq_lens, or a reference")]
@@ -274,5 +274,7 @@ def _told(law: Cause, pair: Pair, broken: Broken) -> Broken:
 def follows_its_state(judged: Judged, inputs: Inputs, how: How) -> bool:
     """Whether a zero initial state gives other outputs."""
     values = replace(how, backward=False)
-    given, zero = (judged.run(own, values).outputs for own in (inputs, inputs.with_zero_state()))
+    given, zero = (
+        judged.run(given, values).outputs for given in (inputs, inputs.with_zero_state())
+    )
     return bool(differing(given, zero, 0.0))

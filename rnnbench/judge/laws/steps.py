@@ -23,13 +23,13 @@ def step_by_step(
     theirs = whole.run(inputs, whole.caller.widened(how)).outputs
     names = [
         name
-        for name, own in ours.items()
-        if parts.has_time(name) or or_zero(own).shape == or_zero(theirs.get(name)).shape
+        for name, result in ours.items()
+        if parts.has_time(name) or or_zero(result).shape == or_zero(theirs.get(name)).shape
     ]
 
     def compared(run: Way) -> Way:
-        def way(given: Inputs, own: How) -> Run:
-            found = run(given, own)
+        def way(given: Inputs, mode: How) -> Run:
+            found = run(given, mode)
             return Run({name: found.outputs[name] for name in names}, seen=found.seen)
 
         return way

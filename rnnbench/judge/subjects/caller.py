@@ -207,8 +207,8 @@ class Caller:
             a, b = (self.run(inputs, replace(how, seed=seed)).outputs for seed in (0, 1))
             return np.concatenate([(finite(a[name]) - finite(b[name])).ravel() for name in a])
 
-        own, wide = change(how), change(self.widened(how))
-        return bool(np.linalg.norm(own - wide) <= 0.25 * np.linalg.norm(wide))
+        narrow, wide = change(how), change(self.widened(how))
+        return bool(np.linalg.norm(narrow - wide) <= 0.25 * np.linalg.norm(wide))
 
 
 def _repeated(started: Pass, inputs: Inputs, how: How, first: Run) -> Run:
@@ -222,10 +222,10 @@ def _repeated(started: Pass, inputs: Inputs, how: How, first: Run) -> Run:
         return replace(first, outputs=outputs)
 
 
-def _resembles(wide: Run, own: Run) -> bool:
+def _resembles(wide: Run, narrow: Run) -> bool:
     """A compiled kernel may take float64 without complaint, and return garbage."""
     return all(
         largest(or_zero(wide.outputs.get(name)) - value) <= 0.1 * largest(value)
-        for name, value in own.outputs.items()
+        for name, value in narrow.outputs.items()
         if value is not None and np.isfinite(value).all()
     )

@@ -40,9 +40,9 @@ def axes_of(
             found[name] = Axes(irregular=True)
             continue
         along = list(zip(*(other[name] for other in shapes)))
-        time = tuple(axis for axis, own in enumerate(along) if own == lengths)
-        batch = [axis for axis, own in enumerate(along) if own == batches]
-        moving = {axis for axis, own in enumerate(along) if len(set(own)) > 1}
+        time = tuple(axis for axis, sizes in enumerate(along) if sizes == lengths)
+        batch = [axis for axis, sizes in enumerate(along) if sizes == batches]
+        moving = {axis for axis, sizes in enumerate(along) if len(set(sizes)) > 1}
         irregular = bool(moving - {*time, *batch}) or len(batch) > 1
         found[name] = Axes(time, batch[0] if batch else None, irregular)
     return found
@@ -95,7 +95,7 @@ class Draws:
     @cached_property
     def axes(self) -> dict[str, Axes]:
         drawn = [self.draw(size).arguments for size in self.probes]
-        shapes = [{name: array.shape for name, array in own.items()} for own in drawn]
+        shapes = [{name: array.shape for name, array in arrays.items()} for arrays in drawn]
         if shapes[0] == shapes[1]:
             raise UsageError(
                 f"inputs gives tensors of the same shapes for seq_len {self.probes[0].seq_len} and "

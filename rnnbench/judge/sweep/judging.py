@@ -159,7 +159,7 @@ def _gaps(sweep: Sweep, records: list[Record]) -> Iterator[Record]:
 
 def _promised(sweep: Sweep, records: list[Record]) -> set[str]:
     """What the caller declared, and no exact answer has tried in passing."""
-    names = {*sweep.scope.also, *[checks.GRADIENTS] * sweep.how.backward}
+    names = {*sweep.scope.also, *([checks.GRADIENTS] if sweep.how.backward else [])}
     if sweep.stepped and (sweep.sizes == "any" or sweep.usual.seq_len > 1):
         names.add(checks.STEP)
     if sweep.parts and not sweep.spared:

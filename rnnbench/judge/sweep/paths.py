@@ -73,9 +73,9 @@ class Paths:
         if numbers is None and LOSS in self._run.outputs:
             numbers = _on_outputs
 
-        def trial(own: Mapping[str, Layout]) -> Trial:
-            label = ", ".join(f"{name} {layout}" for name, layout in own.items())
-            path = replace(self._usual, layouts=tuple(own.items()))
+        def trial(layouts: Mapping[str, Layout]) -> Trial:
+            label = ", ".join(f"{name} {layout}" for name, layout in layouts.items())
+            path = replace(self._usual, layouts=tuple(layouts.items()))
             return replace(self._trial(checks.STRIDES, label, path), numbers=numbers)
 
         each = [trial({name: layout}) for name, layout in layouts.items()]

@@ -101,7 +101,7 @@ def deciding(records: Sequence[Record], checked: frozenset[str]) -> tuple[Verdic
     """The worst verdict, and the first record that has it. Of passing ones, the farthest off."""
     verdicts = [verdict_of(record.evidence, checked) for record in records]
     verdict = worst(verdicts)
-    alike = [record for record, own in zip(records, verdicts) if own == verdict]
+    alike = [record for record, its_verdict in zip(records, verdicts) if its_verdict == verdict]
     if verdict == "convention":
         return verdict, max(alike, key=lambda record: _share_of_limit(figures_of(record)))
     return verdict, alike[0]
@@ -203,9 +203,13 @@ def _of_regimes(
     details: Details,
 ) -> tuple[str, Details]:
     by_regime: dict[str, list[Verdict]] = {}
-    for own in records:
-        found = verdict_of(own.evidence, checked)
-        if own.trial and (name := own.trial.size.regime) and (name in checked or found in FAULTY):
+    for tried in records:
+        found = verdict_of(tried.evidence, checked)
+        if (
+            tried.trial
+            and (name := tried.trial.size.regime)
+            and (name in checked or found in FAULTY)
+        ):
             by_regime.setdefault(name, []).append(found)
     if not by_regime:
         return reason, details
@@ -264,7 +268,9 @@ def _where(sweep: Sweep, record: Record) -> Where | None:
     place.update(tensor=name, row=outcome.row)
     if not (outcome.fit and sweep.parts) or name not in outcome.fit.figures.tensors:
         return place
-    inputs: dict[str, Axes] = {Gradient(own): axes for own, axes in sweep.parts.draws.axes.items()}
+    inputs: dict[str, Axes] = {
+        Gradient(argument): axes for argument, axes in sweep.parts.draws.axes.items()
+    }
     axes = {**inputs, **sweep.parts.outputs}.get(name)
     with np.errstate(all="ignore"):
         off = np.atleast_1d(

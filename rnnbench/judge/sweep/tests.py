@@ -95,17 +95,17 @@ def starts_from_state(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcom
 
 
 def in_own_mode(sweep: Sweep, trial: Trial, inputs: Inputs) -> list[Outcome]:
-    own = sweep.own_mode
-    assert own
+    mode = sweep.own_mode
+    assert mode
     caller, how = sweep.judged.caller, trial.how
     outcomes = calls.equal_calls(caller, inputs, how, sweep.thorough)
     if inputs.case and all(map(passes, outcomes)):
         outcomes.append(dropout.drops_as_torch_does(caller, inputs, how))
     if not all(map(passes, outcomes)):
         return outcomes
-    if not own.with_answer and (reference := sweep.judged.reference):
+    if not mode.with_answer and (reference := sweep.judged.reference):
         outcomes.append(_noise_beside(reference, sweep.judged, inputs, how))
-    judged = sweep.judged if own.with_answer else Judged.of(caller)
+    judged = sweep.judged if mode.with_answer else Judged.of(caller)
     differs = not caller.has_same_noise_in_float64(inputs, how)
     return outcomes + _exactly(sweep, judged, inputs, how, True, True, differs)
 

@@ -99,14 +99,14 @@ def _step_by_step(sweep: Sweep, size: Size) -> Iterator[Trial]:
 
 
 def _in_own_mode(sweep: Sweep, size: Size) -> Iterator[Trial]:
-    if not (own := sweep.own_mode):
+    if not (mode := sweep.own_mode):
         return
     label = f"its own mode at length {size.seq_len}" if size != GIVEN else "its own mode"
-    yield Trial(checks.DROPOUT, label, tests.in_own_mode, size, own.how, "usual", own.numbers)
+    yield Trial(checks.DROPOUT, label, tests.in_own_mode, size, mode.how, "usual", mode.numbers)
     paths = Paths(sweep, size)
-    for turn in (0, 1) if not own.numbers and checks.DROPOUT not in sweep.scope.skip else ():
+    for turn in (0, 1) if not mode.numbers and checks.DROPOUT not in sweep.scope.skip else ():
         trial = paths.laid_out(paths.in_turn(turn))
-        yield replace(trial, how=replace(own.how, path=trial.how.path), singly=())
+        yield replace(trial, how=replace(mode.how, path=trial.how.path), singly=())
 
 
 def _without_state(sweep: Sweep, draws: Draws, size: Size) -> Iterator[Trial]:

@@ -87,8 +87,8 @@ class Example:
     def returned(self, inputs: Given, model: nn.Module | None = None) -> Any:
         """It changes neither the model nor the inputs."""
         with torch.no_grad():
-            own = self.copy() if model is None and self.habits.keeps_state else self.model
-            return (own if model is None else model)(*fresh(inputs))
+            ours = self.copy() if model is None and self.habits.keeps_state else self.model
+            return (ours if model is None else model)(*fresh(inputs))
 
     def refusal(self, inputs: Given) -> str:
         """Why the model doesn't take these, or ""."""
@@ -97,7 +97,9 @@ class Example:
                 outputs = tensors_of(self.returned(inputs))
         except Exception as error:
             return f"the model itself raises {one_line(error)}"
-        return "the model itself gives NaN" if any(own.isnan().any() for own in outputs) else ""
+        return (
+            "the model itself gives NaN" if any(output.isnan().any() for output in outputs) else ""
+        )
 
     def takes(self, inputs: Given) -> bool:
         return not self.refusal(inputs)
@@ -111,7 +113,7 @@ class Example:
                 untouched = random_mark(self.device)
                 replay(self.device, seed)
                 try:
-                    outputs.append([own.clone() for own in tensors_of(model(*inputs))])
+                    outputs.append([output.clone() for output in tensors_of(model(*inputs))])
                 except Exception as error:
                     why = f"the model raises on its own inputs: {one_line(error)}"
                     raise UsageError(why) from error
@@ -124,11 +126,11 @@ class Example:
 
     def with_zero_state(self) -> "Example":
         """Zeros in place of a state of None, where that changes nothing. An export needs them."""
-        absent = [place for place, own in enumerate(self.inputs) if own is None]
+        absent = [place for place, value in enumerate(self.inputs) if value is None]
         if not absent:
             return self
         returned = self.returned(self.inputs)
-        parts = [own for own in children(returned).values() if tensors_of(own)][::-1]
+        parts = [part for part in children(returned).values() if tensors_of(part)][::-1]
         tries = (
             dict(zip(places, chosen[::-1]))
             for count in range(len(absent), 0, -1)
@@ -137,7 +139,7 @@ class Example:
         )
         for states in islice(tries, _MOST_TRIES):
             zeros = map_named(lambda _, tensor: torch.zeros_like(tensor), states)
-            inputs = tuple(zeros.get(place, own) for place, own in enumerate(self.inputs))
+            inputs = tuple(zeros.get(place, value) for place, value in enumerate(self.inputs))
             if self.takes(inputs) and are_close(
                 *map(tensors_of, (returned, self.returned(inputs)))
             ):
@@ -168,10 +170,10 @@ def fresh(inputs: Given, dtype: torch.dtype | None = None) -> Given:
         )
 
     return tuple(
-        copy_of_cache(own, lambda tensor: converted(tensor, None, dtype))
-        if _is_cache(own)
-        else map_named(copied, own)
-        for own in inputs
+        copy_of_cache(value, lambda tensor: converted(tensor, None, dtype))
+        if _is_cache(value)
+        else map_named(copied, value)
+        for value in inputs
     )
 
 

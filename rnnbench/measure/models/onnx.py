@@ -45,7 +45,7 @@ def onnxruntime(example: Example, sizes: Sizes) -> Way:
 
     def call(*inputs: Any) -> Any:
         named = dict(zip(names, tensors_of(inputs)))
-        used = {name: own for name, own in named.items() if name in taken}
+        used = {name: tensor for name, tensor in named.items() if name in taken}
         return with_tensors(returned, tensors_of(exported(**used)))
 
     return Way(call, None, trains=False)

@@ -87,7 +87,7 @@ def _by_first(example: Example, tensors: Mapping[str, Tensor]) -> Sizes:
     for place in range(next((t.dim() for t in tensors.values()), 0)):
         if found := _free_axis(example, tensors, place):
             spreads.append((_spread(example, *found), found[0]))
-    ranked = [axis for _, axis in sorted(spreads, key=lambda own: -own[0])]
+    ranked = [axis for _, axis in sorted(spreads, key=lambda pair: -pair[0])]
     if len(spreads) == 1 and spreads[0][0] < 2:
         return Sizes(example.inputs, None, ranked[0])
     return Sizes(example.inputs, ranked[0] if ranked else None, ranked[-1] if ranked[1:] else None)
@@ -107,8 +107,8 @@ def _free_axis(
 
 def _possible(tensors: Mapping[str, Tensor], place: int) -> Iterator[Axis]:
     """Other tensors' axes of the same size may go with it. Tensors of one shape go together."""
-    (first, own), *others = tensors.items()
-    size = own.shape[place]
+    (first, leading), *others = tensors.items()
+    size = leading.shape[place]
     alike = dict.fromkeys(
         (tensor.shape, axis)
         for _, tensor in others
@@ -116,14 +116,14 @@ def _possible(tensors: Mapping[str, Tensor], place: int) -> Iterator[Axis]:
         if tensor.shape[axis] == size
     )
     # Lengths go with the rows even where a model would take too few of them without a word.
-    vectors = [t for _, t in others if _may_be_lengths(t, max(own.shape))]
+    vectors = [t for _, t in others if _may_be_lengths(t, max(leading.shape))]
     rows = tuple(dict.fromkeys((t.shape, 0) for t in vectors if len(t) == size > 1))
     every = (c for count in range(len(alike) + 1) for c in combinations(alike, count))
     for chosen in chain([rows] if rows else [], every) if size else ():
         places = {n: tuple(a for shape, a in chosen if shape == t.shape) for n, t in others}
         places = {first: (place,)} | {name: axes for name, axes in places.items() if axes}
         follow = any(_may_be_lengths(t, size) for name, t in others if name not in places)
-        yield from (Axis(size, places, own) for own in dict.fromkeys([follow, False]))
+        yield from (Axis(size, places, follows) for follows in dict.fromkeys([follow, False]))
 
 
 def _may_be_lengths(tensor: Tensor, most: int) -> bool:
@@ -147,9 +147,13 @@ def _spread(example: Example, axis: Axis, inputs: Given) -> float:
         return other
 
     try:
-        runs = (example.returned(own) for own in (inputs, _closed(map_named(changed, opened))))
+        runs = (example.returned(given) for given in (inputs, _closed(map_named(changed, opened))))
         moved = [a != b for a, b in zip(*map(tensors_of, runs)) if is_inexact(a)]
-        return size * sum(int(own.sum()) for own in moved) / sum(own.numel() for own in moved)
+        return (
+            size
+            * sum(int(changes.sum()) for changes in moved)
+            / sum(changes.numel() for changes in moved)
+        )
     except Exception:  # those numbers are invalid for it, and the longer axis is taken for time
         return float(size)
 
@@ -167,7 +171,10 @@ def _resized(inputs: Given, axis: Axis, size: int, in_order: bool) -> Given:
         for place in axis.places[name]:
             found = found.index_select(place, chosen.to(tensor.device))
         if size > axis.size and tensor.is_floating_point() and not tensor.equal(tensor.round()):
-            shape = [size if own == axis.places[name][0] else 1 for own in range(tensor.dim())]
+            shape = [
+                size if dimension == axis.places[name][0] else 1
+                for dimension in range(tensor.dim())
+            ]
             found = found * torch.linspace(1, 0.75, size).to(found).view(shape)  # no two are alike
         return found
 
@@ -178,7 +185,7 @@ def _opened(inputs: Given) -> Given:
     def opened(value: object) -> object:
         if isinstance(value, PackedSequence):
             return _Padded(*pad_packed_sequence(value))
-        is_listed = isinstance(value, list) and value and all(type(own) is int for own in value)
+        is_listed = isinstance(value, list) and value and all(type(item) is int for item in value)
         return _Listed(torch.tensor(value)) if is_listed else value
 
     return tuple(map(opened, inputs))

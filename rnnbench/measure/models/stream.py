@@ -30,7 +30,7 @@ class Stream:
         pieces, tensors = [], tensors_of(inputs)
         for _ in range(PIECES):
             outputs = self._outputs(call(*with_tensors(inputs, tensors)))
-            pieces.append([own.clone() for own in outputs])
+            pieces.append([output.clone() for output in outputs])
             for place, output in self.carried.items():
                 tensors[place] = outputs[output]
         return pieces
@@ -44,7 +44,7 @@ class Stream:
         """A user's budget, for each piece that has all of a call's outputs."""
         count = len(tensors_of(self.returned))
         whole = [pair for pair in zip(expected, got) if len(pair[0]) == count]
-        return all(budget(*(with_tensors(self.returned, own) for own in pair)) for pair in whole)
+        return all(budget(*(with_tensors(self.returned, side) for side in pair)) for pair in whole)
 
     def _outputs(self, returned: object) -> list[Tensor]:
         """By their names where those agree, and else by their order."""
@@ -77,9 +77,11 @@ def _carried(example: Example, sizes: Sizes, outputs: list[Tensor]) -> dict[int,
     given = list(enumerate(named_tensors(example.inputs).items()))
     for place, (name, tensor) in given[0 if timed else 1 :][::-1]:
         kind = tensor.shape, tensor.dtype
-        like = (n for n, own in enumerate(outputs) if (own.shape, own.dtype) == kind)
+        like = (n for n, output in enumerate(outputs) if (output.shape, output.dtype) == kind)
         free = [number for number in like if number not in carried.values()]
         if free and name not in timed and is_inexact(tensor):
             carried[place] = free[-1]
-    tensors = [outputs[carried[place]] if place in carried else own for place, (_, own) in given]
+    tensors = [
+        outputs[carried[place]] if place in carried else tensor for place, (_, tensor) in given
+    ]
     return carried if carried and example.takes(with_tensors(example.inputs, tensors)) else {}

@@ -118,7 +118,7 @@ class ModelVariant:
         if self.example.habits.keeps_state or not holds_same_weights(ours, theirs, every=True):
             return False
         outputs = tensors_of(way.call(*fresh(self.example.inputs)))
-        return any(own.requires_grad for own in outputs)
+        return any(output.requires_grad for output in outputs)
 
     def _prepared(self, inputs: Given) -> Given:
         """Where they need no copy they get none, so that a variant that changes them is seen to."""
@@ -160,7 +160,7 @@ class ModelVariant:
         report, notes = found.report, [self._way.note]
         if report and self._trains:
             training = self._judged(example.inputs, backward=True).report
-            gradients = {n: own for n, own in training.tensors.items() if is_gradient(n)}
+            gradients = {n: tensor for n, tensor in training.tensors.items() if is_gradient(n)}
             if training.verdict == "wrong":
                 report = replace(training, reason=f"In training: {training.reason}")
             elif not training:
@@ -180,18 +180,22 @@ class ModelVariant:
             reports.append(_at(label, self._judged(inputs).report))
             if not reports[-1]:
                 return reports[-1]
-        stream = stream_of(self.example, self._sizes, lambda own: not self._refusal(own))
+        stream = stream_of(self.example, self._sizes, lambda given: not self._refusal(given))
         if stream and not (is_slow and stream.is_one_call):
             reports.append(self._over(stream))
-        verdict = worst(["ok", *(own.verdict for own in reports)])
-        found = next((own for own in reports[::-1] if own.verdict == verdict), Report(verdict))
+        verdict = worst(["ok", *(report.verdict for report in reports)])
+        found = next(
+            (report for report in reports[::-1] if report.verdict == verdict), Report(verdict)
+        )
         lacking = {
             "length": self._sizes.time,
             "batch": self._sizes.batch,
             "longer stream": stream,
         }
-        gaps |= {f"another {n}": "the model takes none" for n, own in lacking.items() if not own}
-        if any(own is None for own in self.example.inputs) and not (stream and stream.carried):
+        gaps |= {
+            f"another {n}": "the model takes none" for n, present in lacking.items() if not present
+        }
+        if any(value is None for value in self.example.inputs) and not (stream and stream.carried):
             gaps["a state in place of None"] = "none of its outputs was found to be one"
         gaps |= {"longer inputs": "each would compile anew"} if is_slow else {}
         details = reports[-1].details if reports else {}
@@ -266,11 +270,11 @@ class ModelVariant:
 
 def _digest(value: object) -> list[object]:
     """Of its tensors, and of the lists of lengths among them."""
-    arrays = (to_array(own) for own in tensors_within(value) if not own.is_quantized)
+    arrays = (to_array(tensor) for tensor in tensors_within(value) if not tensor.is_quantized)
     plain = [
-        own for own in children(value).values() if isinstance(own, list) and not tensors_of(own)
+        part for part in children(value).values() if isinstance(part, list) and not tensors_of(part)
     ]
-    return [*((own.shape, zlib.crc32(own.tobytes())) for own in arrays), plain]
+    return [*((array.shape, zlib.crc32(array.tobytes())) for array in arrays), plain]
 
 
 def _without_conversions(way: ways.Way, call: Step) -> Step:

@@ -95,7 +95,7 @@ def int8(example: Example) -> Way:
     for name, part in example.model.named_modules():
         if isinstance(part, nn.RNNBase):  # models call this, and the quantised layers lack it
             vars(model.get_submodule(name))["flatten_parameters"] = lambda: None
-    kept, whole = (sum(p.numel() for p in own.parameters()) for own in (model, example.model))
+    kept, whole = (sum(p.numel() for p in side.parameters()) for side in (model, example.model))
     note = f"{1 - kept / whole:.0%} of its weights are quantised." if kept else ""
     return Way(model, model, coarse=INT8, trains=False, note=note)
 
@@ -110,6 +110,10 @@ def of_user(function: Callable[..., Any], example: Example) -> Way:
     if declared := getattr(function, "precision", ""):
         require_choice("precision", declared, _DECLARED)
     narrow = {format_of(p.dtype) for p in module.parameters() if p.is_floating_point()}
-    narrow = {own for own in narrow if own.digits < min(24, format_of(example.dtype).digits)}
+    narrow = {
+        precision
+        for precision in narrow
+        if precision.digits < min(24, format_of(example.dtype).digits)
+    }
     shown = quantised_format(module, example.model) or rounded_format(module, example.model)
     return Way(call, module, coarse=declared or shown or min((f.name for f in narrow), default=""))

@@ -25,9 +25,11 @@ def in_compiled_blocks(
     sizes, outputs = [BLOCK] * blocks + [1] * left, []
     for pieces in zip(*(sequence.split(sizes, 1) for sequence in sequences.values())):
         # A view has the strides of its whole sequence, which would be compiled in.
-        own = [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]
-        graphs = _compiled(reference, own[0].shape, first.dtype, first.device, own[0].requires_grad)
-        output, state = graphs(**dict(zip(sequences, own)), **fixed, initial_state=state)
+        block = [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]
+        graphs = _compiled(
+            reference, block[0].shape, first.dtype, first.device, block[0].requires_grad
+        )
+        output, state = graphs(**dict(zip(sequences, block)), **fixed, initial_state=state)
         outputs.append(output)
     return torch.cat(outputs, 1), state
 

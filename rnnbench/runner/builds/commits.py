@@ -106,13 +106,13 @@ class Unbuilt:
         return build
 
     def _in_checkout(self, env: Environment, top: Path, root: Path) -> Build:
-        own = self.commits.root
-        project = Project(str(root), str(top), is_past=is_past(own, self.commit))
+        home = self.commits.root
+        project = Project(str(root), str(top), is_past=is_past(home, self.commit))
         env = env.on_threads(self.commits.threads)
-        build = Build(env, commit_source(own, self.commit), self.plan, project)
+        build = Build(env, commit_source(home, self.commit), self.plan, project)
         try:
             repository = check_out(self.commits.top, self.commit, top)
-            build.project = replace(project, lent=lend(self.plan, own, root, repository))
+            build.project = replace(project, lent=lend(self.plan, home, root, repository))
         except GitError as error:
             build.failure = f"can't check out {self.commit[:8]}: {error}"
         return build

@@ -120,7 +120,7 @@ def pythons_for(*roots: Path) -> list[str]:
 def _allows(root: Path, python: str) -> bool:
     patches = [f"{python}.{patch}" for patch in range(30)]
     if of_poetry := setting(root, "tool", "poetry", "dependencies", "python"):
-        return any(parse_constraint(of_poetry).allows(Version.parse(own)) for own in patches)
+        return any(parse_constraint(of_poetry).allows(Version.parse(patch)) for patch in patches)
     scripts = b"".join((root / name).read_bytes() for name in FILES[1:] if (root / name).exists())
     of_setup = re.search(rb"python_requires\s*=\s*[\"']?([<>=!~][^\"'\r\n]*)", scripts)
     wanted = setting(root, "project", "requires-python") or (
@@ -133,7 +133,7 @@ def may_build_in_place(root: Path, top: Path) -> bool:
     """Whether installing its needs may write into it, as for a package vendored by path."""
     folders = [root, *(folder for folder in root.parents if folder.is_relative_to(top))]
     is_locked = any(
-        (own / name).is_file() for own in folders for name in ("uv.lock", "pylock.toml")
+        (folder / name).is_file() for folder in folders for name in ("uv.lock", "pylock.toml")
     )
-    is_by_path = any(own.is_relative_to(top.resolve()) for own in required_folders(root))
+    is_by_path = any(folder.is_relative_to(top.resolve()) for folder in required_folders(root))
     return is_locked or is_by_path or any(setting(root, "tool", tool) for tool in ("uv", "poetry"))

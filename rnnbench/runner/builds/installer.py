@@ -41,8 +41,8 @@ def uv(*arguments: object, cwd: Path | None = None) -> str:
     }
     environment = {name: value for name, value in settings.items() if value} | dict(os.environ)
     if links := environment.get("UV_FIND_LINKS"):  # uv may run in another folder
-        own = (link if "://" in link else os.path.abspath(link) for link in links.split(","))
-        environment["UV_FIND_LINKS"] = ",".join(own)
+        absolute = (link if "://" in link else os.path.abspath(link) for link in links.split(","))
+        environment["UV_FIND_LINKS"] = ",".join(absolute)
     # An index that was asked for by name is the only source.
     for name in ("PYTHONPATH", *(_OTHER_SOURCES if "--default-index" in arguments else ())):
         environment.pop(name, None)

@@ -29,7 +29,7 @@ class Lock:
 def lock_of(root: Path, top: Path) -> Path | None:
     """The project's own, or that of a workspace that it lies in, as far up as `top`."""
     above = [folder for folder in root.parents if folder.is_relative_to(top)]
-    workspaces = [own for own in above if declared.setting(own, "tool", "uv", "workspace")]
+    workspaces = [folder for folder in above if declared.setting(folder, "tool", "uv", "workspace")]
     found = [*(folder / "uv.lock" for folder in (root, *workspaces)), root / "pylock.toml"]
     if lock := next(filter(Path.is_file, found), None):
         return lock
@@ -49,11 +49,13 @@ def installable(lock: Path, root: Path, python: Path, without: Collection[str]) 
         text = lock.read_text(encoding="utf-8-sig")
     try:
         content = tomllib.loads(text)
-        listed = [(canonicalize_name(own["name"]), own) for own in content.get("packages", [])]
+        listed = [
+            (canonicalize_name(package["name"]), package) for package in content.get("packages", [])
+        ]
     except (ValueError, KeyError) as error:
         raise installer.InstallError(f"can't read {lock.name}: {error}") from None
     names = {str(name) for name, _ in listed}
     of_torch = set(filter(_OF_CUDA.match, names)) if "torch" in names else set()
-    content["packages"] = [own for name, own in listed if name not in {*without, *of_torch}]
+    content["packages"] = [package for name, package in listed if name not in {*without, *of_torch}]
     (file := lock.with_name("pylock.rnnbench.toml")).write_text(tomlkit.dumps(content), "utf-8")
     return Lock(file, names, names.intersection(without))

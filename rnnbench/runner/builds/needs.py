@@ -86,7 +86,14 @@ class Installation:
         self._resolve(*(tool for tool in tools if declared.name_in(tool) not in elsewhere))
         installer.install_anew(self.folder, self.root, "--no-build-isolation")
         found = installer.installed(self.folder)
-        return next((own for own in found if built_from(own) == self.root.resolve()), None)
+        return next(
+            (
+                distribution
+                for distribution in found
+                if built_from(distribution) == self.root.resolve()
+            ),
+            None,
+        )
 
     def _match_companions(self) -> None:
         """Those of the default index don't import beside another index's torch."""
@@ -101,7 +108,7 @@ class Installation:
         torch = [] if self.borrowed else [f"torch=={versions['torch']}"]
         held = installer.pinned({n: v for n, v in self.pins.items() if v and n != "torch"})
         held += [
-            own for n, own in companions_for(self.pins["torch"]).items() if not self.pins.get(n)
+            pin for n, pin in companions_for(self.pins["torch"]).items() if not self.pins.get(n)
         ]
         options = ["--no-editable", *torch, numpy_for(self.pins["torch"])]
         for name in OF_TORCH:

@@ -50,8 +50,10 @@ def first_in_matrix(conf: Config) -> Packages:
     """The first version of each package. An empty one stands for any, and torch needs one."""
     listed = conf.matrix.get("req", conf.matrix)
     first = {}
-    for name, own in listed.items():
-        versions = [v for v in (own or [""] if isinstance(own, list) else [own]) if v is not None]
+    for name, entry in listed.items():
+        versions = [
+            v for v in (entry or [""] if isinstance(entry, list) else [entry]) if v is not None
+        ]
         if versions and name not in ("env", "env_nobuild"):
             first[name.removeprefix("pip+")] = next(filter(None, versions), "")
     # Another kind of environment may list what only conda has.

@@ -72,9 +72,15 @@ def _asking_for(requirements: list[str], overriding: bool = False) -> Iterator[P
     for name in names:
         if not all("index" in source for source in sources.get(name, ())):
             raise InstallError(f"the project takes {name} from no index, so it has no releases")
-    settings["sources"] = {n: own for n, own in sources.items() if all("index" in s for s in own)}
+    settings["sources"] = {
+        n: listed for n, listed in sources.items() if all("index" in s for s in listed)
+    }
     # An override comes from the default index, whatever the package's source is.
-    held = [own for own in requirements if overriding and declared.name_in(own) not in sources]
+    held = [
+        requirement
+        for requirement in requirements
+        if overriding and declared.name_in(requirement) not in sources
+    ]
     settings["override-dependencies"] = held
     project = {"name": "rnnbench-request", "version": "0", "dependencies": requirements}
     with tempfile.TemporaryDirectory() as folder:
@@ -88,14 +94,16 @@ def _settings(root: Path) -> tuple[dict[str, Any], dict[str, list[dict[str, str]
     given = (declared.setting(root, "tool", "uv") or {}) | declared.read_toml(root / "uv.toml")
     settings = {key: given[key] for key in _OF_INDEXES if key in given}
     indexes = [*settings.get("index", ()), *({"url": url} for url in declared.poetry_indexes(root))]
-    settings["index"] = [own | {"url": absolute(own["url"])} for own in indexes if "url" in own]
+    settings["index"] = [
+        index | {"url": absolute(index["url"])} for index in indexes if "url" in index
+    ]
     settings["find-links"] = list(map(absolute, settings.get("find-links", ())))
     sources = {
         str(canonicalize_name(name)): [
             {key: value for key, value in source.items() if key not in ("extra", "group")}
-            for source in (own if isinstance(own, list) else [own])
+            for source in (listed if isinstance(listed, list) else [listed])
         ]
-        for name, own in given.get("sources", {}).items()
+        for name, listed in given.get("sources", {}).items()
         if name not in OF_TORCH
     }
     return settings, sources

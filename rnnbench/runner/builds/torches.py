@@ -72,15 +72,17 @@ def _at_hand(package: str = "torch") -> metadata.Distribution | None:
 
 def is_at_hand(torch: str) -> bool:
     """Whether this environment has that version, with or without its build's label."""
-    own = _at_hand()
-    return own is not None and SpecifierSet(f"=={torch}").contains(own.version, prereleases=True)
+    at_hand = _at_hand()
+    return at_hand is not None and SpecifierSet(f"=={torch}").contains(
+        at_hand.version, prereleases=True
+    )
 
 
 def installed_torch() -> str:
     """Without the build's label, such as +cpu, which most indexes don't have."""
-    if (own := _at_hand()) is None:
+    if (at_hand := _at_hand()) is None:
         raise UsageError("torch is not installed here; install it, or name a version")
-    return own.version.partition("+")[0]
+    return at_hand.version.partition("+")[0]
 
 
 def special_build(torch: str) -> str | None:
@@ -88,9 +90,11 @@ def special_build(torch: str) -> str | None:
 
     The default index would put another build in its place, which may see no GPU here.
     """
-    own = _at_hand()
-    is_special = own and is_at_hand(torch) and Version(own.version).local not in (None, "cpu")
-    return own.version if own and is_special else None
+    at_hand = _at_hand()
+    is_special = (
+        at_hand and is_at_hand(torch) and Version(at_hand.version).local not in (None, "cpu")
+    )
+    return at_hand.version if at_hand and is_special else None
 
 
 def with_special_build(pins: Packages) -> list[str]:
@@ -101,8 +105,8 @@ def with_special_build(pins: Packages) -> list[str]:
 
 def lend_special_build(folder: Path) -> None:
     """The environment finds the packages at hand after its own. uv never sees or changes them."""
-    own, spec = _at_hand(), importlib.util.find_spec("torch")
-    assert own and spec and spec.origin
-    homes = dict.fromkeys([Path(spec.origin).parents[1], Path(str(own.locate_file("")))])
+    at_hand, spec = _at_hand(), importlib.util.find_spec("torch")
+    assert at_hand and spec and spec.origin
+    homes = dict.fromkeys([Path(spec.origin).parents[1], Path(str(at_hand.locate_file("")))])
     lines = "".join(f"{home.resolve()}\n" for home in homes)
     Path(installer.search_path(folder)[0], "torch-at-hand.pth").write_text(lines)

@@ -114,9 +114,9 @@ class WorkingTree:
             print(f"Preparing {in_words(packages)}", file=sys.stderr)
         project = Project(str(self.root), str(top_of(self.root) or self.root))
         try:
-            if own := self._own_environment(plan, packages):
-                installed = bool(plan.targets) and self._provide(own, plan, Path(project.top))
-                env = replace(own.described(), rnnbench=PACKAGE)
+            if built := self._own_environment(plan, packages):
+                installed = bool(plan.targets) and self._provide(built, plan, Path(project.top))
+                env = replace(built.described(), rnnbench=PACKAGE)
                 project = replace(project, installed=installed)
             else:
                 env = current_environment(self.root, packages)

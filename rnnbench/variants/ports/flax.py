@@ -46,13 +46,13 @@ def _stacked(
     carries = [state[::-1] if case.cell == "lstm" else state[0] for state in states]  # (c, h)
     finals, options = list[Any](), {"time_major": True, "return_carry": True}
     for number in range(case.num_layers):
-        own = carries[number * case.directions :][: case.directions]
-        rnns = [linen.RNN(_cell(linen, case), **options) for _ in own]
+        of_layer = carries[number * case.directions :][: case.directions]
+        rnns = [linen.RNN(_cell(linen, case), **options) for _ in of_layer]
         module = linen.Bidirectional(*rnns, **options) if case.bidirectional else rnns[0]
         carry, x = module.apply(
             {"params": params[f"layer{number}"]},
             x,
-            initial_carry=tuple(own) if case.bidirectional else own[0],
+            initial_carry=tuple(of_layer) if case.bidirectional else of_layer[0],
             seq_lengths=lengths,
         )
         finals += carry if case.bidirectional else [carry]
@@ -70,8 +70,8 @@ def _loaded(case: Case, weights: Weights) -> Weights:
     sides = ("forward_rnn.", "backward_rnn.") if case.bidirectional else ("",)
     return {
         f"layer{index // case.directions}.{sides[index % case.directions]}cell.{name}": weight
-        for index, own in enumerate(split_weights(case, weights))
-        for name, weight in _of_cell(case, own).items()
+        for index, layer in enumerate(split_weights(case, weights))
+        for name, weight in _of_cell(case, layer).items()
     }
 
 
@@ -79,11 +79,14 @@ def _of_cell(case: Case, weights: Weights) -> Weights:
     """Each gate has two dense layers, and one bias unless the reset gate lies between them."""
     gates, found = case.equations.gates, Weights()
     for place, gate in enumerate(gates if gates[1:] else [""]):
-        own = {name: weight.chunk(len(gates))[place] for name, weight in weights.items()}
-        found |= {f"i{gate}.kernel": own["weight_ih"].T, f"h{gate}.kernel": own["weight_hh"].T}
+        of_gate = {name: weight.chunk(len(gates))[place] for name, weight in weights.items()}
+        found |= {
+            f"i{gate}.kernel": of_gate["weight_ih"].T,
+            f"h{gate}.kernel": of_gate["weight_hh"].T,
+        }
         if gate == "n":
-            found |= {"in.bias": own["bias_ih"], "hn.bias": own["bias_hh"]}
+            found |= {"in.bias": of_gate["bias_ih"], "hn.bias": of_gate["bias_hh"]}
         else:
             side = "h" if case.cell == "lstm" else "i"
-            found[f"{side}{gate}.bias"] = own["bias_ih"] + own["bias_hh"]
+            found[f"{side}{gate}.bias"] = of_gate["bias_ih"] + of_gate["bias_hh"]
     return found

@@ -39,17 +39,19 @@ def _keras_on(backend: str) -> Any:
 def _layer(case: Case, dtype: str, backend: str) -> Port:
     keras, layers = _keras_on(backend), []
     for number in range(case.num_layers):
-        layers.append(own := _recurrent(keras, case, dtype))
+        layers.append(layer := _recurrent(keras, case, dtype))
         shape = (None, None, case.weight_shapes()[f"weight_ih_l{number}"][1])
-        own.build(shape)
+        layer.build(shape)
     if backend == "jax":
-        values = [[variable.value for variable in own.trainable_variables] for own in layers]
+        values = [[variable.value for variable in layer.trainable_variables] for layer in layers]
         inside: nn.Module = from_jax(partial(_stacked, keras, case, layers), values)
         names = [name for name, _ in inside.named_parameters()]
         return Port(inside, inside, partial(_loaded, case, names), batch_first=True)
     inside = nn.ModuleList(layers)
     by_id = {id(weight): name for name, weight in inside.named_parameters()}
-    names = [by_id[id(variable.value)] for own in layers for variable in own.trainable_variables]
+    names = [
+        by_id[id(variable.value)] for layer in layers for variable in layer.trainable_variables
+    ]
     call = partial(_stacked, keras, case, layers, None)
     return Port(inside, call, partial(_loaded, case, names), batch_first=True)
 
@@ -76,8 +78,8 @@ def _stacked(
     mask = None if lengths is None else keras.ops.arange(x.shape[1]) < lengths[:, None]
     finals, count = [], len(case.state_names)
     for number, layer in enumerate(layers):
-        own = states[number * case.directions :][: case.directions]
-        given = {"initial_state": [part for state in own for part in state], "mask": mask}
+        of_layer = states[number * case.directions :][: case.directions]
+        given = {"initial_state": [part for state in of_layer for part in state], "mask": mask}
         if values is None:
             x, *final = layer(x, **given)
         else:
@@ -88,13 +90,13 @@ def _stacked(
 
 
 def _loaded(case: Case, names: Sequence[str], weights: Weights) -> Weights:
-    values = (weight for own in split_weights(case, weights) for weight in _of_cell(case, own))
+    values = (weight for layer in split_weights(case, weights) for weight in _of_cell(case, layer))
     return dict(zip(names, values, strict=True))
 
 
 def _of_cell(case: Case, weights: Weights) -> list[Tensor]:
     """The kernel, the recurrent kernel and the bias. A GRU's update gate comes first."""
     is_gru = case.cell == "gru"
-    own = {name: in_order(w, "rzn", "zrn") if is_gru else w for name, w in weights.items()}
-    biases = torch.stack([own["bias_ih"], own["bias_hh"]])
-    return [own["weight_ih"].T, own["weight_hh"].T, biases if is_gru else biases.sum(0)]
+    ordered = {name: in_order(w, "rzn", "zrn") if is_gru else w for name, w in weights.items()}
+    biases = torch.stack([ordered["bias_ih"], ordered["bias_hh"]])
+    return [ordered["weight_ih"].T, ordered["weight_hh"].T, biases if is_gru else biases.sum(0)]

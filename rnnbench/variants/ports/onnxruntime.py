@@ -27,10 +27,10 @@ def layer(case: Case, weights: Weights) -> Port:
 
     def call(x: Tensor, states: Sequence[State], lengths: Tensor | None) -> tuple[Tensor, Any]:
         by_layer = (states[start : start + sides] for start in range(0, len(states), sides))
-        stacked = [torch.stack(parts) for own in by_layer for parts in zip(*own)]
+        stacked = [torch.stack(parts) for layer in by_layer for parts in zip(*layer)]
         output, *finals = inside(x, *stacked, *([] if lengths is None else [lengths]))
         layers = (finals[start : start + count] for start in range(0, len(finals), count))
-        return output, [state for own in layers for state in zip(*own)]
+        return output, [state for layer in layers for state in zip(*layer)]
 
     return Port(inside, call, lambda _: {}, batch_first=False)
 
@@ -47,14 +47,14 @@ def model(case: Case, weights: Weights) -> Any:
     inputs, outputs = [value("x0", real, ["time", "batch", case.input_size])], []
     directions, lengths = split_weights(case, weights), "" if case.lengths is None else "lengths"
     for number in range(case.num_layers):
-        own = _of_layer(case, directions[number * case.directions :][: case.directions])
-        arrays |= {f"{name}{number}": to_numpy(weight) for name, weight in own.items()}
+        of_layer = _of_layer(case, directions[number * case.directions :][: case.directions])
+        arrays |= {f"{name}{number}": to_numpy(weight) for name, weight in of_layer.items()}
         first, last = ([f"{s}_{end}{number}" for s in case.equations.states] for end in ("0", "n"))
         inputs += [
             value(name, real, [case.directions, "batch", case.hidden_size]) for name in first
         ]
         outputs += [value(name, real, None) for name in last]
-        given = [*(f"{name}{number}" for name in ("x", *own)), lengths, *first]
+        given = [*(f"{name}{number}" for name in ("x", *of_layer)), lengths, *first]
         nodes += [
             node(case.equations.torch_layer, given, [f"y{number}", *last], **_options(case)),
             node("Transpose", [f"y{number}"], [f"rows{number}"], perm=[0, 2, 1, 3]),
@@ -70,12 +70,12 @@ def model(case: Case, weights: Weights) -> Any:
 
 def _of_layer(case: Case, directions: Sequence[Weights]) -> Weights:
     gates = case.equations.gates
-    own = {
+    stacked = {
         name: torch.stack([in_order(side[name], gates, _GATES[gates]) for side in directions])
         for name in directions[0]
     }
-    biases = torch.cat([own["bias_ih"], own["bias_hh"]], 1)
-    return {"W": own["weight_ih"], "R": own["weight_hh"], "B": biases}
+    biases = torch.cat([stacked["bias_ih"], stacked["bias_hh"]], 1)
+    return {"W": stacked["weight_ih"], "R": stacked["weight_hh"], "B": biases}
 
 
 def _options(case: Case) -> dict[str, object]:

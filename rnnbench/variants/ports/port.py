@@ -30,7 +30,9 @@ class Port(nn.Module):
         self.inside, self._call, self._load, self._batch_first = inside, call, load, batch_first
 
     def from_torch_weights(self, weights: Weights) -> Weights:
-        return {f"inside.{name}": own.contiguous() for name, own in self._load(weights).items()}
+        return {
+            f"inside.{name}": weight.contiguous() for name, weight in self._load(weights).items()
+        }
 
     def forward(self, x: Tensor, state: Any, case: Case) -> tuple[Tensor, Any]:
         swaps = case.batch_first != self._batch_first

@@ -123,7 +123,9 @@ def _bind_module(
     is_cell = getattr(module, "is_cell", hasattr(module, "weight_ih"))
     parts, shares = [module], [weights]
     if is_cell:  # each further layer and direction gets a copy of the cell
-        shares = [{f"{k}_l0": w for k, w in own.items()} for own in split_weights(case, weights)]
+        shares = [
+            {f"{k}_l0": w for k, w in layer.items()} for layer in split_weights(case, weights)
+        ]
         parts += [copy.deepcopy(module) for _ in shares[1:]]
     held: Weights = {}
     links = []
@@ -155,9 +157,11 @@ def _bind_module(
     if not is_cell:
         keywords = cache(partial(_keywords, module))
 
-        def call(x: object, state: object, own: Case) -> object:
+        def call(x: object, state: object, called: Case) -> object:
             return (
-                module(x, **keywords(own)) if state is None else module(x, state, **keywords(own))
+                module(x, **keywords(called))
+                if state is None
+                else module(x, state, **keywords(called))
             )
 
         return Layer(call, held, collect, parts)
@@ -190,17 +194,17 @@ def _from_no_state(case: Case, cells: Sequence[nn.Module], training: bool) -> Fo
 def _matched(module: nn.Module, weights: Weights, is_cell: bool) -> Weights:
     """Pair by name, whatever wraps the layer: `rnn.weight_ih_l0` is `weight_ih_l0`."""
     wanted = {name.removesuffix("_l0") if is_cell else name: w for name, w in weights.items()}
-    own = [name for name, _ in module.named_parameters()]
-    short = [name.rpartition(".")[2] for name in own]
+    held = [name for name, _ in module.named_parameters()]
+    short = [name.rpartition(".")[2] for name in held]
     if sorted(short) != sorted(wanted):
-        other = next((name for name, end in zip(own, short) if end not in wanted), "name")
+        other = next((name for name, end in zip(held, short) if end not in wanted), "name")
         raise BadArgumentError(
             f"the case has the weights {', '.join(wanted)}, and {name_of(module)} has "
-            f"{', '.join(own) or 'no parameters'}. Match the case's options to the module, or give "
-            "the module a from_torch_weights(self, w) method (or pass load=) that returns its "
-            f"parameters by name, such as {{{other!r}: w['weight_ih_l0'], …}}"
+            f"{', '.join(held) or 'no parameters'}. Match the case's options to the module, or "
+            "give the module a from_torch_weights(self, w) method (or pass load=) that returns "
+            f"its parameters by name, such as {{{other!r}: w['weight_ih_l0'], …}}"
         )
-    return {name: wanted[end] for name, end in zip(own, short)}
+    return {name: wanted[end] for name, end in zip(held, short)}
 
 
 def _loaded(module: nn.Module, weights: Weights, load: Load) -> Weights:
@@ -213,24 +217,30 @@ def _loaded(module: nn.Module, weights: Weights, load: Load) -> Weights:
             f"load failed with {one_line(error)}. It gets {', '.join(weights)} and must return a "
             "dict of the module's parameters by name"
         ) from error
-    own = dict(module.named_parameters())
-    unset = [name for name, p in own.items() if name not in values and p.requires_grad]
-    if unset or not values.keys() <= own.keys() or not all(map(torch.is_tensor, values.values())):
+    parameters = dict(module.named_parameters())
+    unset = [name for name, p in parameters.items() if name not in values and p.requires_grad]
+    if (
+        unset
+        or not values.keys() <= parameters.keys()
+        or not all(map(torch.is_tensor, values.values()))
+    ):
         raise BadArgumentError(
             f"load returned {', '.join(map(str, values)) or 'nothing'}; it must return one tensor "
-            f"for each of {name_of(module)}'s parameters: {', '.join(own)}"
+            f"for each of {name_of(module)}'s parameters: {', '.join(parameters)}"
         )
     return values
 
 
 def _require_shapes(parameters: Mapping[str, Tensor], values: Weights, loaded: bool) -> None:
     for name, value in values.items():
-        own, given = tuple(parameters[name].shape), tuple(value.shape)
-        if own != given:
+        expected, given = tuple(parameters[name].shape), tuple(value.shape)
+        if expected != given:
             source = "load returned" if loaded else "the case needs"
             fix = (
-                "transpose it in load" if own == given[::-1] else "match the case's cell and sizes"
+                "transpose it in load"
+                if expected == given[::-1]
+                else "match the case's cell and sizes"
             )
             raise BadArgumentError(
-                f"the module's {name} has shape {own}, and {source} {given}; {fix}"
+                f"the module's {name} has shape {expected}, and {source} {given}; {fix}"
             )

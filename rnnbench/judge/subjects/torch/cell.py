@@ -55,11 +55,11 @@ class CellCode:
     ) -> Iterator[Bound]:
         with self.layer(inputs, how, device, dtype) as layer:
 
-            def call(arguments: Arguments, own: Inputs) -> Returned:
-                assert own.case
-                x, state = self.arguments(own.case, *arguments.values.values())
-                returned = layer.forward(x, state, own.case)
-                return _checked(returned, own.case, takes_padding(self.impl))
+            def call(arguments: Arguments, called: Inputs) -> Returned:
+                assert called.case
+                x, state = self.arguments(called.case, *arguments.values.values())
+                returned = layer.forward(x, state, called.case)
+                return _checked(returned, called.case, takes_padding(self.impl))
 
             yield Bound(call, layer.held, layer.collect, layer.modules, weights_are_arguments=True)
 

@@ -31,8 +31,8 @@ def _byte_matrices(module: nn.Module) -> int:
 
 def rounded_format(module: nn.Module, original: nn.Module) -> str:
     """The format to which the original's weights were rounded to give its own, or ""."""
-    ours, theirs = (list(own.parameters()) for own in (module, original))
-    if [own.shape for own in ours] != [own.shape for own in theirs]:
+    ours, theirs = (list(side.parameters()) for side in (module, original))
+    if [weight.shape for weight in ours] != [weight.shape for weight in theirs]:
         return ""
     pairs = [(a.detach().cpu().double(), b.detach().cpu().double()) for a, b in zip(ours, theirs)]
     changed = [(a, b) for a, b in pairs if not torch.equal(a, b)]

@@ -101,12 +101,12 @@ class FunctionCode:
     def parameters(self) -> dict[str, Tensor]:
         for layer in keras.layers_in(self.module):
             keras.require_built(layer)
-        own = dict(self.module.named_parameters())
-        if lazy := [name for name, p in own.items() if nn.parameter.is_lazy(p)]:
+        weights = dict(self.module.named_parameters())
+        if lazy := [name for name, p in weights.items() if nn.parameter.is_lazy(p)]:
             raise BadArgumentError(
                 f"{', '.join(lazy)} of a lazy layer have no values yet; call the model once first"
             )
-        return {self.aliases.get(name, name): p for name, p in own.items() if is_inexact(p)}
+        return {self.aliases.get(name, name): p for name, p in weights.items() if is_inexact(p)}
 
     @functools.cached_property
     def _constants(self) -> Format:
@@ -179,8 +179,10 @@ def _returned(value: object, state: str | None) -> Returned:
         return Returned(_outputs(value), final, tuple(named_tensors(final, state)))
     if state and isinstance(value, (tuple, list)) and len(value) > 1:
         *rest, final = value
-        own = {n: t for n, t in named_tensors(final, "final_state").items() if is_inexact(t)}
-        return Returned(_outputs(rest[0] if len(rest) == 1 else rest) | own, final, tuple(own))
+        states = {n: t for n, t in named_tensors(final, "final_state").items() if is_inexact(t)}
+        return Returned(
+            _outputs(rest[0] if len(rest) == 1 else rest) | states, final, tuple(states)
+        )
     return Returned(_outputs(value))
 
 

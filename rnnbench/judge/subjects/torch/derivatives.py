@@ -71,5 +71,5 @@ def among_others(call: Call, arguments: Tensors, axis: int) -> dict[str, Tensor]
     inexact = {name: tensor for name, tensor in arguments.items() if is_inexact(tensor)}
     batched = {name: three(tensor) for name, tensor in (inexact or arguments).items()}
     vmap = versions.require("torch.func", "vmap")
-    outputs = vmap(lambda own: call({**arguments, **own}), axis, randomness="same")(batched)
+    outputs = vmap(lambda moved: call({**arguments, **moved}), axis, randomness="same")(batched)
     return {name: tensor[1] for name, tensor in outputs.items()}

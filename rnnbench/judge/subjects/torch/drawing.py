@@ -125,7 +125,7 @@ class Drawing:
 
     def _fills_cache(self) -> bool:
         drawn = (self.arguments(self.probe._replace(seed=seed)) for seed in range(2))
-        first, second = (own.values.get(str(own.state)) for own in drawn)
+        first, second = (arguments.values.get(str(arguments.state)) for arguments in drawn)
         pairs = zip(tensors_within(first), tensors_within(second)) if is_opaque(first) else ()
         return not all(torch.equal(*pair) for pair in pairs)
 

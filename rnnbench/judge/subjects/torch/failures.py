@@ -67,8 +67,8 @@ def _of_bare_jax(error: BaseException) -> str:
     files = [Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)]
     # JAX often takes its own frames out of a traceback, and then says so in a note.
     is_hidden = any("JAX" in note for note in getattr(error, "__notes__", ()))
-    is_wrapped = any("frameworks" in own[-2:] for own in files)
-    is_bare = (is_hidden or any("jax" in own for own in files)) and not is_wrapped
+    is_wrapped = any("frameworks" in parts[-2:] for parts in files)
+    is_bare = (is_hidden or any("jax" in parts for parts in files)) and not is_wrapped
     return ". JAX code has to go through rnnbench.from_jax" if is_bare else ""
 
 

@@ -85,8 +85,8 @@ class SameNoise(FunctionMode):
             return multiply(args[0], mask.to(args[0].dtype))
         if name not in ("randn", "rand", "randn_like", "rand_like"):
             return func(*args, **kwargs)
-        own = args[0].dtype if name.endswith("like") else torch.get_default_dtype()
-        dtype = kwargs.get("dtype") or own
+        default = args[0].dtype if name.endswith("like") else torch.get_default_dtype()
+        dtype = kwargs.get("dtype") or default
         wide = torch.complex128 if dtype.is_complex else torch.float64
         return func(*args, **{**kwargs, "dtype": wide}).to(dtype)
 

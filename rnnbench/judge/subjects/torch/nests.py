@@ -38,7 +38,7 @@ def named_tensors(value: object, name: str = "") -> dict[str, Tensor]:
     if isinstance(value, Tensor):
         return {name: value}
     parts = (named_tensors(child, _joined(name, key)) for key, child in children(value).items())
-    return {own: tensor for part in parts for own, tensor in part.items()}
+    return {path: tensor for part in parts for path, tensor in part.items()}
 
 
 def map_named(change: Change, value: Any, name: str = "") -> Any:
@@ -108,8 +108,8 @@ def parameters_of(function: Function) -> list[inspect.Parameter]:
     if isinstance(function, Foreign):
         return list(function.signature.parameters.values()) if function.signature else []
     try:
-        own = function.forward if isinstance(function, nn.Module) else function
-        return list(inspect.signature(own).parameters.values())
+        called = function.forward if isinstance(function, nn.Module) else function
+        return list(inspect.signature(called).parameters.values())
     except (TypeError, ValueError, AttributeError):
         return []
 

@@ -53,8 +53,14 @@ def _across_frameworks(ours: Weights, theirs: Weights) -> dict[str, str]:
     """A port lays its weights out in its own way, so only those pair that are plainly the same."""
     aliases = {}
     for name, weight in ours.items():
-        alike = {own: twin for own, twin in theirs.items() if twin.shape == weight.shape}
-        equal = [own for own, twin in alike.items() if twin is weight or _same_values(weight, twin)]
+        alike = {
+            twin_name: twin for twin_name, twin in theirs.items() if twin.shape == weight.shape
+        }
+        equal = [
+            twin_name
+            for twin_name, twin in alike.items()
+            if twin is weight or _same_values(weight, twin)
+        ]
         is_telling = 2 * len(weight.detach().real.unique()) > weight.numel() > 1
         if name in alike and not (weight.dim() == 2 and _is_transposed(weight, alike[name])):
             aliases[name] = name

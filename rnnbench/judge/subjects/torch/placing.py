@@ -39,7 +39,9 @@ def moved(
 
         return mapped(arguments, move)
 
-    choices = (own for size in range(len(doubtful) + 1) for own in combinations(doubtful, size))
+    choices = (
+        chosen for size in range(len(doubtful) + 1) for chosen in combinations(doubtful, size)
+    )
     for on_host in islice(choices, _MOST_TRIALS if doubtful else 0):
         with suppress(Exception), isolated(device):
             try_call(TorchSubject(code, device, dtype), trial := leaving(on_host))

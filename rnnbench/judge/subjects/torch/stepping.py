@@ -65,7 +65,9 @@ def _looped(stepping: Stepping, _: nn.Module, *args: Any, **keywords: Any) -> di
     """The module is named so that the judge finds its weights."""
     step, given = stepping.recurrence.step, arguments_for(stepping.whole.function, args, keywords)
     assert step
-    state = map_named(lambda _, own: own.clone(), given.values.get(str(stepping.recurrence.state)))
+    state = map_named(
+        lambda _, tensor: tensor.clone(), given.values.get(str(stepping.recurrence.state))
+    )
     taken, tensors = _for_step(step, given, stepping.recurrence.state), named_tensors(given.values)
     axes = {path: stepping.time_axis(path) for path in tensors}
     length = next(tensors[path].shape[axis] for path, axis in axes.items() if axis is not None)
@@ -88,7 +90,7 @@ def _looped(stepping: Stepping, _: nn.Module, *args: Any, **keywords: Any) -> di
             returned = now.with_state(state).passed_to(step)
         if isinstance(returned, (tuple, list)) and len(returned) > 1:
             *returned, state = returned
-        outputs.append([own.clone() for own in _inexact(returned)])
+        outputs.append([tensor.clone() for tensor in _inexact(returned)])
     if len(outputs[0]) != len(stepping.outputs):
         raise WrongReturnError(
             f"step returns {len(outputs[0])} outputs beside its state, and the whole sequence has "
@@ -108,11 +110,13 @@ def _for_step(step: Function, given: Arguments, state: str | None) -> Arguments:
     if state in names[: given.positional]:
         return replace(given, state=state)
     known = [
-        own.name for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
+        parameter.name
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
     free = [name for name in known[given.positional :] if name == state or name not in names]
-    required = {own.name for own in parameters if own.default is own.empty}
-    free.sort(key=lambda own: (own != state, own not in required, not _OF_STATE.search(own)))
+    required = {parameter.name for parameter in parameters if parameter.default is parameter.empty}
+    free.sort(key=lambda name: (name != state, name not in required, not _OF_STATE.search(name)))
     takes_any = len(known) < len(parameters) or not parameters
     if not (keyword := next(iter(free), state if takes_any else None)):
         raise BadArgumentError(
@@ -120,7 +124,7 @@ def _for_step(step: Function, given: Arguments, state: str | None) -> Arguments:
             "step(*one step's inputs, state) -> (output, state)"
         )
     kept = [*names[: given.positional], *(names if takes_any else known)]
-    values = {name: own for name, own in given.values.items() if name in kept and name != state}
+    values = {name: value for name, value in given.values.items() if name in kept and name != state}
     return Arguments(values, given.positional, keyword)
 
 

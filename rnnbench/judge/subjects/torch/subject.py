@@ -207,8 +207,8 @@ class _Pass:
         if how.derived == "gradients":
             return derivatives.first_gradients(call(placed[0]), {**held, **self._leaves}, calls[0])
         if how.derived == "tangents":
-            own = {name: weight for name, weight in held.items() if name in calls[0].arrays}
-            self._seen.tangents, tangents = derivatives.tangents(call, placed[0], own)
+            weights = {name: weight for name, weight in held.items() if name in calls[0].arrays}
+            self._seen.tangents, tangents = derivatives.tangents(call, placed[0], weights)
             return tangents
         return call(placed[0])
 
@@ -246,14 +246,16 @@ class _Pass:
                 roots.append(output)
                 given.append(laid_out(dense, layout) if layout else dense.clone())
                 self._watched[cotangent_name(name)] = given[-1], dense
-        own = {**bound.held, **self._leaves}
-        with _other_gradients_kept(self._graph, own) as shared, ExitStack() as stack:
+        learning = {**bound.held, **self._leaves}
+        with _other_gradients_kept(self._graph, learning) as shared, ExitStack() as stack:
             self._seen.closes_over = shared
             for mode in self._modes(False):
                 stack.enter_context(mode)
             try:
                 if roots:
-                    torch.autograd.backward(roots, given, keep or shared, inputs=self._only(own))
+                    torch.autograd.backward(
+                        roots, given, keep or shared, inputs=self._only(learning)
+                    )
             except RuntimeError as error:
                 if NO_BACKWARD_IN_EVALUATION in str(error):
                     raise NoBackwardInEvaluationError(str(error)) from None
@@ -261,11 +263,11 @@ class _Pass:
         found = bound.collect() | take_gradients(self._leaves)
         return {Gradient(name): None if g is None else to_array(g) for name, g in found.items()}
 
-    def _only(self, own: Mapping[str, Tensor]) -> list[Tensor] | None:
+    def _only(self, learning: Mapping[str, Tensor]) -> list[Tensor] | None:
         """Where the graph is too large to search for others' tensors, only ours get a gradient."""
         if len(self._graph) < _MOST_NODES or any("Checkpoint" in n.name() for n in self._graph):
             return None  # a reentrant checkpoint refuses that
-        return [tensor for tensor in own.values() if tensor.requires_grad] or None
+        return [tensor for tensor in learning.values() if tensor.requires_grad] or None
 
     def seen(self) -> Seen:
         launches = self._session.launches
@@ -295,7 +297,7 @@ def _with_foreign(seen: Seen, watch: foreign.Watch) -> Seen:
         casts=narrowest(seen.casts, watch.casts),
         constants=narrowest(seen.constants, watch.constants),
         narrowest=narrowest(seen.narrowest, *watch.formats),
-        float16=seen.float16 or any(own.name == "float16" for own in watch.formats),
+        float16=seen.float16 or any(precision.name == "float16" for precision in watch.formats),
         largest=max(seen.largest, watch.largest),
         closes_over=seen.closes_over or watch.closes_over,
     )
@@ -307,10 +309,10 @@ def _nest_of(returned: Returned) -> Nest:
     bare = map_named(lambda _, tensor: converted(tensor, CPU, torch.float64), returned.value)
 
     def nest(results: Results, is_whole: bool) -> object:
-        def filled(path: str, own: Tensor) -> Tensor | None:
+        def filled(path: str, tensor: Tensor) -> Tensor | None:
             if (array := results.get(places[path] or "")) is not None:
-                return to_tensor(array, own.dtype, CPU)
-            return own if is_whole else None
+                return to_tensor(array, tensor.dtype, CPU)
+            return tensor if is_whole else None
 
         return map_named(filled, bare)
 
@@ -370,13 +372,13 @@ def _function_modes(
 
 
 @contextmanager
-def _other_gradients_kept(graph: Sequence[Node], own: Mapping[str, Tensor]) -> Iterator[bool]:
+def _other_gradients_kept(graph: Sequence[Node], learning: Mapping[str, Tensor]) -> Iterator[bool]:
     """Tensors that the code closes over keep their `.grad`. Yields whether there are any."""
-    known = set(map(id, own.values()))
+    known = set(map(id, learning.values()))
     leaves = (getattr(node, "variable", None) for node in graph)
     others = [(t, t.grad) for t in leaves if t is not None and id(t) not in known]
     try:
-        for tensor in [*own.values(), *(tensor for tensor, _ in others)]:
+        for tensor in [*learning.values(), *(tensor for tensor, _ in others)]:
             tensor.grad = None
         yield bool(others)
     finally:

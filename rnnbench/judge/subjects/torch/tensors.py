@@ -17,11 +17,11 @@ from rnnbench.judge.subjects.torch.nests import mapped, named_tensors
 _BETWEEN = 7  # fills the gaps of a strided tensor. NaN would accuse a harmless load from there.
 
 
-def cast(own: torch.dtype, dtype: torch.dtype | None) -> torch.dtype:
+def cast(present: torch.dtype, dtype: torch.dtype | None) -> torch.dtype:
     """Whole numbers keep their dtype, and complex ones stay complex."""
-    if dtype and own.is_complex:
+    if dtype and present.is_complex:
         return torch.complex128 if dtype in (torch.float64, torch.complex128) else torch.complex64
-    return dtype if dtype and own.is_floating_point else own
+    return dtype if dtype and present.is_floating_point else present
 
 
 def converted(tensor: Tensor, device: torch.device | None, dtype: torch.dtype | None) -> Tensor:

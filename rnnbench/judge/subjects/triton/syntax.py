@@ -47,8 +47,8 @@ class _AsCompiled(ast.NodeTransformer):
 
 def _indices(loop: range, *bounds: object) -> Iterator[tl.tensor]:
     wide = any(str(getattr(bound, "dtype", "")) == "int64" for bound in bounds)
-    kind, own = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
-    return (tl.tensor(TensorHandle(np.array([i], own), kind), kind) for i in loop)
+    kind, numpy_kind = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
+    return (tl.tensor(TensorHandle(np.array([i], numpy_kind), kind), kind) for i in loop)
 
 
 def _logic(is_or: bool, *operands: Callable[[], object]) -> object:
