@@ -23,7 +23,8 @@ run: $(READY)
 	$(BIN)/rnnbench report --csv .asv/results.csv
 	$(BIN)/rnnbench dashboard --port $(PORT)
 
-test: lint browser bytecode
+test: $(READY)-dev
+	$(MAKE) -j 2 lint browser bytecode
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(READY)-dev

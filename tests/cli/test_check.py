@@ -112,7 +112,11 @@ def test_the_jax_example_passes_and_a_changed_answer_does_not(capsys):
             ["on slices +ok", "unsafe_chunk +ok", "in place on chunks +error", r"\.data +wrong"],
         ),
         ("detached-and-noisy", ["correct code is ok", "shows: wrong"]),
-        ("stacked-manual", [r"off by [1-9]\d%", "manual-bptt +ok", "checkpointed +ok"]),
+        pytest.param(
+            "stacked-manual",
+            [r"off by [1-9]\d%", "manual-bptt +ok", "checkpointed +ok"],
+            marks=pytest.mark.builds,
+        ),
     ],
 )
 def test_the_five_questions(capsys, name, patterns):

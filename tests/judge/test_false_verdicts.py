@@ -185,7 +185,9 @@ def lstm_with(carry):
         (lambda x, s, w: corpus.lstm()(x + ~x.any(2, True), s, w), "forward-mismatch"),
         (lstm_with(lambda t, c: torch.cat([c[:8], c[8:].detach()])), "backward-mismatch"),
         (lstm_with(lambda t, c: torch.cat([c[:, :32], 0 * c[:, 32:]], 1)), "forward-mismatch"),
-        (lstm_with(lambda t, c: c * (t != 512)), "forward-mismatch"),
+        pytest.param(
+            lstm_with(lambda t, c: c * (t != 512)), "forward-mismatch", marks=pytest.mark.builds
+        ),
     ],
 )
 def test_the_sweep_reaches_what_ordinary_cases_do_not(impl, cause):

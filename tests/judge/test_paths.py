@@ -294,3 +294,14 @@ def test_slow_code_is_still_served_a_prompt_of_several_chunks(monkeypatch):
 
     report = check(impl, replace(WHOLE, reference=None), skip=["long sequences"])
     assert (report.verdict, report.cause, report.where.seq_len) == ("wrong", "mode-mismatch", 65)
+
+
+def test_skipped_widths_are_not_tried_under_no_grad_either():
+    short = replace(built_in("linear_scan"), seq_lens=[1, 2], regimes={})
+
+    def of_one_width(x, g, initial_state=None):
+        return short.reference(x if x.shape[2] == 16 else 2 * x, g, initial_state)
+
+    assert check(of_one_width, short).verdict == "wrong"
+    report = check(of_one_width, short, skip=["widths"])
+    assert report.verdict == "ok" and report.unchecked["widths"] == "skipped", report

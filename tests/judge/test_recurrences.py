@@ -108,6 +108,7 @@ def test_autocast_is_a_convention():
 
 
 @pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+@pytest.mark.builds
 def test_compiled_code_is_judged():
     compiled = torch.compile(r.scan_parallel, backend="aot_eager")
     assert check(compiled, replace(SCAN, seq_lens=[3])).verdict == "ok"

@@ -24,7 +24,9 @@ def forward(x, g, h0, out, T, D, BLOCK: tl.constexpr, FAULT: tl.constexpr):
         h = gate * h + tl.load(x + at, d < D).to(tl.float32)
         if FAULT == "half":
             h = h.to(tl.float16).to(tl.float32)
-        tl.store(out + at, h, (d < D or FAULT == "width store") and t < T)
+        if FAULT == "width store":
+            tl.store(out + at, h)
+        tl.store(out + at, h, d < D and t < T)
 
 
 @triton.jit

@@ -177,6 +177,6 @@ def test_a_public_kernel_from_the_command_line():
 def test_a_store_outside_at_other_widths_alone_is_no_refusal(scans):
     one_block = replace(rnnbench.built_in("linear_scan", 32), seq_lens=[1, 2], regimes={})
     kernel = partial(scans.scan, fault="width store")
-    assert rnnbench.check(kernel, one_block, skip=["widths"]).verdict == "ok"
+    rnnbench.check(kernel, one_block, skip=["widths"]).assert_ok()
     report = rnnbench.check(kernel, one_block)
     assert report.verdict == "error" and "writes outside" in report.reason, report

@@ -44,6 +44,7 @@ def work_in_progress(folder):
 
 
 @pytest.mark.parametrize("make", [submodule, linked_worktree])
+@pytest.mark.builds
 def test_the_gate_as_a_hook_leaves_the_repository_alone(origin, tmp_path, make):
     folder = make(origin)
     (folder / "notes.txt").write_text("staged")

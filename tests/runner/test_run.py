@@ -68,7 +68,16 @@ def wait_until(condition):
         time.sleep(0.1)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "sent",
+    [
+        signal.SIGINT,
+        *(
+            pytest.param(sent, marks=pytest.mark.builds)
+            for sent in (signal.SIGTERM, signal.SIGKILL)
+        ),
+    ],
+)
 def test_an_interrupt_keeps_what_was_measured_and_leaves_no_process(tmp_path, sent):
     project(tmp_path, "GRU", "hangs")
     pids = tmp_path / ".asv/pids"
@@ -88,6 +97,7 @@ def test_an_interrupt_keeps_what_was_measured_and_leaves_no_process(tmp_path, se
     assert {path.suffix for path in (tmp_path / ".asv/results").glob("*/*")} == {".json", ".jsonl"}
 
 
+@pytest.mark.builds
 def test_only_a_clean_tree_passes_for_its_commit(tmp_path):
     folder = tmp_path / "my répo"
     folder.mkdir()
@@ -109,6 +119,7 @@ def test_a_device_that_was_asked_for_and_is_absent_is_a_skip(tmp_path):
     assert len(rows) == 4 and set(rows["status"]) == {"skipped"} and rows["reason"].notna().all()
 
 
+@pytest.mark.builds
 def test_the_wheel_has_one_name_and_runs_anywhere(tmp_path):
     source, empty = tmp_path / "source", tmp_path / "empty"
     copy_of_project(source)
@@ -124,6 +135,7 @@ def test_the_wheel_has_one_name_and_runs_anywhere(tmp_path):
     assert len(load_results(empty / ".asv/results")) == 4 and (empty / "page.html").exists()
 
 
+@pytest.mark.builds
 def test_a_version_that_does_not_exist_is_reported_and_the_others_run(tmp_path):
     torch = installed_torch()
     done = rnnbench("run", "--torch", "0.0.9", "--torch", torch, *ONE, cwd=tmp_path)
@@ -203,6 +215,7 @@ def test_a_disturbed_time_gets_more_rounds_and_a_note():
     assert not rounds.is_settled(disturbed, 1.0) and "noisy" in disturbed["note"]
 
 
+@pytest.mark.builds
 def test_a_run_that_times_out_loses_nothing_and_invents_no_gpu(tmp_path):
     (tmp_path / "mine.py").write_text(TARGETS)
     commit(tmp_path, "Start")

@@ -22,7 +22,7 @@ needs_compiler = pytest.mark.skipif(not hasattr(torch, "compile"), reason="an ol
 def uncompiled(monkeypatch):
     """The blocks of the compiled forms, without the minutes that compiling all of them takes."""
     monkeypatch.setattr(compiling, "_compiled", lambda reference, *_: reference)
-    monkeypatch.setattr(compiling, "_require_compiler", lambda device: None)
+    monkeypatch.setattr(compiling, "require_compiler", lambda device: None)
 
 
 @pytest.mark.parametrize(("cell", "name"), [pair for pair in EVERY if pair[1] != "log-space"])
@@ -64,6 +64,7 @@ def test_a_form_has_the_references_signature_and_a_wide_state(cell, name, uncomp
 
 
 @needs_compiler
+@pytest.mark.builds
 def test_a_compiled_form_takes_one_graph_for_any_number_of_blocks():
     torch.manual_seed(0)
     recurrence, impl = built_in("linear_scan"), form("linear_scan", "compiled")

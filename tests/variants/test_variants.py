@@ -52,7 +52,9 @@ def test_compilers_and_autocast_are_right_on_a_plain_case(variant):
     ("series", "verdict", "cause"),
     [
         ("gru/exported/dropout-1", "wrong", "skipped-dropout"),
-        ("gru/autocast-cells/long", "wrong", "narrow-accumulation"),
+        pytest.param(
+            "gru/autocast-cells/long", "wrong", "narrow-accumulation", marks=pytest.mark.builds
+        ),
         ("rnn_relu/clamp/relu-identity", "convention", "relu-at-zero"),
         ("lstm/inplace/small", "error", None),
     ],
@@ -65,6 +67,7 @@ def test_the_grid_shows_torchs_own_faults(series, verdict, cause):
 
 
 @default_torch
+@pytest.mark.builds
 def test_compiled_really_compiles():
     report = check("compiled", small_case("rnn_tanh", seq_len=2))
     assert (report.verdict, report.details["kernel"]) == ("ok", "inductor")

@@ -184,7 +184,7 @@ def _other_shapes(sweep: Sweep, draws: Draws) -> Iterator[Trial]:
     how = sweep.how
     if checks.FRESH_MEMORY not in sweep.scope.skip:
         how = replace(how, path=replace(how.path, poisoned=True))
-    for width in WIDTHS if draws.width else ():
+    for width in WIDTHS if draws.width and checks.WIDTHS not in sweep.scope.skip else ():
         trial = _plain(sweep, usual._replace(batch=2, width=width), f"width {width}")
         yield replace(
             trial, kind=checks.WIDTHS, how=how, demand="optional", repeat=width == WIDTHS[-1]
