@@ -1,9 +1,10 @@
 """Records the CPU's part of what `rnnbench dashboard --example` shows.
 
 Run it from the root of a clean clone, on an idle machine, with a new folder outside the clone as
-its argument. Run again, it goes on where it stopped. Then merge in the results of `record-gpu`,
-and make the folder dashboard/example. It is to stay under 6 MB, and a series takes about 4 kB on
-each version, so the versions get only a part of the standard suite.
+its argument, and then the names of the parts if you want only some. Give `frameworks` a folder of
+its own, or it also takes turns with the commits. Merge those and the results of `record-gpu`
+into dashboard/example. That is to stay under 6 MB, and a series takes about 4 kB on each version,
+so the versions get only a part of the standard suite.
 """
 
 import sys
@@ -24,19 +25,23 @@ USUAL = "--torch 2.13.0"
 # The others take turns with the first. Bisection named 2.0.0 for the streaming LSTM's slowdown.
 VERSIONS = f"{USUAL} {each('torch', '1.13.1 2.0.0 2.8.0 2.14.0 2.16.0')}"
 OF_COMMITS = f"{each('cell', 'lstm linear_scan gla')} --workload small --workload length-64"
-OF_VERSIONS = (
+TIMES = (
     f"--cell lstm {each('workload', 'streaming ragged ragged-padded')}",
-    f"--cell lstm {each('variant', 'fused loop')} --workload small",
-    f"--cell lstm --workload long --metric memory {ERRORS}",
-    f"--cell gru --workload long {ERRORS}",
-    f"{each('workload', 'dropout-1 fixed-state relu-identity')} {ERRORS}",
-    f"{GATED} --variant exported --workload tiny {ERRORS}",
-    f"{GATED} --workload small {ERRORS}",
+    f"--cell lstm {each('variant', 'fused loop')} --workload small --dtype float32",
+)
+FAULTS = (
+    each("workload", "dropout-1 fixed-state relu-identity"),
+    "--cell gru --variant autocast-cells --workload long",
+    f"{GATED} --variant exported --workload tiny",
+    f"{GATED} {each('variant', 'functional inplace scripted')} --workload small",
+    f"--cell gru {each('variant', 'autocast autocast-rehearsed')} --workload small",
 )
 PARTS = {
     "commits": [f"run HEAD~40..HEAD --steps 12 {OF_COMMITS} {USUAL}"],
     "model": ["variants examples/speller/model.py:example --budget 0.01"],
-    "versions": [f"run --suite standard {selection} {VERSIONS}" for selection in OF_VERSIONS],
+    "times": [f"run --suite standard {selection} {VERSIONS}" for selection in TIMES],
+    "faults": [f"run --suite standard {selection} {ERRORS} {VERSIONS}" for selection in FAULTS],
+    "memory": [f"run --suite standard --cell lstm --workload long --metric memory {USUAL}"],
     "lengths": [f"run --suite standard {each('cell', 'linear_scan gla')} --dtype float32 {USUAL}"],
     "frameworks": [f"run --suite frameworks {NEWEST} {USUAL}"],
 }
