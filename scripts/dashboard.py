@@ -2,7 +2,7 @@
 
 python -m scripts.dashboard [FOLDER]
 
-The history is written to FOLDER, unless that exists. Its records are the example's in size.
+The history is written to FOLDER, unless that exists. Its entries are copies of one in the example.
 """
 
 import copy
@@ -21,15 +21,18 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
+from rnnbench.benchmarks.suites import series_ids
 
-from rnnbench.store.entries import Entry
+from rnnbench.cases.series import ERROR_METRICS
+from rnnbench.store.entries import Entry, with_metrics
 from rnnbench.store.save import read_record
 from tests.browser import launch
 from tests.dashboard.user import DRAWN, visit
 from tests.histories import commit_id, date_of, store
 from tests.shell import BIN, ROOT
 
-COMMITS, SERIES, LEVELS, DRAWS = 1000, 150, 4, 6
+COMMITS, SERIES, TIMED_SERIES, LEVELS, DRAWS = 1000, 150, 86, 4, 6
+MODEL = "lstm/fused/small/float32/cpu"  # each series is a copy of this one
 # By the browser's own clock: until the frame after the one that has the new chart or table.
 TIMED = f"""async (link) => {{
     const frame = () => new Promise(requestAnimationFrame);
@@ -47,8 +50,13 @@ CELLS, WORKLOADS = ("lstm", "gru", "rnn_tanh", "rnn_relu"), ("tiny", "small", "o
 def generate(folder: Path) -> None:
     """A few runs are stored, and each commit gets a copy of one of them."""
     records = map(read_record, sorted((ROOT / "dashboard/example").glob("*/*.jsonl")))
-    timed = (r.entries for r in records if any("train_time" in e["metrics"] for e in r.entries))
-    entries = sorted(max(timed, key=len), key=lambda e: "train_time" not in e["metrics"])[:SERIES]
+    recorded = (entry for record in records for entry in record.entries)
+    timed = next(e for e in recorded if e["series"] == MODEL and "train_time" in e["metrics"])
+    names = [name for name in series_ids("standard") if name.endswith("cpu")][:SERIES]
+    entries = [
+        (timed if number < TIMED_SERIES else with_metrics(timed, ERROR_METRICS)) | {"series": name}
+        for number, name in enumerate(names)
+    ]
     random, runs = np.random.RandomState(0), {}
     for level, draw in product(range(LEVELS), range(DRAWS)):
         with tempfile.TemporaryDirectory() as scratch:

@@ -45,6 +45,14 @@ def test_every_view_on_the_recorded_results(page):
         expect(page.get_by_text("★").first).to_be_visible()
         open_view(page, "Length")
         assert page.locator(".js-plotly-plot").first.locator(".xtick").count() > 3
+        for question, answer in (
+            ("Which way should I run my model?", "within a budget of 0.01"),
+            ("Which framework?", "keras-jax"),
+            ("When did the answer move?", "answer's move"),
+        ):
+            open_view(page, "Overview")
+            click(page, page.get_by_text(question))
+            expect(page.get_by_text(answer).first).to_be_visible()
         open_view(page, "Overview")
         click(page, page.get_by_text("CPU against GPU"))
         expect(page.locator("tbody tr").first).to_be_in_viewport()

@@ -11,7 +11,7 @@ from rnnbench.history.commands import compare_command, point_command
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.table.setups import setups_of, with_setup
 from tests.histories import commit_id, entry, store, store_plain
-from tests.shell import BIN, ROOT, commit, replace_in, rnnbench, run
+from tests.shell import BIN, ROOT, commit, git, replace_in, rnnbench, run
 
 LAYER = """
 import torch
@@ -91,10 +91,11 @@ def test_each_command_of_the_example_that_needs_no_download_answers_as_its_card_
     urgent = [one for one in find_findings(folder, rows) if one.needs_attention]
     at_hand = [one for one in urgent if "download" not in one.command_note]
     assert len(at_hand) > 2
+    git(tmp_path, "clone", "-q", ROOT, clone := tmp_path / "clone")  # the model's is of a commit
     for finding in at_hand:
         row, is_comparison = rows.loc[finding.row], finding.command.startswith("rnnbench compare")
         status = 1 if is_comparison else 3 if row["verdict"] == "error" else 0
-        said = pasted(finding.command, tmp_path, status)
+        said = pasted(finding.command, clone, status)
         if finding.worst_ratio > 0:
             assert f"{finding.worst_ratio:.2f}×" in said, finding.title
         else:

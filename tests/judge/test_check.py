@@ -219,6 +219,13 @@ def test_what_can_not_be_judged_has_a_reason(impl, verdict, words):
     assert report.drift > report.limit
 
 
+def test_a_python_on_which_torch_cannot_compile_is_unsupported():
+    def compiled(x, state, weights):
+        raise RuntimeError("Python 3.11+ not yet supported for torch.compile")  # as in 2.0.0
+
+    assert check(compiled, small_case()).verdict == "unsupported"
+
+
 def test_an_absent_device_is_unsupported():
     assert check("fused", small_case(), device="cuda:63").verdict == "unsupported"
 

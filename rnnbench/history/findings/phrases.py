@@ -31,7 +31,7 @@ _CAUSES = {
     "nondeterministic": "gives|gave other results on equal calls",
     "mutated-input": "changes|changed its inputs",
     "non-finite": "gives|gave NaN or infinity",
-    "reduced-precision": "computes|computed with less precision than its dtype has",
+    "reduced-precision": "loses|lost more precision than its dtype or its budget allows",
     "narrow-accumulation": "sums|summed its gradients with too little precision",
     "missing-bias": "leaves|left a bias out",
     "reversed-output": "returns|returned a backward direction in reverse order",

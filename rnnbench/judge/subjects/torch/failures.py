@@ -13,8 +13,11 @@ from rnnbench.judge.subjects.protocol import StrayStoreError, WrongReturnError, 
 from rnnbench.judge.subjects.torch.devices import DeviceError
 from rnnbench.judge.subjects.triton.switch import INSTALL, is_interpreting
 
-# How torch says that a kernel lacks a dtype, where it doesn't raise NotImplementedError.
-_ABSENT = re.compile(r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu")
+# How torch says that it lacks a dtype or a compiler, where it doesn't raise NotImplementedError.
+_ABSENT = re.compile(
+    r"not implemented for '\w+'|doesn't support float64|bf16 path needs the cpu"
+    r"|not yet supported for torch\.compile|torch\.compile is not supported on Python"
+)
 _NO_LSTM = re.compile("could not create a primitive descriptor for (the|an) LSTM")
 # After these, every later call on that GPU fails too.
 _CRASHED = re.compile(
