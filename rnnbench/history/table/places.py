@@ -33,5 +33,6 @@ class Places:
 
     def environment_of(self, row: pd.Series) -> str:
         facts = self._facts[row["setup"]]
-        words = [f"{n} {facts[n]}" if n in facts else f"no {n}" for n in self._varying]
+        words = [f"{name} {facts[name]}" for name in self._varying if name in facts]
+        words = words or [f"no {name}" for name in self._varying]
         return ", ".join(filter(None, words + ([row["setup"]] if self._names else [])))
