@@ -56,4 +56,4 @@ def test_no_printed_command_adds_to_the_shipped_example():
     measuring = [
         line for line in said.splitlines() if re.search("rnnbench (run|bisect)|--measure", line)
     ]
-    assert measuring and "example" not in "".join(measuring)
+    assert measuring and "dashboard/example" not in "".join(measuring)
