@@ -24,6 +24,7 @@ from rnnbench.history.table.lines import (
     SERIES,
     TRACK,
     choices,
+    last_of_lines,
     numbered,
 )
 from rnnbench.history.table.load import read_folder, result_paths
@@ -60,8 +61,7 @@ class Snapshot:
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
         rows = with_setup(rows).assign(paired=is_paired(rows))
         line = numbered(rows, TRACK + SERIES)
-        order = np.lexsort((rows["measured_at"].array.asi8, rows["position"]))
-        last = np.sort(order[~pd.Series(line[order]).duplicated(keep="last").to_numpy()])
+        last = np.sort(last_of_lines(rows))
         current = rows.iloc[last].assign(runs=np.bincount(line)[line[last]])
         return cls(folder, rows, current, shapes(current))
 

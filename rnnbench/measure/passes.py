@@ -34,7 +34,6 @@ from rnnbench.variants.variant import as_tuple
 Step = Callable[[], object]
 # Given True, a forward and backward pass, which frees the gradients again. Given False, a forward
 # pass in evaluation mode, with no dropout and no graph.
-_refused = WeakKeyDictionary[nn.Module, bool]()
 Steps = Callable[[bool], AbstractContextManager[Step]]
 
 
@@ -123,6 +122,9 @@ def function_step(code: FunctionCode, given: Arguments, training: bool) -> Itera
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+_refused = WeakKeyDictionary[nn.Module, bool]()
 
 
 def _refused_by_cudnn(module: nn.Module, train: Step) -> bool:

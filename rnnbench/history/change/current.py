@@ -14,8 +14,8 @@ from rnnbench.history.table.lines import (
     HOST,
     SERIES,
     TRACK,
+    last_of_lines,
     numbered,
-    split_lines,
     uncommitted,
     verdicts,
     version_key,
@@ -52,8 +52,7 @@ class Current:
     @cached_property
     def newest(self) -> np.ndarray:
         """The last row of each line."""
-        lines = split_lines(self._rows, np.ones(len(self._rows), bool), TRACK + SERIES)
-        return np.array([line[-1] for line in lines], int)
+        return last_of_lines(self._rows)
 
     def goes_by(self, newest: int, mended: int) -> bool:
         """Whether a line that has not run since a row of another machine recovered goes by that."""

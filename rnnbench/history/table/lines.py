@@ -92,6 +92,12 @@ def split_lines(rows: pd.DataFrame, keep: np.ndarray, keys: list[str]) -> list[n
     return np.split(index[last], np.flatnonzero(np.diff(line[last])) + 1)
 
 
+def last_of_lines(rows: pd.DataFrame) -> np.ndarray:
+    """The position of each series' last row, on each machine and setup."""
+    lines = split_lines(rows, np.ones(len(rows), bool), TRACK + SERIES)
+    return np.array([line[-1] for line in lines], int)
+
+
 def among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> np.ndarray:
     """Which rows agree in these columns with any of the `others`."""
     if rows.empty or others.empty:
