@@ -344,6 +344,9 @@ def test_a_mask_of_bytes_makes_no_model_a_quantised_one():
     x = torch.randn(5, 2, 4)
     assert compare_models(Masked(), Masked(), x).verdict == "ok"
     assert compare_models(Masked(), Masked(detaches=True), x).verdict == "wrong"
+    reference = Masked()
+    reference.mask = reference.mask.bool()
+    assert compare_models(reference, Masked(detaches=True), x).verdict == "wrong"
 
 
 def masked():

@@ -17,7 +17,7 @@ def quantised_format(module: nn.Module, original: nn.Module) -> str:
             return part.coarse
     layers = [part for part in module.modules() if ".quantized." in type(part).__module__]
     kinds = {getattr(part, "dtype", None) for part in layers} - {None}
-    if _byte_matrices(module) > _byte_matrices(original):  # a mask may be of bytes too
+    if _byte_matrices(module) > _byte_matrices(original):  # both may hold a table of bytes
         return INT8
     names = (name for name, _ in module.named_modules())
     is_traced = any(name.endswith(("_packed_params", "_all_weight_values")) for name in names)
@@ -25,8 +25,9 @@ def quantised_format(module: nn.Module, original: nn.Module) -> str:
 
 
 def _byte_matrices(module: nn.Module) -> int:
-    tensors = (*module.parameters(), *module.buffers())
-    return sum(t.dim() > 1 and (t.is_quantized or t.dtype == torch.int8) for t in tensors)
+    """One that has only two values is a mask."""
+    matrices = [t for t in (*module.parameters(), *module.buffers()) if t.dim() > 1]
+    return sum(t.is_quantized or (t.dtype == torch.int8 and len(t.unique()) > 2) for t in matrices)
 
 
 def rounded_format(module: nn.Module, original: nn.Module) -> str:
