@@ -4,8 +4,9 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Thread
+from threading import Thread, get_ident
 from traceback import walk_stack
+from types import CodeType
 
 _INTERVAL = 0.5  # seconds
 # The end of a file's path, and a function in it that runs only until the code is ready.
@@ -36,9 +37,18 @@ def watch(tell: Callable[[float], None]) -> None:
 
 
 def _is_compiling() -> bool:
-    codes = (frame.f_code for top in sys._current_frames().values() for frame, _ in walk_stack(top))
     return any(
         code.co_name == name and code.co_filename.endswith(file)
-        for code in codes
+        for code in _running_code()
         for file, name in _COMPILING
     )
+
+
+def _running_code() -> list[CodeType]:
+    """No frame may outlive this call: it would keep another thread's variables alive."""
+    return [
+        frame.f_code
+        for thread, top in sys._current_frames().items()
+        if thread != get_ident()
+        for frame, _ in walk_stack(top)
+    ]

@@ -422,14 +422,15 @@ def test_tf32s_flag_leaves_sums_in_any_order_their_room(ampere):
 
 
 @FUNCTIONAL
-def test_tf32s_flag_hides_no_wrong_tangent(ampere):
+@pytest.mark.parametrize("seed", range(6))
+def test_tf32s_flag_hides_no_wrong_tangent(ampere, seed):
     class Doubled(torch.autograd.Function):
         forward = staticmethod(lambda x: 2 * x)
         setup_context = staticmethod(lambda *_: None)
         backward = staticmethod(lambda _, cotangent: 2 * cotangent)
-        jvp = staticmethod(lambda _, tangent: (2.4 if tangent.dtype == x.dtype else 2) * tangent)
+        jvp = staticmethod(lambda _, tangent: (2.06 if tangent.dtype == x.dtype else 2) * tangent)
 
-    x = torch.randn(5, 3, 4, generator=torch.Generator().manual_seed(0))
+    x = torch.randn(5 + seed, 3, 4, generator=torch.Generator().manual_seed(seed))
     with versions.tf32_forced(True):
         report = compare_models(lambda x: 2 * x, Doubled.apply, x, also=["forward mode"])
     assert (report.verdict, report.cause) == ("wrong", "backward-mismatch"), report

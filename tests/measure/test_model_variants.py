@@ -1,5 +1,7 @@
 """A model's variants, each judged as a worker would."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
@@ -347,6 +349,30 @@ def test_a_mask_of_bytes_makes_no_model_a_quantised_one():
     reference = Masked()
     reference.mask = reference.mask.bool()
     assert compare_models(reference, Masked(detaches=True), x).verdict == "wrong"
+
+
+def test_a_table_of_bytes_that_only_the_candidate_holds_hides_no_wrong_gradient():
+    candidate = Masked(detaches=True)
+    candidate.register_buffer("table", torch.arange(-8, 8, dtype=torch.int8).view(4, 4))
+    assert compare_models(Masked(), candidate, torch.randn(5, 2, 4)).verdict == "wrong"
+
+
+@pytest.mark.parametrize("keeps_original", [False, True])
+def test_weights_in_bytes_are_held_to_int8(keeps_original):
+    class InBytes(nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.scale = layer.weight.abs().max().item() / 127
+            self.register_buffer("whole", (layer.weight / self.scale).round().to(torch.int8))
+            self.layer = deepcopy(layer) if keeps_original else None
+
+        def forward(self, x):
+            return x @ (self.whole.to(x.dtype) * self.scale).T
+
+    torch.manual_seed(0)
+    layer = nn.Linear(16, 16, bias=False)
+    report = compare_models(layer, InBytes(layer), torch.randn(5, 2, 16))
+    assert (report.verdict, report.cause) == ("convention", "reduced-precision"), report
 
 
 def masked():

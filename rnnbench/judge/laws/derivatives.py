@@ -36,15 +36,23 @@ def _disagreement(caller: Caller, inputs: Inputs, how: How, share: float) -> Bro
     if broken := not_finite(forward.outputs):
         return Broken("non-finite", f"NaN or infinity in the tangent of {broken[0]}.")
     tangents = drawn_cotangents({name: inputs.arrays[name].shape for name in forward.seen.tangents})
-    for name, cotangent in cotangents_for(inputs, forward.outputs).items():
-        gradients = caller.run(inputs.from_outputs([name]), how).gradients
-        ahead = cotangent * or_zero(forward.outputs[name])
-        back = [or_zero(gradients.get(Gradient(n))) * tangent for n, tangent in tangents.items()]
-        size = float(np.linalg.norm(ahead) + sum(map(np.linalg.norm, back)))
-        if (gap := abs(float(ahead.sum() - sum(map(np.sum, back))))) > share * size:
-            reason = (
-                f"The tangent of {name} is not what the backward pass implies: they are "
-                f"{gap / size:.2g} of their size apart."
-            )
-            return Broken("backward-mismatch", reason, tensor=name)
+    for name, drawn in cotangents_for(inputs, forward.outputs).items():
+        tangent = or_zero(forward.outputs[name])
+        # With drawn signs, a wrong factor can cancel in the sum. With the tangent's own it adds up.
+        for cotangent, order in ((drawn, 2), (np.copysign(drawn, tangent), 1)):
+            gradients = caller.run(_from_output(inputs, name, cotangent), how).gradients
+            ahead = np.ravel(cotangent * tangent)
+            back = [or_zero(gradients.get(Gradient(n))) * t for n, t in tangents.items()]
+            size = float(np.linalg.norm(ahead, order) + sum(map(np.linalg.norm, back)))
+            if (gap := abs(float(ahead.sum() - sum(map(np.sum, back))))) > share * size:
+                reason = (
+                    f"The tangent of {name} is not what the backward pass implies: they are "
+                    f"{gap / size:.2g} of their size apart."
+                )
+                return Broken("backward-mismatch", reason, tensor=name)
     return None
+
+
+def _from_output(inputs: Inputs, name: str, cotangent: np.ndarray) -> Inputs:
+    alone = inputs.from_outputs([name]).cotangents
+    return replace(inputs, cotangents=lambda shapes: {**alone(shapes), name: cotangent})

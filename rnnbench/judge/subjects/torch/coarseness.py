@@ -11,23 +11,43 @@ _MATRIX = 1024  # elements, of which 256 would hardly be all the values by chanc
 
 
 def quantised_format(module: nn.Module, original: nn.Module) -> str:
-    """The format of its quantised layers, or of bytes that the original lacks; else ""."""
+    """The format of its quantised layers, or of bytes that stand for weights; else ""."""
     for part in module.modules():
         if isinstance(part, Foreign) and part.coarse:
             return part.coarse
     layers = [part for part in module.modules() if ".quantized." in type(part).__module__]
     kinds = {getattr(part, "dtype", None) for part in layers} - {None}
-    if _byte_matrices(module) > _byte_matrices(original):  # both may hold a table of bytes
+    if _has_weights_in_bytes(module, original):
         return INT8
     names = (name for name, _ in module.named_modules())
     is_traced = any(name.endswith(("_packed_params", "_all_weight_values")) for name in names)
     return "float16" if kinds == {torch.float16} else INT8 if layers or is_traced else ""
 
 
-def _byte_matrices(module: nn.Module) -> int:
-    """One that has only two values is a mask."""
-    matrices = [t for t in (*module.parameters(), *module.buffers()) if t.dim() > 1]
-    return sum(t.is_quantized or (t.dtype == torch.int8 and len(t.unique()) > 2) for t in matrices)
+def _has_weights_in_bytes(module: nn.Module, original: nn.Module) -> bool:
+    """Unlike a mask or a table, those take the place of weights, or were rounded from them."""
+    ours, theirs = _matrices(module), _matrices(original)
+    held = [matrix for matrix in ours if _is_bytes(matrix)]
+    if len(held) <= sum(map(_is_bytes, theirs)):
+        return False
+    kept, weights = ([m for m in side if m.is_floating_point()] for side in (ours, theirs))
+    if sum(matrix.numel() for matrix in kept) < sum(weight.numel() for weight in weights):
+        return True
+    return any(m.is_quantized or _has_signs_of(m, weight) for m in held for weight in weights)
+
+
+def _matrices(module: nn.Module) -> list[Tensor]:
+    return [t.detach() for t in (*module.parameters(), *module.buffers()) if t.dim() > 1]
+
+
+def _is_bytes(matrix: Tensor) -> bool:
+    return matrix.is_quantized or matrix.dtype == torch.int8
+
+
+def _has_signs_of(matrix: Tensor, weight: Tensor) -> bool:
+    if matrix.shape != weight.shape or not (matrix < 0).any():
+        return False
+    return bool((matrix.cpu() * weight.cpu().float() >= 0).all())
 
 
 def rounded_format(module: nn.Module, original: nn.Module) -> str:
