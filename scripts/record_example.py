@@ -1,14 +1,13 @@
 """Records the CPU's part of what `rnnbench dashboard --example` shows.
 
 Run it from the root of a clean clone, on an idle machine, with a new folder outside the clone as
-its argument, and then the names of the parts if you want only some. Give `frameworks` a folder of
-its own, or it also takes turns with the commits. Merge those and the results of `record-gpu`
-into dashboard/example. That is to stay under 6 MB, and a series takes about 4 kB on each version,
-so the versions get only a part of the standard suite.
+its argument, and then the names of the parts if you want only some. Merge the two folders that it
+makes there, and the results of `record-gpu`, into dashboard/example. That is to stay under 6 MB,
+and a series takes about 4 kB on each version, so those get only a part of the standard suite.
 """
 
 import sys
-from itertools import chain
+from pathlib import Path
 
 from rnnbench.cli import main
 from rnnbench.runner.builds.environments import OF_SUITE
@@ -48,7 +47,10 @@ PARTS = {
 
 if __name__ == "__main__":
     folder, *chosen = sys.argv[1:]
-    for command in chain.from_iterable(PARTS[name] for name in chosen or PARTS):
-        print(f"rnnbench {command}", flush=True)
-        if status := main([*command.split(), "--results", folder]):
-            sys.exit(status)
+    for name in chosen or PARTS:
+        # Beside the commits' results, the frameworks would take turns with one of those commits.
+        results = Path(folder, "frameworks" if name == "frameworks" else "torch")
+        for command in PARTS[name]:
+            print(f"rnnbench {command}", flush=True)
+            if status := main([*command.split(), "--results", str(results)]):
+                sys.exit(status)
