@@ -44,10 +44,14 @@ class Address:
     def tell(self, notice: str) -> None:
         self._refused[notice] = notice
 
+    @property
+    def refusals(self) -> list[str]:
+        return list(self._refused.values())
+
     def notices(self) -> list[str]:
         unused = [name for name in self.given if name not in self.settled | self._refused]
         return [
-            *self._refused.values(),
+            *self.refusals,
             *(f"The link has {name}={self.given[name]}, which has no use here." for name in unused),
         ]
 

@@ -1,10 +1,11 @@
-"""Which commit a view shows, and which of its points are older than that."""
+"""Which commit a view shows, and which of its points may be out of date."""
 
 from typing import Any
 
 import pandas as pd
 from dash import html
 
+from rnnbench.history.table.attempts import attempt_notes
 from rnnbench.units import counted
 
 from .live import Snapshot
@@ -23,8 +24,12 @@ def commit_line(snapshot: Snapshot, rows: pd.DataFrame, marked: str = "are marke
     if older := rows["commit"].nunique() - 1:
         said.append(f"Results of {counted(older, 'older commit')} {marked}.")
     if newest != captions.index[-1]:
-        said.append(f"The latest run, {captions.index[-1][:8]}, has none of these series here.")
+        said.append(f"The latest run, {captions.index[-1][:8]}, adds nothing here.")
     return html.P(" ".join(said), className="muted")
+
+
+def attempt_notice(rows: pd.DataFrame) -> Any:
+    return html.Div([html.P(f"{note}.", className="notice") for note in attempt_notes(rows)])
 
 
 def age_mark(row: pd.Series) -> Any:

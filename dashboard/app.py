@@ -49,9 +49,12 @@ def create_app(folder: str | os.PathLike[str], prefix: str = "/") -> flask.Flask
 
     @server.get("/rows.csv")
     def download() -> flask.Response:
-        chunks = data.csv_chunks(live.snapshot(), Address(urlencode(flask.request.args.to_dict())))
+        snapshot, address = live.snapshot(), Address(urlencode(flask.request.args.to_dict()))
+        positions = data.selected(snapshot, address)
+        if address.refusals:  # a file has no place for a notice
+            return flask.Response("\n".join(address.refusals), 400, mimetype="text/plain")
         return flask.Response(
-            chunks,
+            data.csv_chunks(snapshot, positions),
             mimetype="text/csv",
             headers={"Content-Disposition": "attachment; filename=rnnbench.csv"},
         )

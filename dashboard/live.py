@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from rnnbench.cases.series import Filters
 from rnnbench.errors import UsageError, one_line
 from rnnbench.history.accepted import Acceptance, accepted_files, read_accepted
 from rnnbench.history.change.current import as_of_now
 from rnnbench.history.findings.find import find_findings
 from rnnbench.history.findings.finding import Finding
-from rnnbench.history.summary import latest_run, newest_verdicts
+from rnnbench.history.summary import caveats, latest_run, newest_verdicts
 from rnnbench.history.table.lines import (
     SERIES,
     TRACK,
@@ -55,7 +56,7 @@ class Snapshot:
     failure: str = ""  # why they could not be
     revision: int = 0
     unread: int = 0  # older commits that are still being read
-    selection: str = ""  # in words, where the rows are only some of the folder's
+    filters: Filters = field(default_factory=dict)  # where the rows are only some of the folder's
 
     @classmethod
     def of(cls, folder: Path, rows: pd.DataFrame) -> "Snapshot":
@@ -104,6 +105,10 @@ class Snapshot:
     def latest(self) -> pd.DataFrame:
         """The latest run: a row for each series, with its verdict."""
         return newest_verdicts(latest_run(self.rows))
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return caveats(latest_run(self.rows), self.filters, self.notices)
 
     @cached_property
     def members(self) -> pd.DataFrame:

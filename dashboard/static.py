@@ -27,9 +27,8 @@ def offline_page(
     folder: Path, rows: pd.DataFrame, findings: list[Finding], filters: Filters, problems: list[str]
 ) -> str:
     """`filters` chose the rows, and `problems` say what could not be read."""
-    selection = "; ".join(f"{name} {', '.join(wanted)}" for name, wanted in filters.items())
     snapshot = replace(Snapshot.of(folder, rows), findings=findings)
-    return whole_page(_content(replace(snapshot, notices=problems, selection=selection), findings))
+    return whole_page(_content(replace(snapshot, notices=problems, filters=filters), findings))
 
 
 def whole_page(content: list[Any]) -> str:

@@ -113,12 +113,13 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     title = counted(len(found.rows), "comparison")
     title = f"{len(rows):,} of {title}" if len(rows) < len(found.rows) else title
     table = parts.card(title, comparison_table(snapshot, found, shown, heads), pages, note=note)
+    commits = snapshot.commits.loc[list(found.commits)]
     machine = dict(kept).get("machine", "")
     command = compare_command(snapshot.folder, base, head, controls.kept, machine)
     return [
         controls.bar(),
         html.H1(wording.conclusion(found), className="alarm" if found.exit_status == 1 else ""),
-        commit_line(snapshot, heads, "are among them") if kind != "commit" else None,
+        commit_line(snapshot, commits, "are among them") if kind != "commit" else None,
         parts.muted(" ".join([wording.sensitivity(found), *(f"{said}." for said in found.notes)])),
         parts.muted(" ".join(wording.answer_lines(found))),
         html.Div([html.P(line, className="notice") for line in wording.other_differences(found)]),

@@ -200,8 +200,8 @@ def download_link(address: Address) -> str:
     return f"rows.csv{address.link()}"
 
 
-def csv_chunks(snapshot: Snapshot, address: Address) -> Iterator[bytes]:
-    positions, size = selected(snapshot, address), 50_000
+def csv_chunks(snapshot: Snapshot, positions: np.ndarray) -> Iterator[bytes]:
+    size = 50_000
     for start in range(0, max(len(positions), 1), size):
         content = to_csv(snapshot.rows.iloc[positions[start : start + size]][list(COLUMNS)])
         yield content.partition(b"\r\n")[2] if start else content

@@ -20,7 +20,7 @@ from rnnbench.units import metric_words
 
 from .. import parts
 from ..address import Address, point_link
-from ..ages import age_mark, commit_line, with_ages
+from ..ages import age_mark, attempt_notice, commit_line, with_ages
 from ..controls import Controls
 from ..live import Snapshot
 
@@ -63,6 +63,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         html.H1(devices_sentence(pairs)),
         html.P(where, className="muted"),
         commit_line(snapshot, rows),
+        attempt_notice(rows),
         parts.card("", parts.table(headers, lines, "list"), pages, note=_NOTE),
         parts.command(command, "This compares them in a terminal.") if has_both else None,
     ]

@@ -16,7 +16,7 @@ from rnnbench.verdicts import PASSING
 
 from .. import parts, terms, theme
 from ..address import Address
-from ..ages import commit_line, with_ages
+from ..ages import attempt_notice, commit_line, with_ages
 from ..controls import Controls
 from ..length_chart import length_chart
 from ..live import Snapshot, remembered
@@ -61,6 +61,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         controls.bar(),
         html.H1(_headline(snapshot, rows, time) or controls.title()),
         commit_line(snapshot, rows, "are faded"),
+        attempt_notice(rows),
         html.P([*controls.title(), *parts.explained(f" · {note}")], className="muted"),
         cards[0],
         html.Div(cards[1:], className="columns"),
@@ -114,7 +115,7 @@ def _sentences(crossings: Sequence[Overtaking]) -> list[str]:
 
 def _left_out(rows: pd.DataFrame) -> list[Any]:
     is_outdated = rows["faulty_at"].notna() & rows["verdict"].isin(PASSING)
-    since = "A newer commit of it, " + rows["faulty_at"].astype("str").str[:8] + ", is faulty."
+    since = "Another run, of commit " + rows["faulty_at"].astype("str").str[:8] + ", is faulty."
     rows = rows.assign(
         verdict=rows["verdict"].mask(untimed(rows), "not timed").mask(is_outdated, "outdated"),
         reason=rows["reason"].astype(object).mask(is_outdated, since),

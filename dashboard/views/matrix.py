@@ -14,7 +14,7 @@ from rnnbench.history.table.workloads import series_words
 
 from .. import parts, terms
 from ..address import ANY, Address, link, point_link
-from ..ages import age_mark, commit_line, with_ages
+from ..ages import age_mark, attempt_notice, commit_line, with_ages
 from ..controls import Controls
 from ..live import Snapshot
 
@@ -55,7 +55,13 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
     verdicts = series["verdict"].sort_values(ascending=False).unique()
     note = "Each cell shows the worst verdict among its series, and opens those that have it."
     key = html.Div([*map(parts.badge, verdicts), parts.muted(note)], className="marks")
-    page = [controls.bar(), commit_line(snapshot, series), key, html.Div(cards)]
+    page = [
+        controls.bar(),
+        commit_line(snapshot, series),
+        attempt_notice(series),
+        key,
+        html.Div(cards),
+    ]
     if series["column"].nunique() < 2 and across in _MORE:
         text = f"To see other {axes[across]} beside this one:"
         page.append(parts.card("", html.P(text), parts.command(_MORE[across])))

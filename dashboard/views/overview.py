@@ -7,11 +7,13 @@ from dash import html
 
 from rnnbench.history.commands import Command
 from rnnbench.history.findings.finding import Finding
+from rnnbench.history.summary import selection_words
 from rnnbench.history.table.lines import choices, sorted_versions
 from rnnbench.units import counted
 
 from .. import parts, terms
 from ..address import ANY, Address, link
+from ..ages import attempt_notice
 from ..controls import Controls
 from ..finding_card import finding_card, trends_of
 from ..live import Snapshot
@@ -99,7 +101,7 @@ def heading(snapshot: Snapshot) -> Any:
     machines = choices(latest, "machine")
     where = counted(len(machines), "machine") if machines[1:] else machines[0]
     facts = [f"Latest run: {snapshot.commits['caption'][commit]}", torch, where]
-    facts += [f"only {snapshot.selection}"] if snapshot.selection else []
+    facts += [f"only {selection_words(snapshot.filters)}"] if snapshot.filters else []
     counts = [
         parts.go(
             [html.Strong(f"{count:,}"), parts.badge(str(verdict), focus=False)],
@@ -113,7 +115,7 @@ def heading(snapshot: Snapshot) -> Any:
     title, tone = _headline(snapshot)
     top = [html.H1(title, className=tone), html.Div(counts, className="counts")]
     said = html.P(" · ".join(filter(None, facts)), className="muted")
-    return html.Div([html.Div(top, className="top"), said])
+    return html.Div([html.Div(top, className="top"), said, attempt_notice(latest)])
 
 
 def _headline(snapshot: Snapshot) -> tuple[str, str]:
@@ -123,15 +125,8 @@ def _headline(snapshot: Snapshot) -> tuple[str, str]:
         return f"The findings could not be worked out: {snapshot.failure}", "alarm"
     if urgent := sum(finding.needs_attention for finding in snapshot.findings):
         return f"{counted(urgent, 'finding')} need{'s' if urgent == 1 else ''} attention", "alarm"
-    unsure = int(snapshot.latest["verdict"].isin(["unknown", "inconclusive"]).sum())
-    caveats = {
-        f"only {snapshot.selection} was looked at": snapshot.selection,
-        "some results could not be read": snapshot.notices,
-        f"{counted(unsure, 'series')} could not be judged": unsure,
-        "the latest run checked nothing": (snapshot.latest["verdict"] == "unsupported").all(),
-    }
-    if said := [caveat for caveat, applies in caveats.items() if applies]:
-        return f"Nothing needs attention, but {', and '.join(said)}", ""
+    if snapshot.caveats:
+        return f"Nothing needs attention, but {', and '.join(snapshot.caveats)}", ""
     return "Nothing needs attention", "calm"
 
 

@@ -14,7 +14,7 @@ from rnnbench.units import metric_words, readable
 
 from .. import parts, terms
 from ..address import ANY, Address, point_link
-from ..ages import age_mark, commit_line, with_ages
+from ..ages import age_mark, attempt_notice, commit_line, with_ages
 from ..charts import tradeoff_chart
 from ..controls import Controls
 from ..live import Snapshot, remembered
@@ -90,6 +90,7 @@ def view(snapshot: Snapshot, address: Address) -> list[Any]:
         found.controls.bar(),
         html.H1(_conclusion(found)),
         commit_line(snapshot, found.rows, "are faded and marked"),
+        attempt_notice(found.rows),
         card(found, address),
         _left_out(found),
     ]

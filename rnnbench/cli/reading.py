@@ -96,7 +96,7 @@ def report(arguments: Namespace) -> int:
             )
         _write(arguments.csv or Path("-"), export.to_csv(table), counted(len(table), "row"))
     elif not arguments.html:
-        print(summary(rows, findings))
+        print(summary(rows, findings, filters, problems))
     return 0
 
 

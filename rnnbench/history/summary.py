@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rnnbench.cases.series import Filters
 from rnnbench.history.findings.finding import Finding
+from rnnbench.history.table.attempts import attempt_notes
 from rnnbench.history.table.lines import (
     TRACK,
-    label,
     lacks_reference,
     latest_of,
     series_verdicts,
     sorted_versions,
 )
-from rnnbench.history.table.workloads import series_words, shapes
 from rnnbench.units import counted, printable
 from rnnbench.verdicts import UNKNOWN
 
@@ -66,6 +66,25 @@ def state_sentence(rows: pd.DataFrame) -> str:
     return f"The latest run, {what}{where}, has {outcome}."
 
 
+def caveats(latest: pd.DataFrame, filters: Filters, problems: Sequence[str]) -> list[str]:
+    """Why no finding may be no good news. `latest` has the rows of the latest run."""
+    counts = verdict_counts(latest)
+    unsure = counts.get(UNKNOWN, 0) + counts.get("inconclusive", 0)
+    retried = latest["params"][latest["failed_attempt"].notna()].nunique()
+    possible = {
+        f"only {selection_words(filters)} was looked at": filters,
+        "some results could not be read": problems,
+        f"{counted(unsure, 'series')} could not be judged": unsure,
+        f"a later attempt failed for {counted(retried, 'series')}": retried,
+        "the latest run checked nothing": counts.keys() <= {"unsupported"},
+    }
+    return [caveat for caveat, applies in possible.items() if applies]
+
+
+def selection_words(filters: Filters) -> str:
+    return "; ".join(f"{name} {', '.join(wanted)}" for name, wanted in filters.items())
+
+
 def findings_sentence(findings: Sequence[Finding]) -> str:
     urgent = sum(finding.needs_attention for finding in findings)
     need = f"{urgent:,} need" if urgent > 1 else f"{urgent or 'none'} needs"
@@ -86,7 +105,9 @@ def _members(finding: Finding) -> list[str]:
     return lines + ([f"and {more:,} more; --table findings lists them"] if more else [])
 
 
-def summary(rows: pd.DataFrame, findings: Sequence[Finding]) -> str:
+def summary(
+    rows: pd.DataFrame, findings: Sequence[Finding], filters: Filters, problems: Sequence[str]
+) -> str:
     """All findings that need attention are shown, and others up to ten in all."""
     sizes = [
         counted(len(rows), "value"),
@@ -100,14 +121,10 @@ def summary(rows: pd.DataFrame, findings: Sequence[Finding]) -> str:
         lines.append(
             f"Verdicts{f' on {machine}' if rows['machine'].nunique() > 1 else ''}: {counts}."
         )
-    lines.append("")
-    if len(retried := rows[rows["failed_attempt"].notna()]):
-        lines[-1:-1] = [
-            f"{counted(len(retried), 'value')} kept though a later attempt failed, such as "
-            f"{series_words(label(retried.iloc[-1]), shapes(retried))}: "
-            f"{retried['failed_attempt'].iloc[-1]}"
-        ]
+    lines += [*attempt_notes(rows), ""]
     lines.append(findings_sentence(findings) if findings else "0 findings.")
+    if said := caveats(latest_run(rows), filters, problems):
+        lines.append(f"But {', and '.join(said)}.")
     most = max(_MOST_FINDINGS, sum(finding.needs_attention for finding in findings))
     for finding in findings[:most]:
         marks = "".join(f" [{mark}]" for mark in finding.marks)

@@ -7,6 +7,7 @@ from html import unescape
 
 import pytest
 from rnnbench.dashboard.address import Address
+from rnnbench.dashboard.app import create_app
 from rnnbench.dashboard.live import Live, Snapshot
 from rnnbench.dashboard.pages import VIEWS
 from rnnbench.dashboard.static import markup
@@ -74,7 +75,7 @@ def test_a_kernel_that_has_been_wrong_since_wins_nothing(tmp_path):
     said = words(tmp_path, "tradeoff", search)
     assert "stepwise is the fastest correct" in said
     assert f"faulty since, at {commit_id(1)[:8]}" in said
-    assert f"The latest run, {commit_id(1)[:8]}, has none of these" in said
+    assert f"The latest run, {commit_id(1)[:8]}, adds nothing here" in said
     said = words(tmp_path, "length")
     assert "chunked overtakes" not in said and "outdated" in said
     assert f"older: {commit_id(0)[:8]}" in words(tmp_path, "matrix")
@@ -237,3 +238,45 @@ def test_a_folder_that_git_refuses_is_still_shown(tmp_path, monkeypatch):
     store(tmp_path, 0, [lstm("fused")])
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert len(Live(tmp_path).snapshot().rows)
+
+
+def only_drift(measured):
+    return measured | {"metrics": {"drift": measured["metrics"]["drift"]}}
+
+
+def test_a_variant_that_a_second_run_of_its_commit_found_wrong_is_not_the_fastest(tmp_path):
+    store(tmp_path, 0, [lstm("fused", 2e-3), lstm("loop")])
+    assert "loop is the fastest correct variant" in words(tmp_path, "tradeoff")
+    store(tmp_path, 0, [only_drift(lstm("loop", verdict="wrong", cause="detached-state", at=5))])
+    assert "fused is the fastest correct variant" in words(tmp_path, "tradeoff")
+
+
+@pytest.mark.parametrize("view", ["overview", "tradeoff", "matrix"])
+def test_a_crash_in_a_second_run_of_one_commit_is_shown(tmp_path, view):
+    store(tmp_path, 0, [lstm("fused", 2e-3), lstm("loop")])
+    store(tmp_path, 0, [lstm("loop", verdict="error", reason="library broke", at=5)])
+    assert "library broke" in words(tmp_path, view)
+
+
+def test_versions_are_shown_under_the_commit_at_which_they_were_compared(tmp_path):
+    for torch in ("2.13.0", "2.14.0"):
+        store(tmp_path, 0, [lstm("loop", torch=torch)])
+    store(tmp_path, 1, [lstm("loop", torch="2.14.0", verdict="wrong", cause="detached-state")])
+    page = words(tmp_path, "compare", "base=torch=2.13.0&head=torch=2.14.0")
+    assert f"Commit {commit_id(0)[:8]}" in page and "1 series wrong on HEAD" in page
+
+
+def test_a_gpus_fault_is_not_shown_with_an_older_commits_error(tmp_path):
+    store(tmp_path, 0, [lstm("fused"), lstm("fused", device="cuda")])
+    wrong = lstm("fused", device="cuda", verdict="wrong", cause="detached-state")
+    store(tmp_path, 1, [only_drift(lstm("fused")), only_drift(wrong)])
+    page = words(tmp_path, "devices")
+    assert "faulty only on the GPU" in page and "error 1.0e-07" not in page
+
+
+def test_a_download_refuses_a_filter_that_it_cannot_apply(tmp_path):
+    store(tmp_path, 0, [lstm("fused")])
+    client = create_app(tmp_path).test_client()
+    assert client.get("/rows.csv?cell=lstm").status_code == 200
+    refused = client.get("/rows.csv?cell=gru")
+    assert refused.status_code == 400 and "cell=gru" in refused.text

@@ -14,6 +14,7 @@ from rnnbench.history.table.lines import (
     HOST,
     SERIES,
     TRACK,
+    among,
     last_of_lines,
     numbered,
     uncommitted,
@@ -98,8 +99,9 @@ class Current:
 
 def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     """For the last row of each line. Adds `faulty_at`: a later commit at which the same code was
-    wrong or failed, in any workload and anywhere. Such a row says nothing of the code as it is.
-    A row `is_sound` if it passes and has no such commit.
+    wrong or failed, in any workload and anywhere, or its own commit if another run of that found
+    its series so. Such a row says nothing of the code as it is. A row `is_sound` if it passes and
+    has no such commit.
     """
     rows = rows.assign(verdict=verdicts(rows))
     # The workload of a model's variant is the model.
@@ -110,7 +112,11 @@ def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     last = faults[["position", "commit"]].groupby(code, observed=True).last()
     is_earlier = rows["position"] < code.map(last["position"])
     faulty_at = code.map(last["commit"].astype(object)).where(is_earlier)
-    return rows.assign(faulty_at=faulty_at, is_sound=rows["verdict"].isin(PASSING) & ~is_earlier)
+    keys = ["file", "params"]
+    is_refuted = among(rows, faults, keys) & ~among(rows, faults, [*keys, "measured_at"])
+    faulty_at = faulty_at.fillna(rows["commit"].astype(object).where(is_refuted))
+    is_sound = rows["verdict"].isin(PASSING) & faulty_at.isna()
+    return rows.assign(faulty_at=faulty_at, is_sound=is_sound)
 
 
 def has_recovered(

@@ -20,9 +20,11 @@ from rnnbench.history.compare.comparison import (
     ValuePair,
     VerdictChange,
 )
+from rnnbench.history.compare.left_out import newer_note, newer_rows, unread_files
 from rnnbench.history.compare.operators import operator_changes
-from rnnbench.history.compare.pairs import gap, pair_up
+from rnnbench.history.compare.pairs import LOST, gap, pair_up
 from rnnbench.history.compare.sides import COLUMN_AXES, axis_of, rows_of, value_of
+from rnnbench.history.table.attempts import attempt_notes
 from rnnbench.history.table.lines import State, label, lacks_reference, passed_over, untimed
 from rnnbench.history.table.places import Places
 from rnnbench.history.table.samples import Entries
@@ -49,7 +51,9 @@ def compare_stored(
     tables = [rows_of(rows, axis, name, folder) for name in (base, head)]
     sides = _Sides(entries or Entries(folder), (base, head), tables, measured=False)
     pairs = judge_pairs(with_known_noise(folder, rows, sides.pairs), threshold)
-    return sides.comparison(pairs if axis in COLUMN_AXES else along_versions(pairs), threshold)
+    found = sides.comparison(pairs if axis in COLUMN_AXES else along_versions(pairs), threshold)
+    newest = {table["commit"].iloc[table["position"].argmax()] for table in tables if len(table)}
+    return replace(found, unread=unread_files(folder, rows, {*newest, *found.commits}))
 
 
 def compare_measured(
@@ -78,6 +82,7 @@ class _Sides:
         )
         self.places, self.base_commits = Places([base, head], self.axis), base["commit"].unique()
         self.pairs, self.gaps, self.added = pair_up(base, head, self.axis, self.places)
+        self.newer = head[:0] if self.axis == "commit" else newer_rows(head, self.pairs)
         self.values: list[ValuePair] = []
         self.verdicts: dict[tuple[Place, str], VerdictChange] = {}  # once for all metrics
         self.unanswered: dict[Place, str] = {}
@@ -88,15 +93,16 @@ class _Sides:
         notes = (
             ["Kernels under Triton's interpreter are judged, and not timed"] if idle.any() else []
         )
+        notes += [*newer_note(self.newer), *attempt_notes(pairs)]
         # Inference code has no training step, and of a fault its verdict tells.
         idle |= ((pairs["waived"] & pairs["waived_base"]) | pairs["follows"]).to_numpy(bool)
         for pair in pairs[~idle].sort_values("file", kind="stable").to_dict("records"):
             self._add(pair)
-        wrong = self.added[self.added["verdict"] == "wrong"]
-        if len(wrong) and self.axis == "commit" and len(self.base_commits):
-            self._add_new_faults(wrong)
-        elif len(wrong):
-            for row in wrong.to_dict("records"):
+        faulty = self.added[self.added["verdict"].isin(FAULTY)]
+        if len(faulty) and self.axis == "commit" and len(self.base_commits):
+            self._add_new_faults(faulty)
+        for rows in (faulty, self.newer):
+            for row in rows[rows["verdict"] == "wrong"].to_dict("records") if len(rows) else ():
                 self._add_still_wrong(row, on_base_too=False)
         changed = {(one.place.series, one.place.where) for one in self.verdicts.values()}
         still_wrong = [one for key, one in self.still_wrong.items() if key not in changed]
@@ -112,13 +118,13 @@ class _Sides:
             self.unanswered,
             self.shapes,
             sorted(still_wrong, key=lambda fault: (fault.on_base_too, fault.series)),
+            pairs["commit"].unique().tolist(),
         )
 
     def _add(self, pair: pd.Series) -> None:
         before, after = (State.of(pair[f"verdict{end}"], pair[f"cause{end}"]) for end in _ENDS)
         if unjudged := _why_not_judged(pair):
-            lost = UNKNOWN in (before.verdict, after.verdict)
-            self.gaps.append(replace(gap(pair, unjudged, self.places), lost_verdict=lost))
+            self.gaps.append(gap(pair, unjudged, self.places))
             return
         place, way = self._place(pair), way_of_verdicts(before, after, self.like_hardware)
         if not before.is_like(after):
@@ -147,12 +153,13 @@ class _Sides:
 
     def _add_still_wrong(self, row: pd.Series, on_base_too: bool) -> None:
         key = label(row), self.places.of(row)
-        self.still_wrong[key] = StillWrong(*key, State.of("wrong", row["cause"]), on_base_too)
+        fault = StillWrong(*key, State.of("wrong", row["cause"]), on_base_too)
+        self.still_wrong.setdefault(key, fault)
 
-    def _add_new_faults(self, wrong: pd.DataFrame) -> None:
-        for pair in side_by_side(wrong, wrong).to_dict("records"):
+    def _add_new_faults(self, faulty: pd.DataFrame) -> None:
+        for pair in side_by_side(faulty, faulty).to_dict("records"):
             place = replace(self._place(pair), sides=(self.base_commits[0], pair["commit"]))
-            head = State.of("wrong", pair["cause"])
+            head = State.of(pair["verdict"], pair["cause"])
             self._add_verdict(pair, VerdictChange(place=place, way="worse", base=None, head=head))
 
     def _add_results(self, pair: pd.Series, place: Place) -> None:
@@ -225,7 +232,7 @@ class _Sides:
 def _why_not_judged(pair: pd.Series) -> str:
     both = pair["verdict_base"], pair["verdict"]
     if UNKNOWN in both:
-        return "a verdict is unknown, because its record is missing or damaged"
+        return LOST
     if pd.isna(pair["metric"]) and "unsupported" in both:  # asv also skips what a filter left out
         return "skipped"
     if both[0] == both[1] and both[1] in STATUS:

@@ -128,6 +128,8 @@ class Comparison:
     unanswered: Mapping[Place, str] = field(default_factory=dict)  # why answers don't compare
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # of its workloads
     still_wrong: Sequence[StillWrong] = ()
+    commits: Sequence[str] = ()  # those of HEAD's rows that were compared
+    unread: Sequence[str] = ()  # damaged files of the two sides
 
     @property
     def rows(self) -> list[VerdictChange | ValuePair]:
@@ -144,11 +146,14 @@ class Comparison:
         if any(row.regression for row in self.rows):
             return 1
         is_unclear = any(row.fails for row in self.rows) or self.mostly_edited
-        is_lost = any(gap.lost_verdict for gap in self.not_compared)
-        is_open = not self.rows or is_unclear or is_lost
+        is_open = not self.rows or is_unclear or self.is_damaged
         excused = {change.place.series for change in self.verdicts if change.accepted}
         lacks = any(gap.series not in excused for gap in self.not_compared)
         return 3 if is_open or (self.measured and lacks) else 0
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self.unread) or any(gap.lost_verdict for gap in self.not_compared)
 
     @property
     def mostly_edited(self) -> bool:

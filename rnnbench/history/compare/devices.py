@@ -67,12 +67,13 @@ _GRAVEST_FIRST = (
 
 
 def of_both_devices(rows: pd.DataFrame, gpu: str) -> pd.DataFrame:
-    """Of one machine and setup: each series' newest on the GPU, and the CPU's of that commit.
+    """Of one machine and setup: each series' newest commit on the GPU, and the CPU's of that.
 
     The CPU's run of another commit would show what the code did, and blame the device for it.
     """
     rows = rows[~lacks_reference(rows)]
     on_gpu = latest_of(rows[rows["device"] == gpu], SERIES)
+    on_gpu = on_gpu[among(on_gpu, latest_of(on_gpu, ["params"]), ["params", "commit"])]
     on_cpu, keys = rows[rows["device"] == "cpu"], [*_SAME_WORK, "benchmark", "commit"]
     on_cpu = on_cpu[among(on_cpu, on_gpu, keys)]
     return pd.concat([latest_of(on_cpu, SERIES), on_gpu])

@@ -6,10 +6,12 @@ import pandas as pd
 
 from rnnbench.history.change.values import side_by_side
 from rnnbench.history.compare.comparison import Gap
-from rnnbench.history.table.lines import HOST, SERIES, among, label, newest, untimed
+from rnnbench.history.table.lines import HOST, SERIES, among, label, newest, untimed, verdicts
 from rnnbench.history.table.places import Places
 from rnnbench.history.table.setups import by_setup, setups_of
+from rnnbench.verdicts import UNKNOWN
 
+LOST = "a verdict is unknown, because its record is missing or damaged"
 _KEYS = {
     "device": ["machine", "benchmark", "cell", "variant", "workload", "dtype"],
     "machine": SERIES,
@@ -36,13 +38,10 @@ def pair_up(
     unlike, alone = _pair_on([rows[~mask] for rows, mask in zip(others, taken)], keys, axis)
     gaps = []
     for number, name in enumerate(("BASE", "HEAD")):
-        extra, rows = (
-            newest(others[number][taken[number]], [*keys, "rest"]),
-            newest(alone[number], keys),
-        )
-        for row in extra[~untimed(extra)].to_dict("records"):
+        extra = _timed(newest(others[number][taken[number]], [*keys, "rest"]))
+        for row in extra.to_dict("records"):
             gaps.append(gap(row, f"with {row['rest']}, measured only on {name}", places))
-        rows = rows[~untimed(rows)]
+        rows = _timed(newest(alone[number], keys))
         for row, moved in zip(rows.to_dict("records"), among(rows, alone[1 - number], SERIES)):
             where = f" on this machine ({row['machine']}; {row['hardware']})" if moved else ""
             gaps.append(replace(gap(row, f"measured only on {name}{where}", places), only=name))
@@ -50,8 +49,14 @@ def pair_up(
 
 
 def gap(row: pd.Series, why: str, places: Places) -> Gap:
+    """Of a pair, or of one side's row. A lost verdict goes before any other reason."""
     metric = row["metric"] if pd.notna(row["metric"]) else ""
-    return Gap(label(row), metric, why, where=places.of(row))
+    lost = UNKNOWN in (row["verdict"], row.get("verdict_base"))
+    return Gap(label(row), metric, LOST if lost else why, lost, places.of(row))
+
+
+def _timed(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(verdict=verdicts(rows))[~untimed(rows)]
 
 
 def _rest(rows: pd.DataFrame, axis: str) -> pd.Series:

@@ -37,6 +37,8 @@ def conclusion(comparison: Comparison) -> str:
         said += f"; {unclear:,} unclear"
     if rows and comparison.mostly_edited:
         said += "; the benchmarks were edited, and most could not be compared"
+    if comparison.is_damaged:
+        said += "; some results could not be read, and a fault may hide in them"
     sides = comparison.base, comparison.head
     base, head = (side[:8] if re.fullmatch(r"[0-9a-f]{12,}", side) else side for side in sides)
     if comparison.still_wrong:
@@ -177,6 +179,7 @@ def comparison_text(comparison: Comparison, markdown: bool = False) -> str:
             f"{place_words(comparison, fault)}: {fault.state} {still_wrong_words(fault)}"
             for fault in comparison.still_wrong
         ],
+        "Could not be read": list(comparison.unread),
         "Not compared": [gap_line(comparison, *group) for group in gap_groups(comparison).items()],
     }
     for heading, lines in lists.items():
@@ -214,6 +217,7 @@ def comparison_json(comparison: Comparison) -> str:
             {"series": gap.series, "metric": gap.metric, "where": gap.where, "why": gap.why}
             for gap in comparison.not_compared
         ],
+        "unread": list(comparison.unread),
         "still_wrong": [
             {"series": one.series, "where": one.where, "cause": one.state.cause or None}
             | {"on_base_too": one.on_base_too}

@@ -46,7 +46,8 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
         turns = (np.flatnonzero(np.diff(state[judged])) + 1).tolist()
         states = [names[state[judged[at]]] for at in [0, *turns]]
         places = [(int(judged[at]), int(judged[at - 1])) for at in turns]
-        standing = states[0].verdict in FAULTY and states[0].is_like(states[-1])
+        decided = [state for state in states if state.verdict != "inconclusive"]
+        standing = states[0].verdict in FAULTY and states[0].is_like(decided[-1])
         standing &= not any(state.verdict in PASSING for state in states)
         for event in turn_events(states, places, int(judged[-1])):
             if standing and event.after and event.after.is_like(states[0]):
@@ -67,7 +68,8 @@ def state_events(rows: pd.DataFrame) -> Iterator[Event]:
             start, sure = int(without[position[without].argmin()]), len(without) > 1
             yield Event("stopped being measured", last, last, confirmed=sure, start=start)
         if standing:
-            span = int(judged[0]), int(judged[-1])
+            showing = [row for row in judged.tolist() if names[state[row]].is_like(states[0])]
+            span = showing[0], showing[-1]
             yield Event("fault", span[1], None, after=states[0], changed=(), worse=True, span=span)
 
 

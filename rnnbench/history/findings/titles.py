@@ -109,7 +109,7 @@ def _always(group: Group, history: History) -> str:
 
 
 def _places(group: Group, history: History) -> str:
-    """Its environments and machines, where others ran the same series without it."""
+    """Its environments, machines and hardware, where others ran the same series without it."""
     rows = history.rows.iloc[[one.event.newest for one in group]]
     like = history.newest[history.newest["benchmark"].isin(rows["benchmark"])]
     like = like[like["params"].isin(rows["params"])]
@@ -118,6 +118,8 @@ def _places(group: Group, history: History) -> str:
         words.append(f"with {_environments(group)}")
     if set(like["machine"]) - machines:
         words.append(_on(machines))
+    if set(like["hardware"][like["machine"].isin(machines)]) - set(rows["hardware"]):
+        words.append(f"with {' or '.join(sorted(set(rows['hardware'])))}")
     return " ".join(words)
 
 

@@ -37,7 +37,10 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row per series and metric: each setup's newest value, verdict and ratio to its baseline."""
+    """A row per series and metric: each setup's newest value, verdict and ratio to its baseline.
+
+    A ratio is within one commit.
+    """
     rows = with_setup(rows).assign(value=rows["shown"], paired=is_paired(rows))
     ours = rows["metric"].notna().any()
     case = [
@@ -52,7 +55,8 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
         "unit",
     ]
     keys = [*case[:3], "variant", *case[3:]] if ours else ["machine", "benchmark", "params", "unit"]
-    latest = latest_of(rows[rows["metric"].notna()] if ours else rows, [*keys, "setup"])
+    rows = rows[rows["metric"].notna()] if ours else rows
+    latest = latest_of(rows, [*keys, "setup"])
     latest = latest.assign(verdict=verdicts(latest), baseline=baselines(latest))
     table = latest[keys].drop_duplicates().sort_values(keys)
     for setup in sorted_versions(latest["setup"]):
@@ -60,13 +64,15 @@ def wide_table(rows: pd.DataFrame) -> pd.DataFrame:
         columns = of_setup[keys].assign(
             **{name: of_setup["value"], f"{name} verdict": of_setup["verdict"]}
         )
+        if latest["commit"].nunique() > 1:
+            columns[f"{name} commit"] = of_setup["commit"]
         if latest["paired"].any():
             columns[f"{name} paired"] = of_setup["paired"]
         compared = set(latest["baseline"]) & set(latest["variant"])
         for baseline in sorted({FUSED, *compared}) if ours else ():
-            theirs = of_setup[case].merge(of_setup[of_setup["variant"] == baseline], "left", case)[
-                "value"
-            ]
+            like = [*case, "setup", "commit"]
+            usual = latest_of(rows[rows["variant"] == baseline], like)
+            theirs = of_setup[like].merge(usual, "left", like)["value"]
             applies = (theirs.to_numpy() > 0) & (of_setup["baseline"] == baseline)
             columns[f"{name} / {baseline}"] = (of_setup["value"] / theirs.to_numpy()).where(applies)
         table = table.merge(columns, "left", keys)

@@ -100,7 +100,11 @@ def read_folder(folder: Path, commits: Iterable[str] = ("",)) -> tuple[pd.DataFr
         raise FileNotFoundError(f"there is no results folder {folder}; `rnnbench run` makes one")
     reader = _Reader(folder)
     with _no_collecting():
-        for path in result_paths(folder, tuple(commit[:8] for commit in commits)):
+        paths = result_paths(folder, tuple(commit[:8] for commit in commits))
+        results = {path.with_suffix("") for path in paths if path.suffix.lower() == ".json"}
+        for path in paths:
+            if path.suffix.lower() == ".jsonl" and path.with_suffix("") not in results:
+                reader.problems.append(f"{path} was not read: its .json is missing")
             if path.suffix.lower() != ".json" or path.name in ("benchmarks.json", "machine.json"):
                 continue
             try:
