@@ -195,6 +195,11 @@ def operator_events(call: Callable[[], Any]) -> list[tuple[int, int, str]]:
     return sorted(spans, key=lambda span: (span[0], -span[1]))
 
 
+def cpu_lacks_bfloat16() -> bool:
+    """For oneDNN. torch 1.13 can't tell, and hands it no LSTM."""
+    return not getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)()
+
+
 def import_lazy_parts(with_dynamo: bool) -> None:
     """Import now what torch would import on first use, and so again in every forked process."""
     parts = ["torch.fx.experimental.symbolic_shapes"] + (["torch._dynamo"] if with_dynamo else [])

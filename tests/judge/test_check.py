@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from rnnbench import check
+from rnnbench import check, versions
 from rnnbench.checks import PATHS
 from tests import corpus
 from tests.corpus import CORRECT, FAULTS, random_case, small_case
@@ -316,5 +316,5 @@ def test_an_lstm_that_the_cpu_cannot_run_in_bfloat16_is_no_fault(
     def refused(x, state, weights):
         raise RuntimeError("could not create a primitive descriptor for the LSTM forward")
 
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: has_bfloat16)
+    monkeypatch.setattr(versions, "cpu_lacks_bfloat16", lambda: not has_bfloat16)
     assert check(refused, small_case()).verdict == verdict

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from rnnbench import compare_models
+from rnnbench import compare_models, versions
 from rnnbench.checks import Scope
 from rnnbench.judge.subjects.torch.tensors import placed
 from rnnbench.measure.models.example import Example
@@ -119,7 +119,7 @@ def test_time_and_batch_are_found_by_trying(kind, time, batch):
     ],
 )
 def test_each_sound_variant_passes_with_the_error_of_its_format(variant, least, most):
-    if variant == "autocast" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if variant == "autocast" and versions.cpu_lacks_bfloat16():
         pytest.skip("on this CPU, torch has no LSTM under autocast")
     first, others = judged("speller", variant)
     if first.verdict == "unsupported" and torch.__version__ < "2.2":

@@ -5,8 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-import torch
-
+from rnnbench import versions
 from rnnbench.errors import UsageError, one_line, root_cause
 from rnnbench.judge.evidence import Raised, Unclear, UnclearError
 from rnnbench.judge.subjects.protocol import StrayStoreError, WrongReturnError, WrongShapeError
@@ -61,7 +60,7 @@ def outcome_of(error: BaseException) -> Raised | Unclear:
 
 def _without_bfloat16(error: BaseException) -> str:
     """Under autocast, torch hands an LSTM to oneDNN without asking whether the CPU can run it."""
-    if not _NO_LSTM.search(str(error)) or torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if not (_NO_LSTM.search(str(error)) and versions.cpu_lacks_bfloat16()):
         return ""
     return "On this CPU, oneDNN has no LSTM in bfloat16, which is what autocast asks of it."
 
