@@ -264,9 +264,8 @@ def test_the_wsgi_app_under_a_prefix_serves_nothing_else(tmp_path):
     assert 'src="/bench/_dash-component-suites' in client.get("/bench/").text
     for link in ("?view=trends&cell=gru", "trends/?cell=gru"):
         assert client.get(f"/bench/{link}").location == "/bench/trends?cell=gru"
-    assert (
-        len(pd.read_csv(io.BytesIO(client.get("/bench/rows.csv?metric=drift&where=[").data))) == 1
-    )
+    assert len(pd.read_csv(io.BytesIO(client.get("/bench/rows.csv?metric=drift").data))) == 1
+    assert client.get("/bench/rows.csv?metric=drift&where=[").status_code == 400
     for path in ("../secret.txt", f"assets/../../..{tmp_path}/secret.txt"):
         assert "classified" not in client.get(f"/bench/{path}").text
 

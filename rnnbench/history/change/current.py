@@ -111,10 +111,10 @@ def as_of_now(rows: pd.DataFrame) -> pd.DataFrame:
     faults = rows[rows["verdict"].isin(FAULTY) & rows["metric"].notna()].sort_values("position")
     last = faults[["position", "commit"]].groupby(code, observed=True).last()
     is_earlier = rows["position"] < code.map(last["position"])
-    faulty_at = code.map(last["commit"].astype(object)).where(is_earlier)
     keys = ["file", "params"]
     is_refuted = among(rows, faults, keys) & ~among(rows, faults, [*keys, "measured_at"])
-    faulty_at = faulty_at.fillna(rows["commit"].astype(object).where(is_refuted))
+    same = rows["commit"].astype(object).where(is_refuted)
+    faulty_at = code.map(last["commit"].astype(object)).astype(object).where(is_earlier, same)
     is_sound = rows["verdict"].isin(PASSING) & faulty_at.isna()
     return rows.assign(faulty_at=faulty_at, is_sound=is_sound)
 
