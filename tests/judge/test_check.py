@@ -81,7 +81,9 @@ def test_a_slope_above_one_is_wrong():
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.builds) for seed in (1, 2, 3))]
+)
 @pytest.mark.parametrize("cell", ["rnn_tanh", "lstm"])
 def test_a_chaotic_case_is_inconclusive(cell, seed):
     report = check(

@@ -173,6 +173,7 @@ def lstm_with(carry):
     return corpus.lstm(lambda t, h, c: (h, carry(t, c)))
 
 
+@pytest.mark.builds
 @pytest.mark.parametrize(
     ("impl", "cause"),
     [
@@ -185,9 +186,7 @@ def lstm_with(carry):
         (lambda x, s, w: corpus.lstm()(x + ~x.any(2, True), s, w), "forward-mismatch"),
         (lstm_with(lambda t, c: torch.cat([c[:8], c[8:].detach()])), "backward-mismatch"),
         (lstm_with(lambda t, c: torch.cat([c[:, :32], 0 * c[:, 32:]], 1)), "forward-mismatch"),
-        pytest.param(
-            lstm_with(lambda t, c: c * (t != 512)), "forward-mismatch", marks=pytest.mark.builds
-        ),
+        (lstm_with(lambda t, c: c * (t != 512)), "forward-mismatch"),
     ],
 )
 def test_the_sweep_reaches_what_ordinary_cases_do_not(impl, cause):

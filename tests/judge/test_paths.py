@@ -116,6 +116,7 @@ def test_a_case_takes_the_paths_too(change, cause):
     assert check(impl, small_case()).cause == cause
 
 
+@pytest.mark.builds
 @pytest.mark.parametrize(
     ("when", "place"),
     [

@@ -32,6 +32,7 @@ def test_a_round_leaves_out_the_warm_up_and_waits_for_the_device():
     assert timed.samples == [0.25, 0.25] and timed.number == 1
 
 
+@pytest.mark.builds
 def test_only_recomputing_saves_memory():
     plan = Plan(
         [], workloads={"own": {"seq_len": 400, "batch": 4, "input_size": 8, "hidden_size": 16}}

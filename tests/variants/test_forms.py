@@ -87,6 +87,7 @@ def test_a_form_that_does_not_exist_is_named():
         form("gla", "log-space")
 
 
+@pytest.mark.builds
 @needs_compiler
 def test_one_compiled_step_gives_the_state_its_own_gradient():
     def gradients(function):
