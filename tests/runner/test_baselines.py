@@ -178,3 +178,13 @@ def test_two_versions_of_one_run_take_a_second_pass(project, tmp_path):
     rnnbench("run", *TIME, "--with", "gates==1.0", "--with", "gates==2.0", cwd=project, **offline)
     assert load_results(project / ".asv/results")["passes"].max() > 1
     assert [(f.kind, f.start, f.news) for f in findings(project)] == [("slower", "2.0", "True")]
+
+
+def test_added_packages_get_bytecode_where_python_may_write_none(project, tmp_path):
+    release(tmp_path / "links", "1.0", 0)
+    use_gates(project)
+    adopt(project)
+    offline = {"UV_FIND_LINKS": str(tmp_path / "links"), "UV_OFFLINE": "1"}
+    asked = ("run", *OWN, "--metric", "drift", "--with", "gates==1.0")
+    rnnbench(*asked, cwd=project, PYTHONDONTWRITEBYTECODE="1", **offline)
+    assert list((project / ".asv/env/packages").rglob("*.pyc"))

@@ -91,9 +91,10 @@ def _added_packages(root: Path, name: str, pins: Packages) -> list[str]:
         if not (done := folder / ".complete").exists():
             shutil.rmtree(folder, ignore_errors=True)
             without = sorted({"torch", "numpy"} - pins.keys())
+            # Where Python may write no bytecode, each round would compile these packages anew.
+            options = ("--target", folder, "--compile-bytecode")
             try:
-                python = Path(sys.executable)
-                releases.install_pinned(python, pins, "--target", folder, without=without)
+                releases.install_pinned(Path(sys.executable), pins, *options, without=without)
             except installer.InstallError as error:
                 raise UnavailableError(f"can't install {in_words(pins)}: {error}") from None
             done.touch()
