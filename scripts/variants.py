@@ -24,6 +24,7 @@ from torch import nn
 from rnnbench.checks import Scope
 from rnnbench.measure.models.example import Example
 from rnnbench.measure.models.variant import ModelVariant
+from rnnbench.versions import cpu_lacks_bfloat16
 from tests.shell import rnnbench
 
 MODEL = """
@@ -99,6 +100,9 @@ def judge() -> None:
         model = nn.Sequential((nn.LSTM, nn.GRU)[seed // 4 % 2](width, width, 1 + seed // 8 % 2))
         example = Example(model.eval(), (torch.randn(steps, rows, width),))
         for variant in ("int8", "bfloat16", "float16", "autocast", without_bias):
+            if variant == "autocast" and isinstance(model[0], nn.LSTM) and cpu_lacks_bfloat16():
+                found["autocast", "not tried on this CPU"] += 1
+                continue
             subject = ModelVariant(example, variant, Scope())
             report = subject.judge().report
             report = subject.check_other_sizes() if report and variant != without_bias else report
