@@ -44,14 +44,14 @@ class Source:
 def sources() -> list[Source]:
     def fla(cell: str, operator: str, name: str) -> Source:
         def adapted(function: Function) -> Function:
-            return lambda **own: function(
-                *(given_values[n] for n in given_values if n != "initial_state"),
-                initial_state=given_values["initial_state"],
+            return lambda **inputs: function(
+                *(inputs[n] for n in inputs if n != "initial_state"),
+                initial_state=inputs["initial_state"],
                 output_final_state=True,
             )
 
         def by_keyword(function: Function) -> Function:
-            return lambda **own: function(**given_values, output_final_state=True)
+            return lambda **inputs: function(**inputs, output_final_state=True)
 
         function = public_forms.fla(operator, name)
         return Source(
@@ -67,16 +67,14 @@ def sources() -> list[Source]:
 
     theirs = import_module("transformers.models.mamba.modeling_mamba").mamba_selective_scan
     theirs = inspect.getclosurevars(theirs.forward).nonlocals["func"]  # from inside a module
-    given_values = [
-        (module, "reference") for module in (linear_scan, selective_scan, gla, gated_delta)
-    ]
-    given_values += [(module, "chunked") for module in (gla, gated_delta, mlstm)]
+    ours = [(module, "reference") for module in (linear_scan, selective_scan, gla, gated_delta)]
+    ours += [(module, "chunked") for module in (gla, gated_delta, mlstm)]
     return [
         *(
             Source(
                 f"{m.__name__.rpartition('.')[2]} {n}", m.__name__.rpartition(".")[2], getattr(m, n)
             )
-            for m, n in given_values
+            for m, n in ours
         ),
         fla("linear_scan", "hgrn", "naive_recurrent_hgrn"),
         fla("gla", "gla", "naive_recurrent_gla"),
@@ -182,6 +180,8 @@ def drawn() -> Iterator[tuple[Source, str, str, Function, str]]:
     """Every source in turn, each time with another mutant and another guard."""
     rng = random.Random(0)
     pools = [(source, list(mutants(source.function))) for source in sources()]
+    for source, _ in pools:  # one that can't run would pass for mutants that raise
+        source.adapted(inspect.unwrap(source.function))(**recurrence_of(source).inputs(5, 2))
     while True:
         for source, pool in pools:
             yield source, *rng.choice(pool), rng.choice(list(GUARDS))
