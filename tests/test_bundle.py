@@ -32,7 +32,9 @@ def test_both_scripts_run_with_no_index(tmp_path):
     rest = run(record, "out", status=3, **offline).stdout
     assert "11 of 11 parts" in rest and "relu" not in rest and "finds no GPU" in rest
     rows = load_results(home / "out/results")
-    assert set(rows["commit"]) == {commit}
+    of_a_model = rows["cell"] == "model"
+    assert set(rows["commit"][~of_a_model]) == {commit}
+    assert set(rows["source"][of_a_model]) == {"none"}  # a model's file could be anyone's
     on_cpu = {f"series={one}" for one in series_ids("standard") if one.endswith("cpu")}
     assert set(rows["params"]) >= on_cpu
     run(rnnbench, "report", "out/results", "--csv", "out.csv", "--html", "out.html", **offline)
