@@ -142,11 +142,11 @@ class Baselines:
     @contextmanager
     def _rebuilt(self, stored: Stored, theirs: dict[Key, Entry]) -> Iterator[Bench]:
         head, named = self._head.build, [(Series.parse(key[0]), e) for key, e in theirs.items()]
-        targets = {
-            s.target_name: (e["target"],) for s, e in named if "target" in e
-        }  # as it was then
+        # The code is found where it was then.
+        targets = {s.target_name: (e["target"],) for s, e in named if "target" in e}
         cells = {s.cell: (e["recurrence"],) for s, e in named if "recurrence" in e}
-        plan = replace(head.plan, targets=targets, recurrences=cells)
+        # Without any target, a user's commit would be taken for one of rnnbench itself.
+        plan = replace(head.plan, targets=targets or head.plan.targets, recurrences=cells)
         plan = plan.narrowed(list(dict.fromkeys(series for series, _ in named)))
         packages = {**stored.packages, "torch": stored.packages["torch"].partition("+")[0]}
         had = {n: v for _, e in named for n, v in e.get("packages", {}).items() if is_release(v)}

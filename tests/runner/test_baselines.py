@@ -42,6 +42,16 @@ def test_a_renamed_kernel_is_not_lent_and_its_slowdown_is_found(project, listed)
     assert (found.kind, found.start) == ("slower", slow) and float(found.ratio) > 4
 
 
+def test_a_baseline_serves_for_torchs_layer_alone(project):
+    adopt(project)
+    for subject in ("Track", "Change nothing"):
+        head = commit(project, subject)
+        fused = ("--variant", "fused", "--device", "cpu", "--metric", "train_time", "--existing")
+        said = rnnbench("run", *fused, cwd=project).stderr
+    rows = load_results(project / ".asv/results").set_index("commit")
+    assert rows["relative"][head] > 0 and "can't serve" not in said
+
+
 @pytest.fixture
 def install(project, tmp_path, monkeypatch):
     """Puts a release of a package that the project uses among those at hand."""
