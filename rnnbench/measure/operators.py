@@ -1,7 +1,7 @@
 """The operators that one step calls. Their counts are free of noise, and say why a time moved."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +10,10 @@ import torch
 from rnnbench.frameworks.foreign import NativeStep
 from rnnbench.store.entries import Operators
 from rnnbench.versions import operator_events
+
+_PYTHON = "between operators"
+_MORE_STEPS = 2
+_LONG_STEP = 500_000_000  # nanoseconds. It has so many pauses that they spread over its operators.
 
 # Other operators call these all the time, which says nothing. The code's own calls count.
 _BOOKKEEPING = frozenset(
@@ -37,6 +41,25 @@ def count_operators(step: Callable[[], Any], device: torch.device) -> Operators:
     """A share is of the whole step, with Python's own time. The host can't tell a GPU's."""
     if isinstance(step, NativeStep):
         return {name: [calls] for name, calls in sorted(step.operators().items())}
+    first = _own_times(step)
+    names = sorted(first.keys() - {_PYTHON})
+    if device.type != "cpu":
+        return {name: [len(first[name])] for name in names}
+
+    # A busy machine pauses a step, and the pause counts for the one call that it fell on. It seldom
+    # falls on the same call again, so each call gets its least time in a few steps.
+    is_short = sum(map(sum, first.values())) < _LONG_STEP
+    steps = [first, *(_own_times(step) for _ in range(_MORE_STEPS if is_short else 0))]
+    least = {}
+    for name, calls in first.items():
+        alike = [times[name] for times in steps if len(times[name]) == len(calls)]
+        least[name] = max(0, sum(map(min, zip(*alike))))
+    whole = sum(least.values())
+    return {name: [len(first[name]), round(least[name] / whole, 3)] for name in names}
+
+
+def _own_times(step: Callable[[], Any]) -> dict[str, list[int]]:
+    """The nanoseconds of each call in one step, less those of the calls inside it."""
     whole = [0]
 
     def timed() -> None:
@@ -44,20 +67,22 @@ def count_operators(step: Callable[[], Any], device: torch.device) -> Operators:
         step()
         whole[0] = time.perf_counter_ns() - start
 
-    calls, own_time = Counter[str](), Counter[str]()
-    enclosing: list[tuple[int, str]] = []  # each with its end
+    times: dict[str, list[int]] = defaultdict(list)
+    enclosing: list[tuple[int, str, int]] = []  # each call's end, name and number
+    last_end = None
     for start, length, name in operator_events(timed):
         while enclosing and enclosing[-1][0] <= start:
             enclosing.pop()
         if enclosing and name in _BOOKKEEPING:
             continue
         if enclosing:
-            own_time[enclosing[-1][1]] -= length
-        calls[name] += 1
-        own_time[name] += length
-        enclosing.append((start + length, name))
-    shares = {name: [round(max(0, own_time[name]) / whole[0], 3)] for name in calls}
-    return {
-        name: [calls[name], *(shares[name] if device.type == "cpu" else [])]
-        for name in sorted(calls)
-    }
+            _, outer, number = enclosing[-1]
+            times[outer][number] -= length
+        else:
+            times[_PYTHON].append(0 if last_end is None else start - last_end)
+            last_end = start + length
+        enclosing.append((start + length, name, len(times[name])))
+        times[name].append(length)
+    before_and_after = whole[0] - sum(map(sum, times.values()))
+    times[_PYTHON].append(before_and_after)
+    return times
